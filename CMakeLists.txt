@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.20)
+project(hingemix LANGUAGES CXX)
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR
+    "hingemix's loops use GCC and Clang vector types, which ${CMAKE_CXX_COMPILER_ID} lacks. "
+    "Set CXX to g++, clang++ or, on Windows, clang-cl.")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+set(default_levels baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND default_levels avx2 avx512)
+endif()
+set(HINGEMIX_LEVELS "${default_levels}" CACHE STRING "Instruction sets to build")
+option(HINGEMIX_WERROR "Treat warnings as errors" OFF)
+
+# cpp/cpu.cpp tests for these same features.
+set(flags_baseline "")
+set(flags_avx2 -mavx2 -mfma)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+
+set(common_flags -ffp-contract=fast -fno-math-errno -Wall -Wextra)
+if(MSVC)
+  list(TRANSFORM common_flags PREPEND "/clang:")
+endif()
+
+function(add_extension name)
+  nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN hingemix${name} ${ARGN})
+  target_include_directories(${name} PRIVATE cpp)
+  target_compile_options(${name} PRIVATE ${common_flags} $<$<BOOL:${HINGEMIX_WERROR}>:-Werror>)
+  install(TARGETS ${name} LIBRARY DESTINATION hingemix/_compute)
+endfunction()
+
+add_extension(_cpu cpp/cpu.cpp)
+
+# One module per instruction set keeps wide instructions out of code that older CPUs run.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cpp/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/cpu\\.cpp$")
+foreach(level IN LISTS HINGEMIX_LEVELS)
+  add_extension(_native_${level} ${sources})
+  target_compile_options(_native_${level} PRIVATE ${flags_${level}})
+  target_compile_definitions(_native_${level} PRIVATE HINGEMIX_MODULE=_native_${level})
+endforeach()

@@ -1,0 +1,22 @@
+// Offers the vector exponential on its own, so that its error bound can be tested.
+#include "exp.hpp"
+
+#include "binding.hpp"
+
+namespace hingemix {
+namespace {
+
+template <class T>
+void exp_in_place(Vector<T> values) {
+  require(values.size() % kLanes<T> == 0, "the length must be a whole number of vectors");
+  for (T* at = values.data(); at < values.data() + values.size(); at += kLanes<T>)
+    store(at, exp_lanes<T>(load(at)));
+}
+
+const Bindings bindings([](nb::module_& module) {
+  module.def("exp_in_place", &exp_in_place<float>, nb::arg().noconvert());
+  module.def("exp_in_place", &exp_in_place<double>, nb::arg().noconvert());
+});
+
+}  // namespace
+}  // namespace hingemix

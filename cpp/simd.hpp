@@ -1,0 +1,141 @@
+// Vector primitives, written once with GCC/Clang vector types and as wide as the target allows.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#if defined(__SSE2__)
+// GCC 12 warns about the deliberately undefined vectors inside its own intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+#define HINGEMIX_INLINE inline __attribute__((always_inline))
+
+namespace hingemix {
+
+using Index = std::int64_t;
+
+#if defined(__AVX512F__)
+inline constexpr int kVectorBytes = 64;
+inline constexpr int kVectorRegisters = 32;
+#elif defined(__AVX2__)
+inline constexpr int kVectorBytes = 32;
+inline constexpr int kVectorRegisters = 16;
+#elif defined(__aarch64__)
+inline constexpr int kVectorBytes = 16;
+inline constexpr int kVectorRegisters = 32;
+#else
+inline constexpr int kVectorBytes = 16;
+inline constexpr int kVectorRegisters = 16;
+#endif
+
+inline constexpr int kCacheLine = 64;
+
+template <class T>
+inline constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T, int N>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(N * sizeof(T))));
+};
+template <class T, int N = kLanes<T>>
+using Vec = typename VectorOf<T, N>::type;
+
+// The signed integer as wide as T: the element type of a comparison's result.
+template <class T>
+using IntLike = std::conditional_t<sizeof(T) == 8, std::int64_t, std::int32_t>;
+
+template <class T>
+HINGEMIX_INLINE Vec<T> broadcast(T value) {
+  return value - Vec<T>{};
+}
+
+template <class T>
+HINGEMIX_INLINE Vec<T> load(const T* source) {
+  Vec<T> vector;
+  std::memcpy(&vector, source, sizeof vector);
+  return vector;
+}
+
+template <class T>
+HINGEMIX_INLINE void store(T* target, Vec<T> vector) {
+  std::memcpy(target, &vector, sizeof vector);
+}
+
+// One full vector of To, read from values of a type that is no wider.
+template <class To, class From>
+HINGEMIX_INLINE Vec<To> load_as(const From* source) {
+  // GCC turns the generic widening into scalar or half-width code, hence the intrinsics.
+  [[maybe_unused]] constexpr bool bytes = std::is_same_v<From, std::uint8_t>;
+  [[maybe_unused]] constexpr bool floats = std::is_same_v<From, float>;
+  [[maybe_unused]] constexpr bool to_double = std::is_same_v<To, double>;
+  [[maybe_unused]] constexpr bool to_float = std::is_same_v<To, float>;
+#if defined(__AVX512F__)
+  if constexpr (bytes && to_double)
+    return _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(_mm_loadu_si64(source)));
+  if constexpr (bytes && to_float)
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i*)source)));
+  if constexpr (floats && to_double) return _mm512_cvtps_pd(_mm256_loadu_ps(source));
+#elif defined(__AVX2__)
+  if constexpr (bytes && to_double) {
+    std::int32_t word;
+    std::memcpy(&word, source, sizeof word);
+    return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(word)));
+  }
+  if constexpr (bytes && to_float)
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(source)));
+  if constexpr (floats && to_double) return _mm256_cvtps_pd(_mm_loadu_ps(source));
+#endif
+  Vec<From, kLanes<To>> narrow;
+  std::memcpy(&narrow, source, sizeof narrow);
+  return __builtin_convertvector(narrow, Vec<To>);
+}
+
+template <class V>
+HINGEMIX_INLINE V lane_max(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class V>
+HINGEMIX_INLINE V lane_min(V a, V b) {
+  return a < b ? a : b;
+}
+
+// Folds the lanes by halves, always in the same order.
+template <class V, class Combine>
+HINGEMIX_INLINE auto fold_lanes(V vector, Combine combine) {
+  using T = std::remove_cvref_t<decltype(vector[0])>;
+  constexpr int lanes = sizeof(V) / sizeof(T);
+  if constexpr (lanes == 2) {
+    return combine(T{vector[0]}, T{vector[1]});
+  } else {
+    Vec<T, lanes / 2> halves[2];
+    std::memcpy(halves, &vector, sizeof vector);
+    return fold_lanes(combine(halves[0], halves[1]), combine);
+  }
+}
+
+template <class V>
+HINGEMIX_INLINE auto sum_lanes(V vector) {
+  return fold_lanes(vector, [](auto a, auto b) { return a + b; });
+}
+
+template <class V>
+HINGEMIX_INLINE auto max_lanes(V vector) {
+  return fold_lanes(vector, [](auto a, auto b) { return lane_max(a, b); });
+}
+
+inline void prefetch_bytes(const void* start, std::size_t size) {
+  const char* bytes = static_cast<const char*>(start);
+  for (std::size_t at = 0; at < size; at += kCacheLine) __builtin_prefetch(bytes + at);
+}
+
+}  // namespace hingemix

@@ -1,0 +1,1 @@
+"""Where arithmetic runs: native code, threads and views of the data."""

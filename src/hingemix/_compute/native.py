@@ -1,0 +1,49 @@
+"""Chooses the native module of the widest instruction set that this CPU runs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+_MODULE_PREFIX = "hingemix._compute._native_"
+
+#: The levels that were built and that this CPU runs, narrowest first.
+LEVELS: tuple[str, ...] = tuple(
+    name
+    for name in import_module("hingemix._compute._cpu").supported_levels()
+    if find_spec(_MODULE_PREFIX + name)
+)
+
+
+def _load(name: str) -> ModuleType:
+    if name not in LEVELS:
+        raise ImportError(
+            f"HINGEMIX_LEVEL is {name!r}, but the levels on this machine are {', '.join(LEVELS)}."
+        )
+    return import_module(_MODULE_PREFIX + name)
+
+
+_module = _load(os.environ.get("HINGEMIX_LEVEL") or LEVELS[-1])
+
+
+def core() -> ModuleType:
+    """The native module in use."""
+    return _module
+
+
+def level() -> str:
+    """The name of the instruction set in use."""
+    return _module.__name__.removeprefix(_MODULE_PREFIX)
+
+
+@contextmanager
+def using_level(name: str) -> Iterator[None]:
+    """Switch the whole process to another level. Native objects do not cross levels."""
+    global _module
+    previous, _module = _module, _load(name)
+    try:
+        yield
+    finally:
+        _module = previous

@@ -1,0 +1,147 @@
+"""Python threads that run native loops side by side, and stop together on an error or Ctrl-C.
+
+The threads live only as long as one fit, so a forked child inherits none.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# One event for each parallel map that encloses the running code.
+_stop_events: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_events", default=())
+
+
+@cache
+def _usable_cores(process_id: int) -> int:
+    """Cached for each process, because joblib reads the container's limits from files."""
+    return joblib.cpu_count()
+
+
+def resolve_n_jobs(n_jobs: int | None) -> int:
+    """The number of threads that ``n_jobs`` asks for; negative values count as in joblib."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or an integer other than 0; got {n_jobs!r}.")
+    cores = _usable_cores(os.getpid())
+    if n_jobs is not None:
+        return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+    if _stop_events.get():
+        return 1
+    # joblib gives each worker process its share of the cores through this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    if share.isdecimal() and int(share) > 0:
+        return min(cores, int(share))
+    return 1 if joblib.parallel.get_active_backend()[0].nesting_level else cores
+
+
+def checkpoint() -> None:
+    """Leave a task whose siblings failed or were interrupted. Long loops call this often."""
+    for event in _stop_events.get():
+        if event.is_set():
+            raise CancelledError
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Cut ``range(count)`` into slices of ``size``, the last of them shorter."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+class Workers:
+    """A pool for one fit or prediction. Threads start on first use; ``map`` may be nested."""
+
+    def __init__(self, n_jobs: int | None) -> None:
+        self.count = resolve_n_jobs(n_jobs)
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+            self._pool = None
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Results in the order of the items, whichever thread computed them."""
+        tasks = list(items)
+        results: list[Any] = [None] * len(tasks)
+        pending = iter(range(len(tasks)))
+
+        def drain() -> None:
+            for position in pending:
+                checkpoint()
+                results[position] = function(tasks[position])
+
+        if self.count == 1 or len(tasks) < 2:
+            drain()
+        else:
+            self._run_together(drain, min(self.count, len(tasks)))
+        return results
+
+    def _run_together(self, drain: Callable[[], None], n_threads: int) -> None:
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(self.count - 1, thread_name_prefix="hingemix")
+        stop = threading.Event()
+        errors: list[BaseException] = []
+
+        def guarded() -> None:
+            _stop_events.set((*_stop_events.get(), stop))
+            try:
+                drain()
+            except BaseException as error:
+                errors.append(error)
+                stop.set()
+
+        try:
+            helpers = [self._pool.submit(copy_context().run, guarded) for _ in range(n_threads - 1)]
+            # The caller works too and never waits for a queued helper, so nesting cannot deadlock.
+            copy_context().run(guarded)
+            wait([helper for helper in helpers if not helper.cancel()])
+        finally:
+            stop.set()
+        if errors:
+            raise errors[0]
+
+
+@cache
+def _blas_controller() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """Counts its holders, because the limit is process-wide and fits may overlap in threads."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.limiter: Any = None
+
+
+_blas_limit = _BlasLimit()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Keep the BLAS's spinning threads off the cores that our own threads use."""
+    with _blas_limit.lock:
+        if _blas_limit.holders == 0:
+            _blas_limit.limiter = _blas_controller().limit(limits=1)
+        _blas_limit.holders += 1
+    try:
+        yield
+    finally:
+        with _blas_limit.lock:
+            _blas_limit.holders -= 1
+            if _blas_limit.holders == 0:
+                _blas_limit.limiter.restore_original_limits()

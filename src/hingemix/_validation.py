@@ -1,0 +1,117 @@
+"""Turns what callers pass into the arrays that the solvers take, or says what is wrong with it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    column_or_1d,
+    validate_data,
+)
+
+from hingemix._compute.rows import Floats, Indices, Matrix
+
+MAX_FEATURES = 2**31 - 1
+# Past this many classes, labels that are mostly distinct are taken for a regression target.
+_MANY_CLASSES = 200
+
+_MATRIX_FORM: dict[str, Any] = {
+    "accept_sparse": "csr",
+    "dtype": [np.float64, np.float32, np.uint8],
+    "order": "C",
+}
+
+
+def check_matrix(X: Any, name: str = "X") -> Matrix:
+    """A finite C-ordered array or canonical CSR matrix. uint8 and float32 are not widened."""
+    return _canonical(check_array(X, input_name=name, **_MATRIX_FORM))
+
+
+def check_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
+    """``check_matrix``, also recording or checking the estimator's feature count and names."""
+    return _canonical(validate_data(estimator, X, reset=reset, **_MATRIX_FORM))
+
+
+def _canonical(X: Matrix) -> Matrix:
+    if not sparse.issparse(X):
+        return X if X.flags.aligned else X.copy()
+    if X.shape[1] > MAX_FEATURES:
+        raise ValueError(f"X has {X.shape[1]:,} features; the limit is {MAX_FEATURES:,}.")
+    # A new matrix on the same arrays, because checking may trim them and sets flags.
+    X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+    X.check_format()
+    if not X.has_canonical_format:
+        # Repeated entries add up, and their sum may not fit a byte.
+        X = X.astype(np.float32) if X.dtype == np.uint8 else X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool = False) -> NDArray:
+    """One finite target for each row of ``X``; float64 if ``numeric``."""
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    y = column_or_1d(y, warn=True)
+    y = check_array(y, ensure_2d=False, dtype=np.float64 if numeric else None, input_name="y")
+    check_consistent_length(X, y)
+    return y
+
+
+def encode_classes(y: NDArray) -> tuple[NDArray, Indices]:
+    """The sorted classes, and each row's position among them."""
+    try:
+        classes, codes = np.unique(y, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"Unknown label type: y mixes types or has gaps ({error}).") from None
+    if len(classes) > max(_MANY_CLASSES, len(y) // 2):
+        raise ValueError(
+            f"y has {len(classes):,} classes in {len(y):,} rows: the target looks continuous. "
+            "Use a regressor, or group the values into classes."
+        )
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(y)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class ({classes[0]}); a classifier needs two or more.")
+    return classes, codes.astype(np.int64, copy=False)
+
+
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
+    """Finite, non-negative float64 weights, not all zero. The result is a new array."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = np.array(np.asarray(sample_weight), dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; expected ({n_rows},).")
+    if not np.isfinite(weights).all():
+        raise ValueError("sample_weight contains NaN or infinity.")
+    if weights.min() < 0:
+        raise ValueError(f"Negative values in sample_weight ({weights.min():g}) are not allowed.")
+    if not weights.any():
+        raise ValueError("Every sample weight is zero; at least one must be a non-zero number.")
+    return weights
+
+
+def class_multipliers(
+    class_weight: dict | str | None, classes: NDArray, codes: Indices, weights: Floats
+) -> Floats:
+    """Each class's weight. "balanced" counts a row of weight 2 as two rows."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if class_weight == "balanced":
+        totals = np.bincount(codes, weights, len(classes))
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.divide(share, totals, out=np.zeros(len(classes)), where=totals > 0)
+    multipliers = compute_class_weight(class_weight, classes=classes, y=classes)
+    if not (np.isfinite(multipliers) & (multipliers >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative; got {class_weight}.")
+    return multipliers

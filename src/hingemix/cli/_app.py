@@ -1,0 +1,61 @@
+"""The ``hingemix`` command: its subcommands, ``--version``, and mistakes without tracebacks."""
+
+import sys
+import warnings
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+import hingemix
+from hingemix._compute.native import level
+
+app = typer.Typer(
+    help="Fast, certified support vector machines, Gaussian mixtures and bagging.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+for _name in ("study", "fit", "predict", "show", "cluster", "bias_variance", "lagrange"):
+    if find_spec(f"hingemix.cli._{_name}"):
+        app.command(_name.replace("_", "-"))(
+            getattr(import_module(f"hingemix.cli._{_name}"), _name)
+        )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"hingemix {hingemix.__version__} ({level()})")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Show the version and the instruction set in use.",
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    typer.echo(f"Warning: {message}", err=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line and exit."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="hingemix")
+        except (ValueError, OSError, ImportError, MemoryError) as error:
+            typer.echo(f"Error: {str(error) or type(error).__name__}", err=True)
+            sys.exit(1)

@@ -1,0 +1,1 @@
+"""Bagging, and the split of an error into bias and variance."""

@@ -1,0 +1,1 @@
+"""Gaussian mixtures: the estimator, the EM loop, covariance families and the search."""

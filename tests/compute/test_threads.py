@@ -1,0 +1,35 @@
+import threading
+
+import joblib
+import pytest
+
+from hingemix._compute.threads import Workers, checkpoint, resolve_n_jobs
+
+
+def test_nested_maps_keep_their_order():
+    with Workers(3) as workers:
+        table = workers.map(lambda a: workers.map(lambda b: a * b, range(20)), range(20))
+    assert table == [[a * b for b in range(20)] for a in range(20)]
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_failure_stops_the_other_tasks(failure):
+    both_running = threading.Barrier(2)
+
+    def task(position):
+        both_running.wait()
+        while position:
+            checkpoint()
+        raise failure
+
+    with pytest.raises(failure), Workers(2) as workers:
+        workers.map(task, range(2))
+
+
+@pytest.mark.parametrize("backend", ["threading", "loky"])
+def test_the_default_shrinks_inside_a_joblib_worker(backend, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    cores = joblib.cpu_count()
+    in_workers = joblib.Parallel(2, backend)(joblib.delayed(resolve_n_jobs)(None) for _ in range(2))
+    assert resolve_n_jobs(None) == cores
+    assert max(in_workers) <= max(1, cores // 2)

@@ -1,0 +1,57 @@
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from hingemix._compute.native import LEVELS, using_level
+
+os.environ.setdefault("MPLBACKEND", "agg")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=LEVELS)
+def level(request):
+    """Runs the test once on each instruction set that this machine has."""
+    with using_level(request.param):
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not os.environ.get("HINGEMIX_DATA"):
+        pytest.skip("HINGEMIX_DATA is not set")
+    return Path(os.environ["HINGEMIX_DATA"])
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process: cli("study", path, "--json")."""
+    from hingemix.cli._app import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with warnings.catch_warnings(), pytest.raises(SystemExit) as stop:
+            warnings.simplefilter("default", UserWarning)
+            main([str(argument) for argument in arguments])
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
