@@ -1,0 +1,108 @@
+"""The options that say how to read a data file, declared once for every command.
+
+::
+
+    @with_data_options()
+    def study(data: DataPath, reading: dict[str, Any], seed: int = 0) -> None:
+        dataset = read_data(data, **reading)
+        print_notes(dataset)
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hingemix.io._data import Dataset
+
+Command = Callable[..., None]
+
+DataPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA",
+        show_default=False,
+        help="A MATLAB, NumPy, LIBSVM, CSV or Parquet file, a folder of IDX files, or 'digits'.",
+    ),
+]
+
+
+def _option(kind: Any, flag: str, metavar: str | None, help: str) -> Any:
+    panel = "Reading the data"
+    details = typer.Option(
+        flag, metavar=metavar, help=help, show_default=False, rich_help_panel=panel
+    )
+    return Annotated[kind | None, details]
+
+
+_OPTIONS = {
+    "target": _option(str, "--target", "NAME", "The column or variable that holds the labels."),
+    "no_target": _option(bool, "--no-target", None, "Read no labels."),
+    "features": _option(
+        list[str],
+        "--features",
+        "NAMES",
+        "The columns to use, separated by commas, or the variable that holds the samples.",
+    ),
+    "ignore": _option(list[str], "--ignore", "NAMES", "Columns or variables to leave out."),
+    "test": _option(Path, "--test", "FILE", "A second file, with the test samples."),
+    "samples_in": _option(
+        str, "--samples-in", "rows|columns", "Which way the samples lie in an array."
+    ),
+    "separator": _option(
+        str, "--separator", "CHAR", "What separates cells: a character, 'tab' or 'space'."
+    ),
+    "decimal": _option(str, "--decimal", "CHAR", "The decimal mark: '.' or ','."),
+    "encoding": _option(str, "--encoding", "NAME", "The text's encoding, if it is not UTF-8."),
+    "header": _option(
+        bool, "--header/--no-header", None, "Whether the first row names the columns."
+    ),
+    "skip_rows": _option(int, "--skip-rows", "N", "How many lines stand above the table."),
+    "missing": _option(
+        list[str], "--missing", "TEXT", "A cell value that means 'missing'. May be repeated."
+    ),
+}
+
+
+def with_data_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the data options, apart from those named in ``without``.
+
+    The command's parameter ``reading`` receives those that the user set, as keywords for
+    ``read_data`` or ``read_for_model``.
+    """
+    options = {name: kind for name, kind in _OPTIONS.items() if name not in without}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            reading = _keywords({name: arguments.pop(name, None) for name in options})
+            command(reading=reading, **arguments)
+
+        # Typer builds a command from its signature and annotations.
+        own = inspect.signature(command, eval_str=True).parameters.values()
+        parameters = [parameter for parameter in own if parameter.name != "reading"] + [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in options.items()
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def _keywords(given: dict[str, Any]) -> dict[str, Any]:
+    if given.pop("no_target", None):
+        if given.get("target") is not None:
+            raise ValueError("Give --target or --no-target, not both.")
+        given["target"] = False
+    return {name: value for name, value in given.items() if value not in (None, [])}
+
+
+def print_notes(data: Dataset) -> None:
+    """Tell the user, on stderr, each choice that the reader made."""
+    for note in data.notes:
+        typer.echo(note, err=True)

@@ -1,0 +1,118 @@
+"""What the readers return."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hingemix._compute.rows import Matrix
+from hingemix.io._data._request import option, quoted
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The samples of one part of a data set.
+
+    Attributes
+    ----------
+    X : ndarray or CSR matrix of shape (n_samples, n_features)
+        The numeric features: uint8, float32 or float64. A missing cell is NaN.
+    y : ndarray of shape (n_samples,) or None
+        The targets: int64 if all are whole, otherwise float64 or str. None is missing.
+    text : dict of str to ndarray
+        A table's text columns by name, as object arrays of str. A missing cell is None.
+    """
+
+    X: Matrix
+    y: NDArray | None = None
+    text: dict[str, NDArray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The contents of a data file.
+
+    Attributes
+    ----------
+    train : Split
+        The training samples, or all samples if the file has no splits.
+    validation, test : Split or None
+        None if the file has no such split.
+    feature_names : tuple of str or None
+        The name of each column of ``X``. Only tables have them.
+    target_name : str or None
+        The column or variable that ``y`` came from.
+    image_shape : tuple of int or None
+        If the samples are pictures, ``row.reshape(image_shape)`` is one, upright.
+    notes : tuple of str
+        Each choice that the reader made, as a sentence.
+    """
+
+    train: Split
+    validation: Split | None = None
+    test: Split | None = None
+    feature_names: tuple[str, ...] | None = None
+    target_name: str | None = None
+    image_shape: tuple[int, ...] | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """The splits that exist, under the keys "train", "validation" and "test"."""
+        every = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: split for name, split in every.items() if split is not None}
+
+
+def require_target(data: Dataset) -> None:
+    """Refuse data whose training samples have no labels."""
+    if data.train.y is None:
+        raise ValueError(
+            f"The data has no labels. Name the column or variable with {option('target')}."
+        )
+
+
+def refuse_text(data: Dataset) -> None:
+    """Refuse a table with text columns, naming them."""
+    if data.train.text:
+        raise ValueError(
+            f"Only numbers can be used here, but these columns hold text: "
+            f"{quoted(data.train.text)}. Leave them out with {option('ignore')}."
+        )
+
+
+def refuse_missing(data: Dataset) -> None:
+    """Refuse NaN among the numeric features, naming the columns and the first row."""
+    for name, split in data.splits.items():
+        rows, columns = find_cells(split.X, np.isnan)
+        if not len(rows):
+            continue
+        where = f"sample {rows[0] + 1:,}" + (f" of the {name} split" if name != "train" else "")
+        advice = f", or leave the columns out with {option('ignore')}" if data.feature_names else ""
+        raise ValueError(
+            f"Missing values (NaN) cannot be used here. There are {len(rows):,}, the first in "
+            f"{where}, in {describe_columns(data, columns)}. Fill or remove them{advice}."
+        )
+
+
+def find_cells(X: Matrix, test: np.ufunc) -> tuple[NDArray, NDArray]:
+    """The rows and columns of the cells that pass ``test``, which only NaN or infinity may."""
+    values = X.data if sparse.issparse(X) else X
+    # The extremes show NaN and infinity without a mask as large as the data.
+    if (
+        values.dtype.kind != "f"
+        or np.isfinite([values.min(initial=0), values.max(initial=0)]).all()
+    ):
+        return np.empty(0, int), np.empty(0, int)
+    if not sparse.issparse(X):
+        rows, columns = np.nonzero(test(X))
+        return rows, columns
+    found = np.flatnonzero(test(values))
+    return np.searchsorted(X.indptr, found, side="right") - 1, X.indices[found]
+
+
+def describe_columns(data: Dataset, columns: NDArray) -> str:
+    """Columns of ``X`` by name, or by number from 1."""
+    names = data.feature_names
+    labels = [names[j] if names else str(j + 1) for j in np.unique(columns)]
+    return f"column{'s' if len(labels) > 1 else ''} {quoted(labels)}"

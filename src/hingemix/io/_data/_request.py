@@ -1,0 +1,86 @@
+"""What a caller asked of the readers, and how messages name the options."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Names = str | Sequence[str]
+_MOST_LISTED = 30
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns that a model was fitted on, which another file must supply."""
+
+    n_features: int
+    feature_names: Sequence[str] | None = None
+    text_names: Sequence[str] = ()
+    target_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of ``read_data``, which describes them."""
+
+    target: Names | Literal[False] | None = None
+    features: Names | None = None
+    ignore: Names | None = None
+    test: str | os.PathLike | None = None
+    samples_in: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    missing: Names | None = None
+    layout: Layout | None = None
+
+    def __post_init__(self) -> None:
+        if self.samples_in not in (None, "rows", "columns"):
+            raise ValueError(
+                f"{option('samples_in')} must be 'rows' or 'columns'; got {self.samples_in!r}."
+            )
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"{option('decimal')} must be '.' or ','; got {self.decimal!r}.")
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise ValueError(f"{option('skip_rows')} cannot be negative; got {self.skip_rows}.")
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as shell users and as Python users spell it."""
+    flag = name.replace("_", "-")
+    if value is None:
+        return f"--{flag} ({name}= in Python)"
+    if isinstance(value, bool):
+        return f"--{'' if value else 'no-'}{flag} ({name}={value} in Python)"
+    return f"--{flag} {value!r} ({name}={value!r} in Python)"
+
+
+def listing(items: Iterable[str]) -> str:
+    """Items joined by commas, with the middle of a long list left out."""
+    shown = list(items)
+    if len(shown) > _MOST_LISTED:
+        shown[_MOST_LISTED - 3 : -3] = [f"... {len(shown) - _MOST_LISTED:,} more ..."]
+    return ", ".join(shown)
+
+
+def quoted(names: Iterable[str]) -> str:
+    """Names in quotes, with control characters escaped."""
+    return listing(repr(str(name)) for name in names)
+
+
+def as_list(names: Names | None) -> list[str]:
+    if names is None:
+        return []
+    return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
+
+
+def split_names(names: Names | None, known: Iterable[str]) -> list[str]:
+    """The names that an option gives. "a,b" is two, unless something is called "a,b"."""
+    known = set(known)
+    return [
+        part
+        for name in as_list(names)
+        for part in ([name] if name in known else map(str.strip, name.split(",")))
+    ]
