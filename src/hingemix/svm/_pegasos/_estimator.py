@@ -1,0 +1,274 @@
+"""Pegasos as a scikit-learn classifier."""
+
+from copy import deepcopy
+from numbers import Integral, Real
+from time import perf_counter
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
+from hingemix._compute.threads import Workers
+from hingemix._progress import progress_bar
+from hingemix._validation import (
+    check_features,
+    check_target,
+    check_weights,
+    class_multipliers,
+    encode_classes,
+)
+from hingemix.svm._pegasos._curve import run_recording
+from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Problems, Solver
+from hingemix.svm._pegasos._visits import draw_seed, listed_visits, random_visits
+
+
+class PegasosClassifier(ClassifierMixin, BaseEstimator):
+    """A linear SVM trained by stochastic sub-gradient descent (Pegasos).
+
+    It takes the steps of :func:`train`, from θ = 0. Two classes make one problem, whose positive
+    class is ``classes_[1]``. More make one problem for each class against the rest.
+
+    Parameters
+    ----------
+    lamda : float, default=1e-4
+        The objective is the mean hinge loss plus ``lamda / 2 * ‖θ‖²``. Its best value grows with
+        the square of the features' scale.
+    epochs : int, default=20
+        ``fit`` takes ``epochs * n_samples`` steps, on rows drawn with replacement.
+    fit_intercept : bool, default=False
+        Add a feature that is always 1. Its coefficient is penalised like the others.
+    average : bool, default=False
+        Give the mean of the iterates, with step t weighted by t, instead of the last one.
+    class_weight : dict or "balanced", default=None
+        Multiplies the sample weights of each class.
+    curve_points : int, default=0
+        How many log-spaced steps ``fit`` records in ``curve_``. Recording changes no iterate.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the choice of rows.
+    n_jobs : int, default=None
+        Threads, by default one for each usable core. The result does not depend on it.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (n_problems, n_features)
+    intercept_ : ndarray of shape (n_problems,)
+    n_iter_ : int
+        The epochs of the last call.
+    t_ : int
+        The steps taken in all.
+    curve_ : dict of ndarray
+        Set when ``curve_points > 0``. For each recorded point: ``steps``, ``seconds`` (the
+        training clock, which excludes recording), ``objective`` (the mean over the problems),
+        ``coef`` and ``intercept``. The last point is the fitted model.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Set when ``X`` has column names.
+    """
+
+    _parameter_constraints: ClassVar[dict] = {
+        "lamda": [Interval(Real, 0, None, closed="neither")],
+        "epochs": [Interval(Integral, 1, None, closed="left")],
+        "fit_intercept": ["boolean"],
+        "average": ["boolean"],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
+        "curve_points": [Interval(Integral, 0, None, closed="left")],
+        "random_state": ["random_state", np.random.Generator],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        lamda: float = 1e-4,
+        *,
+        epochs: int = 20,
+        fit_intercept: bool = False,
+        average: bool = False,
+        class_weight: dict | str | None = None,
+        curve_points: int = 0,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.lamda = lamda
+        self.epochs = epochs
+        self.fit_intercept = fit_intercept
+        self.average = average
+        self.class_weight = class_weight
+        self.curve_points = curve_points
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train from θ = 0. Weights are relative: the loss is their weighted mean."""
+        started = perf_counter()
+        self._validate_params()
+        X = check_features(self, X, reset=True)
+        classes, codes = encode_classes(check_target(self, X, y))
+        weights = self._row_weights(sample_weight, classes, codes)
+        totals = np.bincount(codes, weights, len(classes))
+        if np.count_nonzero(totals) < 2:
+            raise ValueError("Fewer than two classes have any weight; a classifier needs two.")
+        n_steps = int(self.epochs) * X.shape[0]
+        if n_steps > MAX_STEPS:
+            raise ValueError(f"epochs={self.epochs} makes more than 2**53 steps.")
+
+        problems = self._problems(X, codes, len(classes), weights, totals.sum() / X.shape[0])
+        iterate = Iterate.zero(len(problems.positives), X.shape[1], self.average)
+        seed, curve = draw_seed(self.random_state), None
+        with (
+            Workers(self.n_jobs) as workers,
+            progress_bar(self.verbose, "Pegasos", n_steps * len(problems.positives)) as advance,
+        ):
+            solver = Solver(problems, iterate, random_visits(seed, X.shape[0]), workers)
+            if n_steps > X.shape[0]:
+                solver.use_bytes_if_possible()
+            if self.curve_points:
+                curve = run_recording(solver, n_steps, self.curve_points, started, advance)
+            else:
+                solver.run_to(n_steps, advance)
+        self._keep(solver, classes, totals, X.shape[0], seed)
+        self.n_iter_ = int(self.epochs)
+        if curve is not None:
+            self.curve_ = curve
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Take one step on each row of a batch, in random order, continuing any earlier run.
+
+        The first call must list every label in ``classes``; a batch need not hold them all.
+        Weights are relative to the mean weight of all the rows seen so far.
+        """
+        self._validate_params()
+        if self.class_weight == "balanced":
+            raise ValueError(
+                'partial_fit cannot work out class_weight="balanced" from one batch. Pass a dict.'
+            )
+        resuming = self.__sklearn_is_fitted__()
+        classes = self._declared_classes(classes)
+        X = check_features(self, X, reset=not resuming)
+        codes = _positions(check_target(self, X, y), classes)
+        weights = self._row_weights(sample_weight, classes, codes)
+        totals, n_rows = np.bincount(codes, weights, len(classes)), X.shape[0]
+        if resuming:
+            totals, n_rows = totals + self._class_totals, n_rows + self._rows_seen
+        problems = self._problems(X, codes, len(classes), weights, totals.sum() / n_rows)
+        if resuming:
+            iterate, seed = self._resumed_iterate(), self._seed
+        else:
+            iterate = Iterate.zero(len(problems.positives), X.shape[1], self.average)
+            seed = draw_seed(self.random_state)
+
+        order = np.random.default_rng([seed, iterate.steps]).permutation(X.shape[0])
+        with (
+            Workers(self.n_jobs) as workers,
+            progress_bar(self.verbose, "Pegasos", len(order) * len(problems.positives)) as advance,
+        ):
+            solver = Solver(problems, iterate, listed_visits(order, iterate.steps), workers)
+            solver.run_to(iterate.steps + len(order), advance)
+        self._keep(solver, classes, totals, n_rows, seed)
+        self.n_iter_ = 1
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """Scores of shape (n_samples,) for two classes, and (n_samples, n_classes) for more.
+
+        Among more than two, a class that has had no weight scores below all the others.
+        """
+        check_is_fitted(self)
+        X = check_features(self, X, reset=False)
+        with Workers(self.n_jobs) as workers:
+            scores = linear_scores(X, self.coef_, workers)
+        scores += self.intercept_
+        if len(self.classes_) == 2:
+            return scores[:, 0]
+        if (unseen := self._class_totals == 0).any():
+            lowest = scores.min(axis=1, keepdims=True)
+            scores[:, unseen] = lowest - np.abs(lowest) - 1
+        return scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score."""
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _row_weights(
+        self, sample_weight: ArrayLike | None, classes: np.ndarray, codes: Indices
+    ) -> Floats:
+        weights = check_weights(sample_weight, len(codes))
+        return weights * class_multipliers(self.class_weight, classes, codes, weights)[codes]
+
+    def _problems(
+        self, X: Matrix, codes: Indices, n_classes: int, weights: Floats, mean_weight: float
+    ) -> Problems:
+        relative = weights / (mean_weight or 1)
+        return Problems(
+            X,
+            codes,
+            range(1, 2) if n_classes == 2 else range(n_classes),
+            float(self.lamda),
+            None if (relative == 1).all() else relative,
+            bool(self.fit_intercept),
+        )
+
+    def _declared_classes(self, classes: ArrayLike | None) -> np.ndarray:
+        if self.__sklearn_is_fitted__():
+            if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+                raise ValueError(
+                    f"classes={classes!r} is not the same as on the first call: {self.classes_!r}."
+                )
+            return self.classes_
+        if classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if len(distinct := np.unique(classes)) < 2:
+            raise ValueError(f"classes is {classes!r}; a classifier needs more than one class.")
+        return distinct
+
+    def _resumed_iterate(self) -> Iterate:
+        """A copy, so that an interrupted call leaves the model as it was."""
+        if self.average != (self._timed_sums is not None):
+            raise ValueError("average cannot change between calls to partial_fit.")
+        return deepcopy(Iterate(self._sums, self._timed_sums, self.t_))
+
+    def _keep(
+        self, solver: Solver, classes: np.ndarray, totals: Floats, n_rows: int, seed: int
+    ) -> None:
+        """Store the model, and what ``partial_fit`` needs in order to go on from it."""
+        self.coef_, self.intercept_ = solver.model()
+        iterate = solver.iterate
+        for sums in (iterate.sums, iterate.timed_sums):
+            if sums is not None:
+                sums[:, :-1] *= solver.unit
+        self._sums, self._timed_sums, self.t_ = iterate.sums, iterate.timed_sums, iterate.steps
+        self.classes_, self._class_totals = classes, totals
+        self._rows_seen, self._seed = n_rows, seed
+        vars(self).pop("curve_", None)
+
+
+def _positions(y: np.ndarray, classes: np.ndarray) -> Indices:
+    if len(strays := y[~np.isin(y, classes)]):
+        raise ValueError(f"y holds {strays[:1].tolist()[0]!r}, which is not in classes {classes}.")
+    return np.searchsorted(classes, y)
