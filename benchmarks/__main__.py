@@ -1,0 +1,63 @@
+"""Time hingemix beside its peers, check the answers and print a table."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks.measure import measure
+from benchmarks.table import HEADER, format_row, replace_rows
+from benchmarks.workload import Unavailable, Workload, WrongAnswer, discover
+from hingemix._compute.native import level
+from hingemix._compute.threads import resolve_n_jobs
+from hingemix.io._atomic import write_file
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
+
+
+def main(arguments: list[str] | None = None) -> int:
+    workloads = discover()
+    options = _parse(arguments, list(workloads))
+    print(f"{level()}, {resolve_n_jobs(None)} threads", "", *HEADER, sep="\n", flush=True)
+    failed = False
+    for name in options.names or workloads:
+        try:
+            lines = _run(name, workloads[name], not options.no_peers)
+        except Unavailable as reason:
+            print(f"{name} skipped: {reason}", file=sys.stderr)
+            failed |= bool(options.names)
+        except WrongAnswer as complaint:
+            print(f"{name} FAILED: {complaint}", file=sys.stderr)
+            failed = True
+        else:
+            if options.write:
+                write_file(PAGE, replace_rows(PAGE.read_text(encoding="utf-8"), {name: lines}))
+    return int(failed)
+
+
+def _parse(arguments: list[str] | None, known: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"workloads; by default all: {' '.join(known)}")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--write", action="store_true", help="update their rows in the docs")
+    mode.add_argument("--no-peers", action="store_true", help="time hingemix only")
+    options = parser.parse_args(arguments)
+    if unknown := [name for name in options.names if name not in known]:
+        parser.error(f"no workload {' '.join(unknown)}; there are {' '.join(known)}")
+    if options.write:
+        try:
+            replace_rows(PAGE.read_text(encoding="utf-8"), {})
+        except (OSError, ValueError) as error:
+            parser.error(f"cannot update {PAGE}: {error}")
+    return options
+
+
+def _run(name: str, rows: Workload, with_peers: bool) -> list[str]:
+    lines = []
+    for row in rows():
+        lines.append(format_row(name, measure(row, with_peers)))
+        print(lines[-1], flush=True)
+    return lines
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,42 @@
+"""The Markdown table of results, and its place in docs/performance.md."""
+
+from benchmarks.measure import Result
+
+START, END = "<!-- benchmarks:start -->", "<!-- benchmarks:end -->"
+HEADER = [
+    "| # | Work | hingemix | Peers | Speed-up | Extra memory | Answer |",
+    "|---|---|--:|---|--:|--:|---|",
+]
+
+
+def format_row(name: str, result: Result) -> str:
+    """The speed-up is against the fastest peer, which is listed first."""
+    ranked = sorted(result.peer_seconds.items(), key=lambda item: item[1])
+    peers = [f"{peer} {_duration(seconds)}" for peer, seconds in ranked]
+    cells = [
+        name,
+        result.work,
+        _duration(result.seconds),
+        "; ".join(peers + [f"{peer} not installed" for peer in result.absent_peers]),
+        f"{ranked[0][1] / result.seconds:.1f}×" if ranked else "",
+        "" if result.memory is None else f"{result.memory / 1e6:.0f} MB",
+        result.quality,
+    ]
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def replace_rows(page: str, fresh: dict[str, list[str]]) -> str:
+    """The page with these workloads' rows replaced, or added at the end. Other rows stay."""
+    before, _, rest = page.partition(START)
+    table, found, after = rest.partition(END)
+    if not found:
+        raise ValueError(f"The page needs the lines {START} and {END} around its table.")
+    rows: dict[str, list[str]] = {}
+    for line in [line for line in table.splitlines() if line.startswith("|")][len(HEADER) :]:
+        rows.setdefault(line.split("|")[1].strip(), []).append(line)
+    lines = [line for group in (rows | fresh).values() for line in group]
+    return "\n".join([before + START, "", *HEADER, *lines, "", END + after])
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
