@@ -48,6 +48,9 @@ _OPTIONS = {
         "The columns to use, separated by commas, or the variable that holds the samples.",
     ),
     "ignore": _option(list[str], "--ignore", "NAMES", "Columns or variables to leave out."),
+    "text": _option(
+        list[str], "--text", "NAMES", "Columns to keep as text, even if they look like numbers."
+    ),
     "test": _option(Path, "--test", "FILE", "A second file, with the test samples."),
     "samples_in": _option(
         str, "--samples-in", "rows|columns", "Which way the samples lie in an array."

@@ -9,6 +9,10 @@ from scipy import sparse
 from hingemix._compute.rows import Matrix
 from hingemix.io._data._request import option, quoted
 
+# A model has a weight for every column, so a wider matrix must earn its width with values.
+_FREE_SPARSE_LENGTH = 2**24
+_LENGTH_PER_VALUE = 10
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -19,7 +23,7 @@ class Split:
     X : ndarray or CSR matrix of shape (n_samples, n_features)
         The numeric features: uint8, float32 or float64. A missing cell is NaN.
     y : ndarray of shape (n_samples,) or None
-        The targets: int64 if all are whole, otherwise float64 or str. None is missing.
+        The targets: int64 if all are whole, otherwise float64 or str. None if there are none.
     text : dict of str to ndarray
         A table's text columns by name, as object arrays of str. A missing cell is None.
     """
@@ -47,6 +51,8 @@ class Dataset:
         If the samples are pictures, ``row.reshape(image_shape)`` is one, upright.
     notes : tuple of str
         Each choice that the reader made, as a sentence.
+    first_index : int or None
+        For LIBSVM text, the index that the first column of ``X`` has in the file: 0 or 1.
     """
 
     train: Split
@@ -56,6 +62,7 @@ class Dataset:
     target_name: str | None = None
     image_shape: tuple[int, ...] | None = None
     notes: tuple[str, ...] = ()
+    first_index: int | None = None
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -67,8 +74,10 @@ class Dataset:
 def require_target(data: Dataset) -> None:
     """Refuse data whose training samples have no labels."""
     if data.train.y is None:
+        columns = [*(data.feature_names or ()), *data.train.text]
+        found = f"Columns found: {quoted(columns)}." if columns else " ".join(data.notes)
         raise ValueError(
-            f"The data has no labels. Name the column or variable with {option('target')}."
+            f"The data has no labels. {found} Name the labels with {option('target')}."
         )
 
 
@@ -116,3 +125,30 @@ def describe_columns(data: Dataset, columns: NDArray) -> str:
     names = data.feature_names
     labels = [names[j] if names else str(j + 1) for j in np.unique(columns)]
     return f"column{'s' if len(labels) > 1 else ''} {quoted(labels)}"
+
+
+def as_targets(values: NDArray, source: str) -> NDArray:
+    """Labels as int64 if all are whole, otherwise as float64 or str."""
+    if values.dtype.kind in "US" or (values.dtype == object and isinstance(values[0], str)):
+        # MATLAB pads the rows of a character matrix.
+        return np.strings.rstrip(values.astype(str))
+    if values.dtype.kind in "biu":
+        return values.astype(np.int64)
+    if values.dtype.kind != "f":
+        raise ValueError(f"{source} holds neither real numbers nor text, so it cannot be labels.")
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        raise ValueError(f"{source} has NaN or infinity as the label of sample {bad[0] + 1:,}.")
+    values = values.astype(np.float64)
+    whole = (values == np.trunc(values)).all() and np.abs(values).max(initial=0) <= 2**53
+    return values.astype(np.int64) if whole else values
+
+
+def check_sparse_shape(X: Matrix) -> None:
+    """Refuse a sparse matrix whose size is out of all proportion to its values."""
+    limit = max(_FREE_SPARSE_LENGTH, _LENGTH_PER_VALUE * X.nnz)
+    if max(X.shape) > limit + 1:
+        raise ValueError(
+            f"An index or header claims a matrix of about {X.shape[0]:,} × {X.shape[1]:,}, with "
+            f"only {X.nnz:,} values; the limit for so few is {limit:,} on a side. Renumber the "
+            "features if the index is meant."
+        )

@@ -1,13 +1,14 @@
-"""Recognises a file's format, hands it to its reader, and adds a separate test file."""
+"""``read_data``: one file or a pair of them, for training or to suit a fitted model."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
-from hingemix.io._data._dataset import Dataset, Split
-from hingemix.io._data._request import Layout, Names, Request
+from hingemix.io._data._dataset import Dataset
+from hingemix.io._data._formats import read_file
+from hingemix.io._data._libsvm import fit_to_model, share_columns
+from hingemix.io._data._request import Layout, Names, Request, option
 
 
 def read_data(
@@ -16,6 +17,7 @@ def read_data(
     target: Names | Literal[False] | None = None,
     features: Names | None = None,
     ignore: Names | None = None,
+    text: Names | None = None,
     test: str | os.PathLike | None = None,
     samples_in: str | None = None,
     separator: str | None = None,
@@ -43,6 +45,8 @@ def read_data(
         ``target`` then lists as many.
     ignore : str or list of str, optional
         Columns or variables to leave out.
+    text : str or list of str, optional
+        Columns of a table to keep as text, even if they look like numbers.
     test : str or path-like, optional
         A second file, which becomes the test split. It is read with the same options.
     samples_in : {"rows", "columns"}, optional
@@ -82,6 +86,7 @@ def read_data(
         target=target,
         features=features,
         ignore=ignore,
+        text=text,
         test=test,
         samples_in=samples_in,
         separator=separator,
@@ -104,9 +109,52 @@ def read_for_model(path: str | os.PathLike, layout: Layout, **options: Any) -> D
 
 
 def _read(path: Path, request: Request) -> Dataset:
-    from sklearn.datasets import load_digits
+    data = read_file(path, request)
+    if request.layout is not None:
+        data = _conform(data, request.layout, path, "the model")
+    return data if request.test is None else _add_test(data, Path(request.test), request)
 
-    if str(path) != "digits":
-        raise ValueError(f"Cannot read {path}: unknown format.")
-    X, y = load_digits(return_X_y=True)
-    return Dataset(Split(X.astype(np.uint8), y), target_name="digit", image_shape=(8, 8))
+
+def _conform(data: Dataset, layout: Layout, path: Path, owner: str) -> Dataset:
+    if data.first_index is not None:
+        return fit_to_model(data, layout)
+    width = data.train.X.shape[1]
+    if width != layout.n_features:
+        raise ValueError(
+            f"{path} has {width:,} numeric features, but {owner} has {layout.n_features:,}."
+        )
+    return data
+
+
+def _add_test(data: Dataset, path: Path, request: Request) -> Dataset:
+    y = data.train.y
+    layout = Layout(
+        n_features=data.train.X.shape[1],
+        feature_names=data.feature_names,
+        text_names=tuple(data.train.text),
+        target_name=data.target_name,
+        text_target=y is not None and y.dtype.kind == "U",
+        first_index=data.first_index,
+    )
+    # For a table, the layout now says which column is the target, if the file has it.
+    if y is None:
+        request = replace(request, target=False)
+    elif data.feature_names is not None:
+        request = replace(request, target=None)
+    other = read_file(path, replace(request, layout=layout), is_test_file=True)
+    if data.first_index is not None and other.first_index is not None:
+        data, other = share_columns(data, other)
+    else:
+        other = _conform(other, layout, path, "the training data")
+    if len(other.splits) > 1 and other.test is None:
+        raise ValueError(f"{path}, given as {option('test')}, has splits but no test split.")
+    test = other.test or other.train
+    if y is not None and test.y is not None and (y.dtype.kind == "U") != (test.y.dtype.kind == "U"):
+        raise ValueError(f"The labels are text in only one of {path} and the training data.")
+    notes = [
+        f"The test samples come from {path}" + (", not the first file." if data.test else "."),
+        *(f"In {path.name}: {note}" for note in other.notes if note not in data.notes),
+    ]
+    if y is not None and test.y is None:
+        notes.append(f"{path.name} has no labels.")
+    return replace(data, test=test, notes=(*data.notes, *notes))

@@ -17,6 +17,10 @@ class Layout:
     feature_names: Sequence[str] | None = None
     text_names: Sequence[str] = ()
     target_name: str | None = None
+    # Whether the labels are text, even where a file has only those that look like numbers.
+    text_target: bool = False
+    # ``Dataset.first_index`` of the training data.
+    first_index: int | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Request:
     target: Names | Literal[False] | None = None
     features: Names | None = None
     ignore: Names | None = None
+    text: Names | None = None
     test: str | os.PathLike | None = None
     samples_in: str | None = None
     separator: str | None = None

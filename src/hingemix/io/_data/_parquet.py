@@ -1,0 +1,64 @@
+"""Reads Parquet files."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hingemix.io._data._database import connect, fetch
+from hingemix.io._data._dataset import Dataset
+from hingemix.io._data._files import check_size, damaged_if_it_fails
+from hingemix.io._data._request import Request, option
+from hingemix.io._data._table import Kinds, Table, from_table
+
+_SOURCE = "read_parquet(?, hive_partitioning = false)"
+_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
+_NESTED = re.compile(r".*\]|(STRUCT|MAP|UNION)\(.*|BLOB", re.DOTALL)
+_KEPT_NARROW = {"UTINYINT": "UTINYINT", "FLOAT": "FLOAT"}
+
+
+def read_parquet(path: Path, request: Request) -> Dataset:
+    with connect(path) as (connection, name):
+        with damaged_if_it_fails("Parquet file"):
+            schema = connection.execute(f"DESCRIBE SELECT * FROM {_SOURCE}", [name]).fetchall()
+            stored = connection.execute("SELECT name FROM parquet_schema(?)", [name]).fetchall()
+            (n_rows,) = connection.execute(
+                "SELECT num_rows FROM parquet_file_metadata(?)", [name]
+            ).fetchone()
+        # DuckDB renames columns that differ only in case. A flat schema has the true names.
+        names = [row[0] for row in (stored[1:] if len(stored) == len(schema) + 1 else schema)]
+        types = [row[1] for row in schema]
+
+        def load(kinds: Kinds, notes: list[str]) -> dict[int, NDArray]:
+            check_size(n_rows * len(kinds), f"The file claims {n_rows:,} rows")
+            selected = {j: _expression(j, names[j], types[j], kind) for j, kind in kinds.items()}
+            aliases = ", ".join(f"c{j}" for j in range(len(names)))
+            with damaged_if_it_fails("Parquet file"):
+                found = fetch(connection, selected, f"{_SOURCE} AS t({aliases})", [name])
+            return {j: _unmask(column) for j, column in found.items()}
+
+        return from_table(Table(names, True, load, lambda row: f"row {row + 1:,}"), request)
+
+
+def _expression(j: int, name: str, stored: str, kind: str | None) -> str:
+    if _NESTED.fullmatch(stored):
+        raise ValueError(
+            f"Column {name!r} holds lists, records or raw bytes, not numbers or text. "
+            f"Leave it out with {option('ignore')}."
+        )
+    if kind != "text" and _NUMERIC.fullmatch(stored):
+        return f"CAST(c{j} AS {_KEPT_NARROW.get(stored, 'DOUBLE')})"
+    if kind == "number":
+        raise ValueError(f"Column {name!r} should hold numbers, but its type is {stored}.")
+    return f"CAST(c{j} AS VARCHAR)"
+
+
+def _unmask(column: Any) -> NDArray:
+    values, absent = np.ma.getdata(column), np.ma.getmaskarray(column)
+    if not absent.any():
+        return values
+    values = values.astype(np.float32 if values.dtype == np.uint8 else values.dtype)
+    values[absent] = None if values.dtype == object else np.nan
+    return values

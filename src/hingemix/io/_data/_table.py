@@ -1,0 +1,202 @@
+"""Builds a data set from a table's columns, whichever format they were stored in."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hingemix.io._data._dataset import Dataset, Split, as_targets
+from hingemix.io._data._pictures import square_shape
+from hingemix.io._data._request import Layout, Names, Request, option, quoted, split_names
+from hingemix.io._data._target import absent, guess_target
+
+# The columns to load by position: each as "number", as "text", or (None) as whichever it is.
+Kinds = dict[int, str | None]
+_ROW_NAMES = ("", "Unnamed: 0", "__index_level_0__")
+_UNNAMED = "column"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose cells have not been read yet.
+
+    ``load`` gives numeric columns with NaN for missing cells, and text as objects with None,
+    and adds its choices to the notes. ``locate`` says where in the file a row is.
+    """
+
+    names: list[str]
+    has_header: bool
+    load: Callable[[Kinds, list[str]], dict[int, NDArray]]
+    locate: Callable[[int], str]
+    notes: tuple[str, ...] = ()
+
+
+def default_name(position: int) -> str:
+    return f"{_UNNAMED}{position + 1}"
+
+
+def from_table(table: Table, request: Request) -> Dataset:
+    notes = list(table.notes)
+    row_names = [j for j, name in enumerate(table.names) if name in _ROW_NAMES and (name or not j)]
+    table = replace(table, names=[name or default_name(j) for j, name in enumerate(table.names)])
+    layout = request.layout
+    if layout and (layout.feature_names or layout.text_names):
+        table = _name_by_position(table, layout, notes)
+        kinds, target = _match_model(table, layout, request)
+    else:
+        kinds, target = _select(table, request, row_names, notes)
+    _refuse_repeated_names(table, kinds)
+    columns = table.load(kinds, notes)
+    if not columns or not len(next(iter(columns.values()))):
+        raise ValueError("The table has no rows of data." if columns else "No column is left.")
+    empty = [j for j in columns if j != target and not kinds[j] and absent(columns[j]).all()]
+    if empty:
+        notes.append(f"Left out, because they are empty: {quoted(table.names[j] for j in empty)}.")
+    features = {table.names[j]: columns[j] for j in kinds if j != target and j not in empty}
+    if target is None and _should_guess(request, len(features)):
+        name = guess_target(features, table.has_header, notes)
+        target = None if name is None else table.names.index(name)
+    elif target is None and request.target is None and request.features and not layout:
+        target = _guess_among_the_rest(table, request, kinds, columns, notes)
+    if target is None:
+        return _assemble(features, None, None, notes)
+    features.pop(table.names[target], None)
+    y = _targets(table, target, columns[target], request, notes)
+    return _assemble(features, y, table.names[target], notes)
+
+
+def _should_guess(request: Request, n_columns: int) -> bool:
+    if request.target is False or request.features is not None:
+        return False
+    layout = request.layout
+    return layout is None or n_columns == layout.n_features + len(layout.text_names) + 1
+
+
+def _guess_among_the_rest(
+    table: Table, request: Request, kinds: Kinds, columns: dict[int, NDArray], notes: list[str]
+) -> int | None:
+    """With the features named, the target is one of the other columns. It joins ``columns``."""
+    ignored = _positions(table, request.ignore)
+    rest = [j for j in range(len(table.names)) if j not in kinds and j not in ignored]
+    if len(rest) > 1:
+        raise ValueError(
+            f"Each of the columns {quoted(table.names[j] for j in rest)} could hold the labels. "
+            f"Name one with {option('target')}, or read none with {option('target', False)}."
+        )
+    if not rest:
+        return None
+    columns.update(table.load({rest[0]: None}, []))
+    notes.append(f"The labels are in {table.names[rest[0]]!r}, the only other column.")
+    return rest[0]
+
+
+def _positions(table: Table, given: Names | None) -> list[int]:
+    """The columns that an option gives, by name or by number from 1."""
+    index = {name: j for j, name in enumerate(table.names)}
+    numbers = {str(j + 1): j for j in range(len(table.names))}
+    names = split_names(given, index)
+    if unknown := [name for name in names if name not in index and name not in numbers]:
+        raise ValueError(
+            f"There is no column {quoted(unknown)}. Columns found: {quoted(table.names)}."
+        )
+    return [index[name] if name in index else numbers[name] for name in names]
+
+
+def _named_target(table: Table, request: Request) -> int | None:
+    positions = _positions(table, None if request.target is False else request.target)
+    if len(positions) > 1:
+        raise ValueError(f"{option('target')} takes one column of a table, not {len(positions)}.")
+    return positions[0] if positions else None
+
+
+def _select(
+    table: Table, request: Request, row_names: list[int], notes: list[str]
+) -> tuple[Kinds, int | None]:
+    target = _named_target(table, request)
+    ignored = set(_positions(table, request.ignore))
+    if request.features is not None:
+        chosen = _positions(table, request.features)
+        if target in chosen:
+            raise ValueError(f"{table.names[target]!r} cannot be both a feature and the target.")
+    else:
+        dropped = [j for j in row_names if j != target and j not in ignored]
+        if dropped:
+            notes.append(f"Left out {quoted(table.names[j] for j in dropped)}: row names.")
+        chosen = [j for j in range(len(table.names)) if j not in dropped]
+    text = _positions(table, request.text)
+    wanted = [j for j in chosen if j not in ignored] + ([] if target is None else [target])
+    return {j: "text" if j in text else None for j in wanted}, target
+
+
+def _name_by_position(table: Table, layout: Layout, notes: list[str]) -> Table:
+    """A table without a header that has just the model's features has them in order."""
+    wanted = [*(layout.feature_names or ()), *layout.text_names]
+    if table.has_header or len(wanted) != len(table.names):
+        return table
+    if all(name.removeprefix(_UNNAMED).isdecimal() and name[0] == "c" for name in wanted):
+        wanted.sort(key=lambda name: int(name.removeprefix(_UNNAMED)))
+    elif layout.text_names:
+        return table
+    notes.append("The columns are taken to be the model's features, in order.")
+    return replace(table, names=wanted)
+
+
+def _match_model(table: Table, layout: Layout, request: Request) -> tuple[Kinds, int | None]:
+    index = {name: j for j, name in enumerate(table.names)}
+    wanted = dict.fromkeys(layout.feature_names or (), "number")
+    wanted.update(dict.fromkeys(layout.text_names, "text"))
+    if lacking := [name for name in wanted if name not in index]:
+        raise ValueError(
+            f"These columns are needed but missing: {quoted(lacking)}. "
+            f"Columns found: {quoted(table.names)}."
+        )
+    kinds: Kinds = {index[name]: kind for name, kind in wanted.items()}
+    target = _named_target(table, request)
+    if request.target is None and layout.target_name is not None:
+        target = index.get(layout.target_name)
+    if target is not None:
+        kinds.setdefault(target, "text" if layout.text_target else None)
+    return kinds, target
+
+
+def _refuse_repeated_names(table: Table, kinds: Kinds) -> None:
+    counts = Counter(table.names)
+    if repeated := sorted({table.names[j] for j in kinds if counts[table.names[j]] > 1}):
+        raise ValueError(f"Several columns are called {quoted(repeated)}. Give each its own name.")
+
+
+def _targets(
+    table: Table, target: int, column: NDArray, request: Request, notes: list[str]
+) -> NDArray | None:
+    name = table.names[target]
+    gaps = np.flatnonzero(absent(column))
+    if not len(gaps):
+        return as_targets(column, f"Column {name!r}")
+    problem = f"Column {name!r} lacks {len(gaps):,} of its labels, first in {table.locate(gaps[0])}"
+    if request.layout is None:
+        raise ValueError(f"{problem}. Fill or remove those rows.")
+    notes.append(f"{problem}, so it is not used.")
+    return None
+
+
+def _assemble(
+    features: dict[str, NDArray], y: NDArray | None, target_name: str | None, notes: list[str]
+) -> Dataset:
+    if not features:
+        raise ValueError(
+            "No column is left for the features. If the columns were not told apart, set "
+            f"{option('separator')}."
+        )
+    text = {name: column for name, column in features.items() if column.dtype == object}
+    numeric = {name: column for name, column in features.items() if name not in text}
+    n_rows = len(next(iter(features.values())))
+    X = np.column_stack(list(numeric.values())) if numeric else np.empty((n_rows, 0))
+    return Dataset(
+        Split(X, y, text),
+        feature_names=tuple(numeric),
+        target_name=None if y is None else target_name,
+        image_shape=square_shape(X),
+        notes=tuple(notes),
+    )
