@@ -38,6 +38,9 @@ function(add_extension name)
   install(TARGETS ${name} LIBRARY DESTINATION hingemix/_compute)
 endfunction()
 
+# The derivations are kept once, in docs/, and `hingemix study --derivations` reads them.
+install(DIRECTORY docs/derivations DESTINATION hingemix/report FILES_MATCHING PATTERN "[0-9]*.md")
+
 add_extension(_cpu cpp/cpu.cpp)
 
 # One module per instruction set keeps wide instructions out of code that older CPUs run.

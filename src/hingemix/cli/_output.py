@@ -1,0 +1,52 @@
+"""How commands print: results on stdout, as tables or as JSON, and notes on stderr."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+
+
+def to_json(results: Any) -> str:
+    """Strict JSON, with NumPy's arrays and scalars as lists and numbers. NaN is refused."""
+    return json.dumps(results, indent=2, allow_nan=False, default=lambda value: value.tolist())
+
+
+def print_json(results: Any) -> None:
+    typer.echo(to_json(results))
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        typer.echo(f"Note: {note}", err=True)
+
+
+def print_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    *,
+    marked_row: int | None = None,
+    text_columns: int = 1,
+) -> None:
+    """The first ``text_columns`` are set flush left, the rest flush right. Cells stay text."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for position, title in enumerate(header):
+        table.add_column(
+            title, justify="left" if position < text_columns else "right", overflow="fold"
+        )
+    for position, row in enumerate(rows):
+        table.add_row(*row, style="bold" if position == marked_row else None)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def print_facts(facts: Sequence[tuple[str, str]]) -> None:
+    """One line for each (label, value), with the values in line."""
+    width = max(len(label) for label, _ in facts)
+    for label, value in facts:
+        typer.echo(f"{label:<{width}}  {value}")

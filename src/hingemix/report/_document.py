@@ -1,0 +1,69 @@
+"""A report as plain data, which ``_html`` and ``_pdf`` each lay out.
+
+Every string here is text, never markup, so it may hold whatever a user's file does.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    kind: str = field(default="paragraph", init=False)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """One centred line of mathematics, written in Unicode."""
+
+    text: str
+    kind: str = field(default="formula", init=False)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first ``text_columns`` are set flush left, and the rest, as numbers, flush right."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    marked_row: int | None = None
+    text_columns: int = 1
+    kind: str = field(default="table", init=False)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A picture that is also written as ``name.png``. ``width`` is its share of the page."""
+
+    name: str
+    png: bytes
+    caption: str
+    width: float = 1.0
+    kind: str = field(default="figure", init=False)
+
+
+Block = Paragraph | Formula | Table | Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Report:
+    """``highlights`` are (label, value) pairs, and ``notes`` what a reader must not miss."""
+
+    title: str
+    subtitle: str
+    highlights: Sequence[tuple[str, str]]
+    notes: Sequence[str]
+    sections: Sequence[Section]
+    footer: str
+
+    def figures(self) -> list[Figure]:
+        blocks = (block for section in self.sections for block in section.blocks)
+        return [block for block in blocks if isinstance(block, Figure)]
