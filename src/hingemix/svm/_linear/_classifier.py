@@ -1,0 +1,183 @@
+"""The linear support vector classifier."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.linear_model._base import SparseCoefMixin
+from sklearn.utils._param_validation import StrOptions
+
+from hingemix._compute.rows import Floats, Indices
+from hingemix._validation import (
+    check_features,
+    check_target,
+    check_weights,
+    class_multipliers,
+    encode_classes,
+)
+from hingemix.svm._linear._base import LinearSVM, check_size
+from hingemix.svm._linear._loss import Loss
+
+# The score of a class without weight: finite, even in float32, and below every other.
+_NEVER = -1e30
+
+
+class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearSVM):
+    """Linear support vector classifier, solved to a certified duality gap.
+
+    Minimises ``penalty(w) + C * sum(weight * loss(y * (w @ x + b)))``, one class against the rest.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1"}, default="l2"
+        Half the squared norm of ``w``, or the sum of its absolute values.
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+        ``max(0, 1 - margin)``, squared or not.
+    dual : "auto" or bool, default="auto"
+        Has no effect: the solver is chosen from the shape of the data.
+    tol : float, default=1e-4
+        The largest relative duality gap at which a fit has converged.
+    C : float, default=1.0
+        The weight of the loss.
+    multi_class : {"ovr"}, default="ovr"
+        ``"crammer_singer"`` is refused.
+    fit_intercept : bool, default=True
+        Whether the model has ``b``.
+    intercept_scaling : float or None, default=None
+        None leaves ``b`` unpenalised. A number makes it the weight of a constant feature with
+        that value, as in scikit-learn.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies ``C`` for a class's rows. With more than two classes it does so only in that
+        class's own problem, as in scikit-learn.
+    verbose : int, default=0
+        Whether to show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Seeds the order in which rows are visited. None is the same as 0.
+    max_iter : int, default=1000
+        The most Newton steps and rounds of coordinate ascent for each problem.
+    max_time : float or None, default=None
+        Seconds after which the fit returns the best model so far, and warns.
+    warm_start : bool, default=False
+        Whether to start from the last fit.
+    n_jobs : int or None, default=None
+        The number of threads; None uses every core. The model does not depend on it.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    classes_ : ndarray of shape (n_classes,)
+    certificate_ : Certificate
+        The objective, a lower bound on it and their gap, for the worst problem.
+    n_iter_ : int
+        The most iterations that a problem took.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only after a fit on a data frame.
+    """
+
+    _parameter_constraints: dict = {  # noqa: RUF012
+        **LinearSVM._parameter_constraints,
+        "penalty": [StrOptions({"l1", "l2"})],
+        "loss": [StrOptions({"hinge", "squared_hinge"})],
+        "multi_class": [StrOptions({"ovr", "crammer_singer"})],
+        "class_weight": [None, dict, StrOptions({"balanced"})],
+    }
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: str | bool = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float | None = None,
+        class_weight: dict | str | None = None,
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        max_iter: int = 1000,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.loss = loss
+        self.dual = dual
+        self.tol = tol
+        self.C = C
+        self.multi_class = multi_class
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit on dense or sparse rows. Rows of weight zero are skipped."""
+        limits = self._limits()
+        if self.multi_class != "ovr":
+            raise ValueError(
+                "multi_class='crammer_singer' is not offered. Use the default, 'ovr', or "
+                "SVC(kernel='linear') for one-vs-one."
+            )
+        X = check_features(self, X, reset=True)
+        classes, codes = encode_classes(check_target(self, X, y))
+        weights = check_weights(sample_weight, len(codes))
+        factors = class_multipliers(self.class_weight, classes, codes, weights)
+        largest = float(self.C) * float(weights.max()) * float(factors.max())
+        check_size("C times the weights reaches", largest, "Lower C or the weights.")
+        costs = self.C * weights
+        if len(classes) == 2:
+            costs *= factors[codes]
+        selection = np.flatnonzero(costs)
+        losses = self._losses(codes[selection], costs[selection], factors)
+        self._fit_problems(X, selection, losses, self.penalty, limits)
+        self.classes_ = classes
+        return self
+
+    def _losses(
+        self, codes: Indices, costs: Floats, factors: Floats
+    ) -> list[Callable[[], Loss] | float]:
+        """Each problem's loss, or its constant score where one side has no weight."""
+        counts = np.bincount(codes, minlength=len(factors))
+        present = (counts > 0) & (factors > 0)
+        if not present.any():
+            raise ValueError("Every class has a weight of zero; at least one must be positive.")
+
+        def against_rest(k: int, factor: float) -> Loss:
+            own = codes == k
+            weighted = costs if factor == 1 else np.where(own, factor * costs, costs)
+            return Loss.named(self.loss, 2.0 * own - 1, weighted)
+
+        if len(factors) == 2:
+            return [partial(against_rest, 1, 1) if present.all() else 2.0 * present[1] - 1]
+        return [
+            _NEVER
+            if not present[k]
+            else 1.0
+            if counts[k] == len(codes)
+            else partial(against_rest, k, factor)
+            for k, factor in enumerate(factors)
+        ]
+
+    def decision_function(self, X: Any) -> Floats:
+        """Each class's score; with two classes, that of the second alone."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> NDArray:
+        """The class with the highest score."""
+        scores = self.decision_function(X)
+        return self.classes_[
+            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]

@@ -1,0 +1,173 @@
+"""The matrix of a linear model, behind the few products that the solvers need."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hingemix._compute.native import core
+from hingemix._compute.rows import Floats, Indices, Matrix, native_rows
+from hingemix._compute.threads import Workers, spans
+
+_VALUES_PER_TASK = 1 << 21
+_VALUES_PER_BLOCK = 1 << 19
+# The BLAS does about this many multiplications in the time of one through sparse indices.
+_BLAS_ADVANTAGE = 25
+
+
+class Design:
+    """Selected rows of ``scale * X``, each followed by ``constant`` for the intercept.
+
+    Parameter vectors therefore have one entry more than ``X`` has columns. Sums run over fixed
+    spans of rows in a fixed order, so they do not depend on the number of threads.
+    """
+
+    def __init__(
+        self, X: Matrix, selection: Indices, scale: float, constant: float, workers: Workers
+    ) -> None:
+        self.X, self.rows, self.selection = X, native_rows(X), selection
+        self.scale, self.constant, self.workers = scale, constant, workers
+        self.is_sparse = sparse.issparse(X)
+        self.n_features: int = X.shape[1]
+        self.row_length: float = max(1.0, X.size / max(1, X.shape[0]))
+        #: Whether products of rows with rows are quicker on dense blocks than through indices.
+        self.suits_blas = _BLAS_ADVANTAGE * self.row_length**2 > self.n_features**2
+        self._span_length = int(max(_VALUES_PER_TASK, 32 * self.n_features) / self.row_length)
+
+    def __len__(self) -> int:
+        return len(self.selection)
+
+    def take(self, positions: Indices | NDArray[np.bool_] | slice) -> Self:
+        """A view of some of the rows."""
+        view = copy(self)
+        view.selection = self.selection[positions]
+        for name in ("centre", "squared_norms", "along_centre"):
+            view.__dict__.pop(name, None)
+        return view
+
+    def compact(self, columns: Indices) -> "Design":
+        """A copy of the selected rows, with only these columns."""
+        rows = self.selection
+        X = self.X[rows][:, columns] if self.is_sparse else self.X[np.ix_(rows, columns)]
+        X = X if self.is_sparse else np.ascontiguousarray(X)
+        return Design(X, np.arange(len(rows)), self.scale, self.constant, self.workers)
+
+    def _map(self, task: Callable[[slice], object]) -> list:
+        if len(self) <= self._span_length:
+            return [task(slice(None))]
+        return self.workers.map(task, spans(len(self), self._span_length))
+
+    def dot(self, theta: Floats) -> Floats:
+        """Each row's score."""
+        scores, weights, offset = np.empty(len(self)), theta[:-1], self.constant * theta[-1]
+        self._map(
+            lambda span: core().linear_dot(
+                self.rows, self.selection[span], weights, self.scale, offset, scores[span]
+            )
+        )
+        return scores
+
+    def combine(self, factors: Floats) -> Floats:
+        """The sum of the rows times their factors. Rows with a factor of zero are not read."""
+
+        def part(span: slice) -> Floats:
+            sums = np.zeros(self.n_features + 1)
+            core().linear_add(self.rows, self.selection[span], factors[span], self.scale, sums[:-1])
+            return sums
+
+        total, *others = self._map(part)
+        for other in others:
+            total += other
+        total[-1] = self.constant * factors.sum()
+        return total
+
+    def combine_squares(self, factors: Floats) -> Floats:
+        """The same sum, with every value squared."""
+        sums, scaled = np.zeros(self.n_features + 1), self.scale**2 * factors
+        for span in spans(len(self), self._span_length):
+            core().linear_add_squares(self.rows, self.selection[span], scaled[span], sums[:-1])
+        sums[-1] = self.constant**2 * factors.sum()
+        return sums
+
+    @cached_property
+    def centre(self) -> Floats:
+        """The mean row, with zero in the place of the constant."""
+        mean = self.combine(np.full(len(self), 1 / len(self)))
+        mean[-1] = 0
+        return mean
+
+    @cached_property
+    def along_centre(self) -> Floats:
+        return self.dot(self.centre)
+
+    @cached_property
+    def squared_norms(self) -> Floats:
+        """Each row's squared length, without the constant."""
+        norms = np.empty(len(self))
+        self._map(
+            lambda span: core().linear_squared_norms(self.rows, self.selection[span], norms[span])
+        )
+        return self.scale**2 * norms
+
+    def add_gram(self, gram: Floats, factors: Floats, centre: Floats, sign: float = 1) -> None:
+        """Add ``sign`` times the sum of ``factor * outer(row - centre)`` to the lower triangle.
+
+        ``centre`` must be zero unless the rows suit the BLAS.
+        """
+        if not self.suits_blas:
+            signed = sign * self.scale**2 * factors
+            for span in spans(len(self), max(1, int(50 * self._span_length / self.row_length))):
+                core().linear_add_outer_products(
+                    self.rows, self.selection[span], signed[span], self.constant / self.scale, gram
+                )
+            return
+
+        def square(span: slice) -> Floats:
+            roots = np.sqrt(factors[span])
+            block = np.empty((len(roots), self.n_features + 1))
+            core().linear_gather(
+                self.rows, self.selection[span], 0, self.scale, centre[:-1], roots, block
+            )
+            block[:, -1] = self.constant * roots
+            return block.T @ block
+
+        length = max(512, _VALUES_PER_BLOCK // len(gram))
+        for product in self._in_waves(square, spans(len(self), length)):
+            (np.add if sign > 0 else np.subtract)(gram, product, out=gram)
+
+    def inner_products(self, other: "Design", centre: Floats) -> Floats:
+        """``(row - centre) . (other row - centre)`` without the constant; as ``add_gram``."""
+        products = np.zeros((len(self), len(other)))
+        if not self.suits_blas:
+            self.workers.map(
+                lambda span: core().linear_inner_products(
+                    self.rows, self.selection[span], other.selection, products[span]
+                ),
+                spans(len(self), max(8, 4 * self._span_length // len(other))),
+            )
+            return self.scale**2 * products
+
+        def multiply(columns: slice) -> Floats:
+            left = self._columns(columns, centre)
+            return left @ (left if other is self else other._columns(columns, centre)).T
+
+        width = max(512, _VALUES_PER_BLOCK // max(len(self), len(other)))
+        for product in self._in_waves(multiply, spans(self.n_features, width)):
+            products += product
+        return products
+
+    def _columns(self, columns: slice, centre: Floats) -> Floats:
+        block, ones = np.empty((len(self), columns.stop - columns.start)), np.ones(len(self))
+        core().linear_gather(
+            self.rows, self.selection, columns.start, self.scale, centre[columns], ones, block
+        )
+        return block
+
+    def _in_waves(self, task: Callable[[slice], Floats], parts: list[slice]) -> Iterator[Floats]:
+        """Results in order, with no more of them alive than there are threads."""
+        for wave in spans(len(parts), self.workers.count):
+            yield from self.workers.map(task, parts[wave])

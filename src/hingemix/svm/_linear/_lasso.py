@@ -1,0 +1,81 @@
+"""Minimises a convex quadratic plus a weighted sum of absolute values.
+
+Coordinate descent finds the signs quickly and the values slowly when features are correlated, so
+it alternates with exact steps on the features in use, as in feature-sign search (Lee, Battle,
+Raina and Ng, "Efficient sparse coding algorithms", 2007).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hingemix._compute.native import core
+from hingemix._compute.rows import Floats, Matrix, native_rows
+from hingemix.svm._linear._systems import solve_positive
+
+_ROUNDS = 20
+_SWEEPS_PER_ROUND = 30
+_VALUES_PER_CALL = 1e8
+
+
+@dataclass
+class Lasso:
+    """Each method takes the quadratic's gradient at ``start``, and returns the best point found."""
+
+    thresholds: Floats
+    #: The largest error in a slope at which to stop.
+    tolerance: float
+    stop: Callable[[], bool]
+
+    def on_hessian(self, hessian: Floats, gradient: Floats, start: Floats) -> Floats:
+        point, slopes, sweeps = start.copy(), gradient.copy(), _sweeps(hessian)
+        for _ in range(_ROUNDS):
+            error = core().lasso_on_hessian(
+                hessian, self.thresholds, point, slopes, sweeps, self.tolerance
+            )
+            if error <= self.tolerance or self.stop():
+                break
+            self._step_with_fixed_signs(hessian, point, slopes)
+        return point
+
+    def on_columns(
+        self, columns: Matrix, damping: Floats, gradient: Floats, start: Floats
+    ) -> Floats:
+        """For the Hessian ``columns @ columns.T + diag(damping)``, which is not formed."""
+        point, slopes, image = start.copy(), gradient.copy(), np.zeros(columns.shape[1])
+        rows, diagonal = native_rows(columns), np.empty(len(start))
+        rows.squared_norms(0, diagonal)
+        diagonal += damping
+        for _ in range(_ROUNDS // 4):
+            error = core().lasso_on_columns(
+                *(rows, diagonal, damping, self.thresholds, point, slopes, image),
+                *(_sweeps(columns), self.tolerance),
+            )
+            if error <= self.tolerance or self.stop():
+                break
+        return point
+
+    def _step_with_fixed_signs(self, hessian: Floats, point: Floats, slopes: Floats) -> None:
+        """Move towards the minimum for the present signs; a value that would cross stays at zero."""
+        used = np.flatnonzero((point != 0) | (self.thresholds == 0))
+        if not len(used):
+            return
+        old, rows = point[used], hessian[used]
+        signs, block = self.thresholds[used] * np.sign(old), rows[:, used]
+        gradient = slopes[used] + signs
+        newton = -solve_positive(block.copy(), gradient)
+        # Stopping at the first crossing always gains; going further often gains more.
+        crossing = signs * newton < 0
+        first = np.min(-old[crossing] / newton[crossing], initial=1.0)
+        changes = np.outer(first ** np.linspace(0, 1, 6), newton)
+        changes = np.where(signs * (old + changes * (1 + 1e-12)) < 0, -old, changes)
+        values = changes @ gradient + ((changes @ block) * changes).sum(axis=1) / 2
+        if values.min() < 0:
+            change = changes[values.argmin()]
+            point[used] += change
+            slopes += change @ rows
+
+
+def _sweeps(matrix: Matrix) -> int:
+    return int(np.clip(_VALUES_PER_CALL / max(1, matrix.size), 1, _SWEEPS_PER_ROUND))

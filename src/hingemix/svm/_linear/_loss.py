@@ -1,0 +1,91 @@
+"""One family that holds every loss of a linear SVM.
+
+With the residual r = target - score, a row's loss is its cost times
+
+    max over a of   a r - epsilon |a| - softness a² / 2,
+
+where the multiplier a lies within ±cap, and has the sign of the row's side unless that is zero.
+
+    loss                          side   softness  cap
+    hinge                         label  0         1
+    squared hinge                 label  1/2       none
+    epsilon-insensitive           0      0         1
+    squared epsilon-insensitive   0      1/2       none
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hingemix._compute.native import core
+from hingemix._compute.rows import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Loss:
+    targets: Floats
+    sides: Floats
+    costs: Floats
+    epsilon: float
+    softness: float
+    cap: float
+
+    @classmethod
+    def named(cls, name: str, targets: Floats, costs: Floats, epsilon: float = 0.0) -> "Loss":
+        """The loss of that name in scikit-learn. A classifier's targets are ±1."""
+        sides = targets if name.endswith("hinge") else np.zeros(len(targets))
+        softness, cap = (0.5, np.inf) if name.startswith("squared") else (0.0, 1.0)
+        return cls(targets, sides, costs, float(epsilon), softness, cap)
+
+    @cached_property
+    def native(self) -> Any:
+        return core().LinearLoss(
+            self.targets, self.sides, self.costs, self.epsilon, self.softness, self.cap
+        )
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.softness > 0
+
+    def take(self, rows: Indices) -> "Loss":
+        return replace(
+            self, targets=self.targets[rows], sides=self.sides[rows], costs=self.costs[rows]
+        )
+
+    def value(self, scores: Floats) -> float:
+        return self.native.value(scores)
+
+    def respond(self, scores: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        """Each row's best multiplier, and whether the loss is quadratic there and not linear."""
+        multipliers, curved = np.empty(len(scores)), np.empty(len(scores), dtype=bool)
+        self.native.respond(scores, multipliers, curved)
+        return multipliers, curved
+
+    def violations(self, scores: Floats, multipliers: Floats) -> Floats:
+        """How far one projected step of ascent would move each multiplier."""
+        moves = np.empty(len(scores))
+        self.native.violations(scores, multipliers, moves)
+        return moves
+
+    def clip(self, multipliers: Floats) -> Floats:
+        """The nearest multipliers that are allowed."""
+        return np.where(self.sides * multipliers < 0, 0, multipliers.clip(-self.cap, self.cap))
+
+    def balance(self, multipliers: Floats) -> Floats:
+        """Shrink the heavier sign until the costs times the multipliers add up to zero."""
+        positive, negative = self.native.totals(multipliers)
+        if positive == negative:
+            return multipliers
+        # Of a multiplier and its shrunk value, these pick the shrunk one on the heavier side only.
+        if positive > negative:
+            return np.minimum(multipliers, multipliers * (negative / positive))
+        return np.maximum(multipliers, multipliers * (positive / negative))
+
+    def smoothed(self, anchor: Floats, smoothing: float) -> "Loss":
+        """The loss whose multipliers also pay ``smoothing / 2 * (a - anchor)²``."""
+        return replace(
+            self, targets=self.targets + smoothing * anchor, softness=self.softness + smoothing
+        )

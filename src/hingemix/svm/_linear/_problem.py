@@ -1,0 +1,135 @@
+"""A problem, and the record of the best that the solvers have found for it."""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hingemix._compute.rows import Floats
+from hingemix._compute.threads import checkpoint
+from hingemix.svm._certificate import Certificate, relative_gap
+from hingemix.svm._linear._design import Design
+from hingemix.svm._linear._loss import Loss
+from hingemix.svm._linear._penalty import AbsoluteNorm, SquaredNorm
+
+# A fit has stalled when this many iterations take less than this share off the gap.
+_PATIENCE = 150
+_LEAST_PROGRESS = 0.01
+
+
+class Point(NamedTuple):
+    """Parameters, with their scores and their objective."""
+
+    theta: Floats
+    scores: Floats
+    value: float
+
+
+class Bound(NamedTuple):
+    """Feasible multipliers, the rows' sum that they give, and their dual objective."""
+
+    multipliers: Floats
+    sums: Floats
+    value: float
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise ``penalty(theta) + loss(design.dot(theta))``."""
+
+    design: Design
+    loss: Loss
+    penalty: SquaredNorm | AbsoluteNorm
+
+    def point(self, theta: Floats, scores: Floats | None = None) -> Point:
+        if scores is None:
+            scores = self.design.dot(theta)
+        return Point(theta, scores, self.penalty.value(theta) + self.loss.value(scores))
+
+    def bound(self, multipliers: Floats) -> Bound:
+        """Make allowed multipliers feasible for the dual, which bounds the optimum from below."""
+        if self.penalty.free_intercept:
+            multipliers = self.loss.balance(multipliers)
+        sums = self.design.combine(self.loss.costs * multipliers)
+        multiple, value = self.penalty.best_bound(sums, *self.loss.native.dual_terms(multipliers))
+        return Bound(multiple * multipliers, multiple * sums, value)
+
+    def origin(self) -> Point:
+        """The model without weights."""
+        theta, loss = np.zeros(self.design.n_features + 1), self.loss
+        if self.penalty.free_intercept and not loss.sides.any():
+            low, high = loss.targets.min(), loss.targets.max()
+            fits_tube = high - low <= 2 * loss.epsilon
+            theta[-1] = (
+                (low + high) / 2 if fits_tube else np.average(loss.targets, None, loss.costs)
+            )
+        return self.point(theta, np.full(len(self.design), theta[-1]))
+
+
+@dataclass(frozen=True)
+class Limits:
+    """When to stop. ``deadline`` is on the clock of ``time.monotonic``."""
+
+    tol: float
+    max_iter: int
+    deadline: float
+
+
+class Record:
+    """The lowest objective and the highest bound so far, which is what a fit returns.
+
+    Solvers offer what they find, and go on until ``stop_reason`` is set.
+    """
+
+    def __init__(self, problem: Problem, limits: Limits) -> None:
+        self.problem, self.limits = problem, limits
+        self.point = problem.origin()
+        self.bound = Bound(np.zeros(len(problem.design)), np.zeros(len(self.point.theta)), 0.0)
+        #: The parameters from whose scores the bound's multipliers follow, if any.
+        self.bound_source: Floats | None = None
+        self.n_iter = 0
+        self._milestone = (0, np.inf)
+
+    def offer_point(self, point: Point) -> None:
+        # Close to the optimum objectives tie to rounding, and the later point is the better one.
+        if point.value <= self.point.value * (1 + 1e-14):
+            self.point = point
+
+    def offer_bound(self, bound: Bound, source: Floats | None = None) -> None:
+        if bound.value >= self.bound.value * (1 - 1e-14):
+            self.bound, self.bound_source = bound, source
+
+    def count_iteration(self) -> None:
+        self.n_iter += 1
+        distance = self.point.value - self.bound.value
+        if distance < (1 - _LEAST_PROGRESS) * self._milestone[1]:
+            self._milestone = (self.n_iter, distance)
+
+    @property
+    def gap(self) -> float:
+        return relative_gap(self.point.value, self.bound.value)
+
+    def out_of_time(self) -> bool:
+        """Long loops ask this often, which also lets an interrupted fit leave them."""
+        checkpoint()
+        return time.monotonic() >= self.limits.deadline
+
+    @property
+    def stop_reason(self) -> str | None:
+        if self.gap <= self.limits.tol:
+            return "converged"
+        if self.out_of_time():
+            return "max_time"
+        if self.n_iter >= self.limits.max_iter:
+            return "max_iter"
+        return "stalled" if self.n_iter - self._milestone[0] >= _PATIENCE else None
+
+    def certificate(self) -> Certificate:
+        point, bound = self.point, self.bound
+        violation = max(
+            float(self.problem.loss.violations(point.scores, bound.multipliers).max()),
+            self.problem.penalty.violation(point.theta, bound.sums),
+        )
+        gap = self.gap
+        return Certificate(point.value, bound.value, gap, violation, gap <= self.limits.tol)

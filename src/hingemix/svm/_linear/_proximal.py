@@ -1,0 +1,111 @@
+"""The proximal Newton method, for a piecewise quadratic objective plus the sum of absolute values.
+
+Lee, Sun and Saunders, "Proximal Newton-type methods for minimizing composite functions" (2014).
+Each step minimises the objective's quadratic model plus the exact penalty, over the features that
+are in use and those most likely to enter. The model is damped as in Levenberg and Marquardt's
+method, because few rows may be curved.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from hingemix._compute.rows import Floats, Indices
+from hingemix.svm._linear._lasso import Lasso
+from hingemix.svm._linear._objective import RowObjective
+from hingemix.svm._linear._penalty import AbsoluteNorm
+from hingemix.svm._linear._systems import MAX_ORDER
+
+_LEAST_NEW_FEATURES = 64
+# Up to this many features, updating the whole Hessian is cheaper than forming parts of it.
+_FEW_FEATURES = 1000
+_SUFFICIENT_DECREASE = 0.01
+_SHORTEST_STEP = 1e-12
+
+
+class ProximalNewton:
+    def __init__(
+        self, objective: RowObjective, penalty: AbsoluteNorm, stop: Callable[[], bool]
+    ) -> None:
+        self.objective, self.penalty, self.stop = objective, penalty, stop
+        self.thresholds = penalty.strengths(len(objective.theta))
+        self.damping = 1e-8
+        scales = objective.design.combine_squares(objective.loss.costs)
+        self.scales = np.where(scales > 0, scales, 1)
+
+    def _errors(self, gradient: Floats) -> Floats:
+        """How far each slope is from those that the penalty allows; negative if well inside."""
+        theta, thresholds = self.objective.theta, self.thresholds
+        in_use = np.abs(gradient + thresholds * np.sign(theta))
+        return np.where(theta == 0, np.abs(gradient) - thresholds, in_use)
+
+    def suboptimality(self, gradient: Floats) -> float:
+        size = self.penalty.value(self.objective.theta)
+        return max(float(self._errors(gradient).max()), 0.0) * size
+
+    def step(self, gradient: Floats) -> float:
+        objective, errors = self.objective, self._errors(gradient)
+        theta, chosen = objective.theta, self._choose(errors)
+        lasso = Lasso(self.thresholds[chosen], 0.02 * max(errors.max(), 0), self.stop)
+        direction = np.zeros(len(theta))
+        direction[chosen] = self._minimise_model(lasso, chosen, gradient[chosen])
+
+        def penalty_change(step: float) -> float:
+            return float(self.thresholds @ (np.abs(theta + step * direction) - np.abs(theta)))
+
+        promised = float(gradient @ direction) + penalty_change(1)
+        if not np.isfinite(promised):
+            return 0.0
+        objective.along(direction)
+        before, step = objective.value(), 1.0
+        rounding = 1e-14 * (abs(before) + self.penalty.value(theta))
+        while not (
+            objective.value_along(step) - before + penalty_change(step)
+            <= _SUFFICIENT_DECREASE * step * promised + rounding
+        ):
+            if (step := step / 2) < _SHORTEST_STEP:
+                self.damping = min(1.0, self.damping * 1e4)
+                return 0.0
+        self.damping = np.clip(self.damping * (0.1 if step == 1 else 0.5 / step), 1e-16, 1)
+        objective.advance(step)
+        return -promised * step / 2
+
+    def _choose(self, errors: Floats) -> Indices:
+        """The features in use, the worst of the others, and last the intercept."""
+        in_use = self.objective.theta != 0
+        in_use[-1] = True
+        others = np.flatnonzero((errors > 0) & ~in_use)
+        room = max(_LEAST_NEW_FEATURES, int(np.count_nonzero(in_use)))
+        if len(others) > room:
+            others = others[np.argpartition(-errors[others], room)[:room]]
+        in_use[others] = True
+        return np.flatnonzero(in_use)
+
+    def _minimise_model(self, lasso: Lasso, chosen: Indices, gradient: Floats) -> Floats:
+        """The change in the chosen parameters."""
+        objective = self.objective
+        theta, centre = objective.theta[chosen], objective.centre[chosen]
+        damping = self.damping / objective.loss.softness * self.scales[chosen]
+        design, curvatures = objective.curved_part()
+        if design.n_features <= _FEW_FEATURES:
+            hessian = objective.hessian().take(chosen, axis=0).take(chosen, axis=1)
+        else:
+            design = design.compact(chosen[:-1])
+            stored = len(design) * design.row_length
+            if len(chosen) > MAX_ORDER or (design.is_sparse and len(chosen) ** 2 > 10 * stored):
+                roots = np.sqrt(curvatures)
+                block = sparse.diags_array(design.scale * roots) @ sparse.csr_array(design.X)
+                columns = sparse.vstack(
+                    [block.T.tocsr(), sparse.csr_array(design.constant * roots[None])]
+                )
+                return lasso.on_columns(columns.tocsr(), damping, gradient, theta) - theta
+            centre = centre if design.suits_blas else np.zeros(len(centre))
+            hessian = np.zeros((len(chosen),) * 2)
+            design.add_gram(hessian, curvatures, centre)
+        hessian = np.tril(hessian, -1).T + np.tril(hessian)
+        np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), 0) + damping)
+        # The Hessian is for centred rows, whose intercept is b + centre . w.
+        change = lasso.on_hessian(hessian, gradient - gradient[-1] * centre, theta) - theta
+        change[-1] -= centre @ change
+        return change
