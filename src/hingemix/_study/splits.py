@@ -1,0 +1,121 @@
+"""Picks the study's classes, and makes whichever splits the data lacks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hingemix._compute.rows import Indices, Matrix
+from hingemix._study.settings import Settings
+from hingemix._validation import check_matrix, encode_classes
+
+#: X and y under "train" and, where the data has them, "validation" and "test".
+Labelled = Mapping[str, tuple[Matrix, NDArray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """``codes`` index the classes. ``rows`` are positions in the data's own split ``source``."""
+
+    X: Matrix
+    codes: Indices
+    rows: Indices
+    source: str
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def where(self, keep: NDArray[np.bool_]) -> "Samples":
+        if keep.all():
+            return self
+        return Samples(self.X[keep], self.codes[keep], self.rows[keep], self.source)
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """``search`` trains each λ. It is ``train`` less any rows that were lent to ``validation``."""
+
+    classes: NDArray
+    train: Samples
+    search: Samples
+    validation: Samples
+    test: Samples
+
+    @property
+    def parts(self) -> dict[str, Samples]:
+        return {name: getattr(self, name) for name in ("train", "search", "validation", "test")}
+
+
+def make_splits(data: Labelled, settings: Settings) -> Splits:
+    classes = _choose_classes(data, settings.classes)
+    given = {name: _samples(name, X, y, classes) for name, (X, y) in data.items()}
+    random = np.random.default_rng(settings.seed)
+    train, validation, test = given["train"], given.get("validation"), given.get("test")
+    if test is None:
+        train, test = _hold_out(train, settings.test_share, "test", random)
+    search = train
+    if validation is None:
+        search, validation = _hold_out(train, settings.validation_share, "validation", random)
+    return Splits(classes, train, search, validation, test)
+
+
+def _choose_classes(data: Labelled, wanted: Sequence[str] | None) -> NDArray:
+    for name, (X, y) in data.items():
+        if X.shape[0] != len(y):
+            raise ValueError(f"The {name} split has {X.shape[0]:,} samples but {len(y):,} labels.")
+        # None marks a missing word, and NaN, which differs from itself, a missing number.
+        if len(gaps := np.flatnonzero((y != y) | np.equal(y, np.array(None)))):
+            raise ValueError(f"Sample {gaps[0] + 1:,} of the {name} split has no label.")
+    labels = data["train"][1]
+    if wanted is not None:
+        found = np.unique(labels)
+        chosen = sorted({_find_class(word, found) for word in wanted})
+        if len(chosen) < 2:
+            raise ValueError("--classes needs two different classes.")
+        return found[chosen]
+    classes, _ = encode_classes(labels)
+    for name, (_, y) in data.items():
+        if unseen := sorted(set(y.tolist()) - set(classes.tolist())):
+            raise ValueError(
+                f"The {name} split has classes that the training split lacks: {_list(unseen)}. "
+                "Choose two that both have with --classes."
+            )
+    return classes
+
+
+def _find_class(word: str, found: NDArray) -> int:
+    try:
+        return found.tolist().index(float(word) if found.dtype.kind in "biuf" else word)
+    except ValueError:
+        raise ValueError(
+            f"The training split has no class {word!r}. Its classes are {_list(found.tolist())}."
+        ) from None
+
+
+def _list(labels: list) -> str:
+    return ", ".join(map(repr, labels[:30])) + (", ..." if len(labels) > 30 else "")
+
+
+def _samples(name: str, X: Matrix, y: NDArray, classes: NDArray) -> Samples:
+    positions = {label: code for code, label in enumerate(classes.tolist())}
+    codes = np.array([positions.get(label, -1) for label in y.tolist()], dtype=np.int64)
+    if not (codes >= 0).any():
+        raise ValueError(f"The {name} split has no sample of classes {_list(classes.tolist())}.")
+    return Samples(check_matrix(X), codes, np.arange(len(y)), name).where(codes >= 0)
+
+
+def _hold_out(
+    samples: Samples, share: float, purpose: str, random: np.random.Generator
+) -> tuple[Samples, Samples]:
+    """The rest, and ``share`` of each class. Every class keeps a row, however rare it is."""
+    held = np.zeros(len(samples), dtype=bool)
+    for code in np.unique(samples.codes):
+        members = random.permutation(np.flatnonzero(samples.codes == code))
+        held[members[: min(round(share * len(members)), len(members) - 1)]] = True
+    if not held.any():
+        raise ValueError(
+            f"{len(samples):,} training samples are too few to spare {100 * share:g}% as a "
+            f"{purpose} split. Give more samples, or a larger --{purpose}-share."
+        )
+    return samples.where(~held), samples.where(held)

@@ -1,0 +1,164 @@
+"""The figures of the Pegasos study."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
+from numpy.typing import NDArray
+
+from hingemix.plot._axes import BLUE, GREEN, GREY, ORANGE, axes_or_new, plain
+
+_MOST_TICKS = 30
+_MOST_COUNTS_SHOWN = 16
+_GENERAL = FuncFormatter(lambda value, _: f"{value:g}")
+
+
+def validation_error(
+    lambdas: Sequence[float], errors: Sequence[float], best: float, ax: Axes | None = None
+) -> Axes:
+    """Validation error in percent against λ, with a ring round the chosen value."""
+    ax = axes_or_new(ax)
+    ax.semilogx(lambdas, errors, marker="o", color=BLUE)
+    lowest = errors[list(lambdas).index(best)]
+    ax.plot(best, lowest, "o", ms=13, mfc="none", mec=ORANGE, mew=1.6)
+    ax.annotate("best", (best, lowest), (0, 10), textcoords="offset points", ha="center", c=ORANGE)
+    if len(lambdas) <= 8:
+        ax.set_xticks(lambdas)
+    ax.xaxis.set_major_formatter(_GENERAL)
+    ax.minorticks_off()
+    ax.margins(y=0.15)
+    ax.set_ylim(bottom=max(ax.get_ylim()[0], -0.06 * (max(errors) or 0.01)))
+    ax.set(xlabel="λ", ylabel="Validation error (%)")
+    return ax
+
+
+def accuracy_curves(
+    seconds: NDArray, train: NDArray, test: NDArray, *, log: bool = False, ax: Axes | None = None
+) -> Axes:
+    """Training and test accuracy in percent against training time."""
+    ax = axes_or_new(ax)
+    ax.plot(seconds, train, color=BLUE, label="training")
+    ax.plot(seconds, test, "--", color=ORANGE, label="test")
+    _time_axis(ax, log)
+    ax.set_ylabel("Accuracy (%)")
+    return ax
+
+
+def objective_curve(
+    seconds: NDArray,
+    objective: NDArray,
+    optimum: tuple[float, float] | None = None,
+    *,
+    log: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """The objective against training time, above the bounds within which its minimum lies."""
+    ax = axes_or_new(ax)
+    ax.semilogy(seconds, objective, color=BLUE, label="Pegasos")
+    if optimum is not None:
+        low, high = optimum
+        if high <= 1.01 * low:
+            ax.axhline(low, color=GREEN, linestyle="--", linewidth=1.2, label="exact optimum")
+        else:
+            # A lower bound may be zero, which a logarithmic axis cannot show.
+            low = max(low, high / 100)
+            ax.axhspan(low, high, color=GREEN, alpha=0.2, lw=0, label="the optimum lies here")
+    bottom, top = ax.get_ylim()
+    if top < 4 * bottom:
+        ax.set_yscale("linear")
+    elif top < 100 * bottom:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.yaxis.set_major_formatter(_GENERAL)
+    _time_axis(ax, log)
+    ax.set_ylabel("Objective")
+    return ax
+
+
+def _time_axis(ax: Axes, log: bool) -> None:
+    if log:
+        ax.set_xscale("log")
+        first, last = ax.get_xlim()
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if last < 100 * first else (1,)))
+    else:
+        ax.set_xlim(left=0)
+        ax.xaxis.set_major_locator(MaxNLocator(5))
+    ax.xaxis.set_major_formatter(_GENERAL)
+    ax.minorticks_off()
+    ax.set_xlabel("Training time (s)")
+
+
+def confusion_matrix(counts: NDArray, classes: Sequence[object], ax: Axes | None = None) -> Axes:
+    """Counts of true (rows) and predicted (columns) classes, shaded by their share of the row."""
+    ax = axes_or_new(ax)
+    # The root makes rare confusions visible beside the diagonal.
+    shades = np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))
+    ax.imshow(shades, cmap="Blues", vmin=0, vmax=1)
+    ticks = range(0, len(classes), math.ceil(len(classes) / _MOST_TICKS))
+    labels = [plain(classes[tick], 16) for tick in ticks]
+    crowded = sum(map(len, labels)) > 36
+    ax.set_xticks(ticks, labels, rotation=90 if crowded else 0)
+    ax.set_yticks(ticks, labels)
+    if len(classes) <= _MOST_COUNTS_SHOWN:
+        size = 10 if len(classes) <= 5 else 7.5
+        for row, column in zip(*np.nonzero(counts), strict=True):
+            colour = "white" if shades[row, column] > 0.6 else "black"
+            text = str(counts[row, column])
+            ax.text(column, row, text, ha="center", va="center", c=colour, size=size)
+    ax.set(xlabel="Predicted class", ylabel="True class")
+    ax.grid(False)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    return ax
+
+
+def largest_weights(weights: NDArray, names: Sequence[str], ax: Axes | None = None) -> Axes:
+    """One bar for each named weight, from the top down."""
+    ax = axes_or_new(ax)
+    ax.barh(range(len(names)), weights, color=[ORANGE if w > 0 else BLUE for w in weights])
+    ax.set_yticks(range(len(names)), [plain(name) for name in names])
+    ax.invert_yaxis()
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.grid(False, axis="y")
+    ax.xaxis.set_major_locator(MaxNLocator(6))
+    ax.set_xlabel("Weight")
+    return ax
+
+
+def pictures(
+    images: NDArray,
+    titles: Sequence[str],
+    columns: int,
+    gap: float = 0.3,
+    *,
+    signed: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """A grid of images, with ``gap`` image widths above each for its title.
+
+    ``signed`` images are red above zero and blue below, each on its own scale.
+    """
+    ax = axes_or_new(ax)
+    if images.ndim == 4 and (signed or images.shape[3] != 3):
+        images = images.mean(axis=3)
+    low, span = float(images.min()), float(images.max()) - float(images.min())
+    height = images.shape[1] / images.shape[2]
+    # All on one pair of axes, because laying out a pair for each picture is slow.
+    pitch_x, pitch_y = 1.1, height + gap
+    for position, (image, title) in enumerate(zip(images.astype(float), titles, strict=True)):
+        left, top = position % columns * pitch_x, position // columns * pitch_y
+        shown = 0.5 + image / (2 * abs(image).max() or 1) if signed else (image - low) / (span or 1)
+        ax.imshow(
+            shown,
+            cmap="RdBu_r" if signed else "gray",
+            vmin=0,
+            vmax=1,
+            extent=(left, left + 1, top + height, top),
+            interpolation="nearest",
+        )
+        ax.text(left + 0.5, top - gap / 8, plain(title, 16), ha="center", va="bottom", size=8)
+    rows = math.ceil(len(images) / columns)
+    ax.set(xlim=(0, columns * pitch_x - 0.1), ylim=((rows - 1) * pitch_y + height, -0.75 * gap))
+    ax.set_axis_off()
+    return ax

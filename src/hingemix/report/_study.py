@@ -1,0 +1,225 @@
+"""The write-up of a Pegasos study."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hingemix._study.experiment import Comparison, Study
+from hingemix._study.optimum import RELATIVE_GAP
+from hingemix._study.results import versions
+from hingemix.io._data import Dataset
+from hingemix.report import _study_figures as figures
+from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table
+
+_WORST_LISTED = 10
+
+
+def study_report(study: Study, dataset: Dataset, source: str, notes: Sequence[str]) -> Report:
+    classes = study.splits.classes
+    task = f"{classes[0]} against {classes[1]}" if len(classes) == 2 else f"{len(classes)} classes"
+    software = ", ".join(f"{name} {number}" for name, number in versions().items())
+    return Report(
+        title=f"A linear SVM by Pegasos: {task}",
+        subtitle=f"Data: {source}",
+        highlights=highlights(study),
+        notes=notes,
+        sections=[
+            Section("Data and method", [*_data(study, dataset), *_method(study)]),
+            Section("Choosing λ", _search(study)),
+            Section("The final run", _final_run(study)),
+            Section("Convergence", _convergence(study)),
+            Section("What the model learned", [_theta(study, dataset)]),
+            Section("Mistakes", _mistakes(study, dataset)),
+        ],
+        footer=f"Seed {study.settings.seed}. Made with {software}.",
+    )
+
+
+def highlights(study: Study) -> list[tuple[str, str]]:
+    facts = [
+        ("Best λ", f"{study.best_lambda:g}"),
+        ("Training accuracy", f"{study.curve.train_accuracy[-1]:.2f}%"),
+        ("Test accuracy", f"{study.curve.test_accuracy[-1]:.2f}%"),
+    ]
+    if study.comparison:
+        facts.append(("Objective above optimum", _excess(study.comparison)))
+    return facts
+
+
+def validation_table(study: Study) -> Table:
+    grid = study.settings.grid
+    pairs = zip(grid, study.validation_errors, strict=True)
+    return Table(
+        ["λ", "Validation error"],
+        [[f"{lamda:g}", f"{error:.2f}%"] for lamda, error in pairs],
+        "Validation error for each λ.",
+        marked_row=grid.index(study.best_lambda),
+        text_columns=0,
+    )
+
+
+def _excess(comparison: Comparison) -> str:
+    least, most = comparison.excess
+    if most is None:
+        return f"≥ {_percent(least)}"
+    # Within the solver's own tolerance, only the upper bound means anything.
+    if least < 1000 * RELATIVE_GAP and (comparison.optimum.converged or not least):
+        return f"≤ {_percent(most)}"
+    if comparison.optimum.converged or _percent(least) == _percent(most):
+        return _percent(most)
+    return f"{_percent(least)} to {_percent(most)}"
+
+
+def _percent(value: float) -> str:
+    return f"{value:,.0f}%" if value >= 10 else f"{value:.2g}%"
+
+
+def _data(study: Study, dataset: Dataset) -> list[Block]:
+    splits, shape = study.splits, dataset.image_shape
+    n_features = splits.train.X.shape[1]
+    form = (
+        f"is a picture of {shape[0]} × {shape[1]} pixels"
+        if shape
+        else f"has {n_features:,} features"
+    )
+    if dataset.feature_names and dataset.target_name:
+        form += f", and its class is in the column “{dataset.target_name}”"
+    parts = {"Training": splits.train, "Validation": splits.validation, "Test": splits.test}
+    uses = ["Fits the models", "Chooses λ", "Only measures the result"]
+    if splits.search is not splits.train:
+        uses[1] += "; taken from the training rows"
+    shown = splits.classes.tolist() if len(splits.classes) <= 3 else []
+    rows = [
+        [name, use, *(f"{np.sum(part.codes == k):,}" for k in range(len(shown))), f"{len(part):,}"]
+        for (name, part), use in zip(parts.items(), uses, strict=True)
+    ]
+    header = ["Split", "Use", *(f"Class {label}" for label in shown), "Rows"]
+    return [
+        Paragraph(f"Each row {form}. {study.scaling}"),
+        Table(header, rows, "The splits.", text_columns=2),
+    ]
+
+
+def _method(study: Study) -> list[Block]:
+    classes = study.splits.classes
+    if len(classes) == 2:
+        labels = (
+            f"Class {classes[1]} has the label y = +1 and class {classes[0]} has y = −1. "
+            "The model predicts the sign of θ·x, with no intercept, and θ should minimise"
+        )
+    else:
+        labels = (
+            "Each class has its own θ, trained with y = +1 for that class and y = −1 for the rest. "
+            "The model predicts the class with the highest θ·x, with no intercept. "
+            "Each θ should minimise"
+        )
+    return [
+        Paragraph(labels),
+        Formula("𝐹(𝜃) = (1/𝑁) ∑ max(0, 1 − 𝑦 𝜃·𝑥) + (𝜆/2) ‖𝜃‖²,"),
+        Paragraph(
+            "where the sum runs over the N training rows. Pegasos does so by stochastic "
+            "sub-gradient descent. Step t draws one row at random, sets η = 1/(λt) and multiplies "
+            "θ by 1 − λη. If the row had y θ·x < 1, it then adds η y x. An epoch is N steps, and "
+            "the result is the last θ."
+        ),
+    ]
+
+
+def _search(study: Study) -> list[Block]:
+    errors = study.validation_errors
+    tie = " Of the values that tie, it is the largest." if errors.count(min(errors)) > 1 else ""
+    return [
+        Paragraph(
+            f"Each λ was trained for {study.settings.epochs_per_lambda:,} epochs on "
+            f"{len(study.splits.search):,} rows, and scored on "
+            f"{len(study.splits.validation):,} validation rows that it had not seen. "
+            f"λ = {study.best_lambda:g} has the lowest error, {min(errors):.2f}%.{tie} "
+            "The test split plays no part in this choice."
+        ),
+        figures.validation_figure(study),
+        validation_table(study),
+    ]
+
+
+def _final_run(study: Study) -> list[Block]:
+    splits, curve = study.splits, study.curve
+    rejoined = ", the validation rows among them" if splits.search is not splits.train else ""
+    test = curve.test_accuracy[-1]
+    return [
+        Paragraph(
+            f"With λ = {study.best_lambda:g}, Pegasos ran for {study.settings.epochs:,} epochs "
+            f"({curve.steps[-1]:,} steps) on all {len(splits.train):,} training rows{rejoined}. "
+            f"That took {curve.seconds[-1]:.3g} s, on a clock that excludes evaluation. Training "
+            f"accuracy is {curve.train_accuracy[-1]:.2f}% and test accuracy is {test:.2f}%, with a "
+            f"standard error of {np.sqrt(test * (100 - test) / len(splits.test)):.2f} points."
+        ),
+        figures.accuracy_figure(study),
+    ]
+
+
+def _convergence(study: Study) -> list[Block]:
+    name = "F" if len(study.coef) == 1 else "F, averaged over the classes,"
+    text = f"The objective {name} ends at {study.curve.objective[-1]:.5g}."
+    if study.comparison:
+        text += " " + _beside_optimum(study.comparison)
+    return [Paragraph(text), figures.objective_figure(study)]
+
+
+def _beside_optimum(comparison: Comparison) -> str:
+    optimum = comparison.optimum
+    solver = "An exact solver for the same problem (LinearSVC with the hinge loss and C = 1/(λN))"
+    excess = f"Pegasos's excess over it is therefore {_excess(comparison)}."
+    if not optimum.converged:
+        return (
+            f"{solver} stopped before it converged. Its duality gap still proves that the minimum "
+            f"lies between {optimum.lower:.5g} and {optimum.upper:.5g}. {excess}"
+        )
+    text = (
+        f"{solver} finds a minimum of {optimum.upper:.5g}, which its duality gap certifies to "
+        f"within {100 * RELATIVE_GAP:g}%. {excess} The exact θ has a test accuracy of "
+        f"{comparison.test_accuracy:.2f}%"
+    )
+    if comparison.distance is None:
+        return text + "."
+    return f"{text}, and Pegasos's differs from it by {_percent(comparison.distance)} of its norm."
+
+
+def _theta(study: Study, dataset: Dataset) -> Block:
+    if dataset.image_shape:
+        return figures.theta_pictures(study, dataset.image_shape)
+    return figures.theta_bars(study, dataset.feature_names)
+
+
+def _mistakes(study: Study, dataset: Dataset) -> list[Block]:
+    classes, count = study.splits.classes, len(study.mistakes.positions)
+    text = f"The model misclassifies {count:,} of the {len(study.splits.test):,} test rows."
+    if not count:
+        return [Paragraph(text), figures.confusion_figure(study)]
+    wrong = study.confusion - np.diag(np.diag(study.confusion))
+    true, predicted = np.unravel_index(wrong.argmax(), wrong.shape)
+    text += (
+        f" Its commonest mistake, with {wrong.max():,} of them, is to take class {classes[true]} "
+        f"for class {classes[predicted]}."
+    )
+    shape = dataset.image_shape
+    worst = figures.mistake_pictures(study, shape) if shape else _mistake_table(study)
+    return [Paragraph(text), figures.confusion_figure(study), worst]
+
+
+def _mistake_table(study: Study) -> Table:
+    test, classes, mistakes = study.splits.test, study.splits.classes, study.mistakes
+    rows = [
+        [
+            f"{test.rows[position] + 1:,}",
+            str(classes[test.codes[position]]),
+            str(classes[mistakes.predicted[rank]]),
+            f"{-mistakes.margins[rank]:.3g}",
+        ]
+        for rank, position in enumerate(mistakes.positions[:_WORST_LISTED])
+    ]
+    origin = "test" if test.source == "test" else "given"
+    caption = (
+        "The worst test mistakes, by how far the true class's score falls short. "
+        f"Rows count from 1 in the {origin} data."
+    )
+    return Table(["Row", "True class", "Predicted", "Score deficit"], rows, caption, text_columns=3)
