@@ -40,7 +40,11 @@ def from_arrays(variables: Variables, request: Request, *, matlab: bool = False)
     first = variables[sources["train"].samples[0]]
     if axis and first.ndim > 1:
         notes.append(f"Each {'column' if first.ndim == 2 else 'last-axis slice'} is one sample.")
-    elif matlab and not labels and first.ndim == 2 and request.samples_in is None:
+    elif (
+        matlab
+        and first.ndim == 2
+        and not (labels or request.samples_in or sources["train"].declined)
+    ):
         notes.append(f"Each row is taken for one sample; {option('samples_in')} changes that.")
     image_shape = stack_shape(_sample_shape(first, axis))
     if image_shape is None and (image_shape := square_shape(splits["train"].X)):
@@ -130,6 +134,8 @@ def _sample_axis(
     if request.layout:
         width = request.layout.n_features
         axes = [a for a in axes if math.prod(_sample_shape(arrays[0], a)) == width] or axes
+    if declined := sources["train"].declined:
+        axes = [a for a in axes if _n_samples(arrays[0], a) in variables[declined].shape] or axes
     if len(axes) == 1 or not matlab:
         return axes[0]
     labelled = bool(labels or sources["train"].classes)

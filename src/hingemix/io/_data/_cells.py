@@ -25,6 +25,8 @@ _TO_PYTHON = {
     ".": str.maketrans("−", "-", "," + _SPACES),
     ",": str.maketrans("−,", "-.", "." + _SPACES),
 }
+# Amounts such as "(3.5)", "3.5-", "$3.50", "35%" and "3.5 kg" are not categories.
+_AMOUNT = re.compile(r"(\(|-?[$€£¥] ?)[\d.,]+\)?|-?[\d.,]+(-| ?[%$€£]| [^\W\d]{1,3})")
 
 
 def missing_words(request: Request) -> set[str]:
@@ -41,9 +43,12 @@ def to_number(cell: str, mark: str) -> float | None:
 
 
 def mostly_numbers(cells: Iterable[str], missing: Collection[str]) -> bool:
-    """Whether at least half of the cells that have a value are numbers."""
-    counts = Counter(cells)
-    votes = (n if is_number(cell) else -n for cell, n in counts.items() if cell not in missing)
+    """Whether at least half of the cells that have a value are meant as numbers."""
+    votes = (
+        n if is_number(cell) or _AMOUNT.fullmatch(cell) else -n
+        for cell, n in Counter(cells).items()
+        if cell not in missing
+    )
     return sum(votes) >= 0
 
 

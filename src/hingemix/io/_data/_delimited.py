@@ -47,6 +47,8 @@ def read_delimited(path: Path, request: Request) -> Dataset:
 def _copy_body(path: Path, body: Path, dialect: Dialect, request: Request) -> int:
     """Write the rows of data alone, as UTF-8. Returns the number of empty rows among them."""
     filler = re.compile(rf'(?:[\s{re.escape(dialect.separator)}]|"")*+')
+    # DuckDB takes a quote for text if several spaces stand before it.
+    padding = re.compile(rf'("[^"]*")|(?<={re.escape(dialect.separator)}) +(?=")')
     lines = islice(text_lines(path, request.encoding), dialect.first_line - 1, None)
     n_empty = n_pending = 0
     in_quotes = False
@@ -57,9 +59,13 @@ def _copy_body(path: Path, body: Path, dialect: Dialect, request: Request) -> in
                 n_pending += 1
                 continue
             n_empty, n_pending = n_empty + n_pending, 0
-            in_quotes ^= line.count('"') % 2 == 1
-            out.write(blanks_to_tabs(line) if dialect.separator == " " else line)
             last.append(line)
+            if dialect.separator == " ":
+                line = blanks_to_tabs(line)
+            elif not in_quotes and ' "' in line:
+                line = padding.sub(r"\1", line).lstrip(" ")
+            in_quotes ^= line.count('"') % 2 == 1
+            out.write(line)
     _refuse_totals(list(records(last, dialect.separator)), dialect)
     return n_empty
 
@@ -143,9 +149,11 @@ class _Text:
         import duckdb
 
         types = ", ".join(f"'c{j}': 'VARCHAR'" for j in range(self.dialect.width))
-        source = f"""read_csv(?, delim = ?, columns = {{{types}}}, auto_detect = false, header = false,
+        source = f"""read_csv(
+            ?, delim = ?, columns = {{{types}}}, auto_detect = false, header = false,
             quote = '"', escape = '"', new_line = '\\n', compression = 'none', strict_mode = true,
-            hive_partitioning = false, max_line_size = {_LONGEST_LINE_BYTES})"""
+            hive_partitioning = false, max_line_size = {_LONGEST_LINE_BYTES}
+        )"""
         separator = "\t" if self.dialect.separator == " " else self.dialect.separator
         try:
             return fetch(self.connection, selected, source, [self.body, separator])

@@ -142,10 +142,10 @@ def _find_separator(lines: list[str], start: int, request: Request) -> str:
         width, n_rows = _usual_width(rows)
         if width > 1:
             cells = [cell for row in rows[-10:] for cell in row.cells if cell]
-            numbers = sum(map(is_number, cells)) / len(cells)
+            words = [cell for cell in cells if not is_number(cell)]
             # Blanks also occur inside cells, and after other separators.
-            leftover = separator == " " and any(cell[-1] in ",;|" for cell in cells)
-            scores[separator] = (not leftover, n_rows * (1 + numbers) if numbers else n_rows)
+            clean = separator != " " or not re.search("[,;|]", "".join(words))
+            scores[separator] = (clean, n_rows, separator == "\t", len(cells) - len(words))
     return max(scores, key=scores.__getitem__, default="\t")
 
 
@@ -212,9 +212,9 @@ def _are_column_numbers(
     if len(numbers) < 2 or not rest:
         return False
     below = [cell for row in rest[:10] for cell in _words_and_numbers(row, numeric, missing)[1]]
-    fractions = 2 * sum(not cell.lstrip("-").isdecimal() for cell in below) > len(below)
+    fractions = not all(cell.lstrip("-").isdecimal() for cell in below)
     start = int(numbers[0])
-    return (len(numbers) > 2 and start == 0) or (fractions and (start == 0 or start > 1000))
+    return (start == 0 or start > 1000) and (fractions or len(numbers) > 2)
 
 
 def _check_top(

@@ -141,6 +141,9 @@ def _add_test(data: Dataset, path: Path, request: Request) -> Dataset:
         request = replace(request, target=False)
     elif data.feature_names is not None:
         request = replace(request, target=None)
+    if data.feature_names is None:
+        # What the first file's variables had to spare, the second need not have.
+        request = replace(request, ignore=None)
     other = read_file(path, replace(request, layout=layout), is_test_file=True)
     if data.first_index is not None and other.first_index is not None:
         data, other = share_columns(data, other)

@@ -1,7 +1,8 @@
 """Builds a data set from a table's columns, whichever format they were stored in."""
 
+import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,6 +61,7 @@ def from_table(table: Table, request: Request) -> Dataset:
         target = None if name is None else table.names.index(name)
     elif target is None and request.target is None and request.features and not layout:
         target = _guess_among_the_rest(table, request, kinds, columns, notes)
+    notes.extend(_spelling_notes({table.names[j]: columns[j] for j in columns}))
     if target is None:
         return _assemble(features, None, None, notes)
     features.pop(table.names[target], None)
@@ -179,6 +181,21 @@ def _targets(
         raise ValueError(f"{problem}. Fill or remove those rows.")
     notes.append(f"{problem}, so it is not used.")
     return None
+
+
+def _spelling_notes(columns: dict[str, NDArray]) -> Iterator[str]:
+    """Point out categories such as "Male" and "male.", which are probably meant to be one."""
+    for name, column in columns.items():
+        values = dict.fromkeys(column.tolist()) if column.dtype == object else {}
+        if len(values) > len(column) / 2:
+            continue
+        seen: dict[str, str] = {}
+        for value in filter(None, values):
+            plain = unicodedata.normalize("NFKC", value).casefold().rstrip(". ")
+            # Single letters are often classes in both cases.
+            if (twin := seen.setdefault(plain, value)) != value and len(plain) > 1:
+                yield f"Column {name!r} has both {twin!r} and {value!r}, which count as different."
+                break
 
 
 def _assemble(

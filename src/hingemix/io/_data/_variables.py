@@ -28,6 +28,8 @@ class Source:
     samples: list[str]
     labels: str | None = None
     classes: list[int] | None = None
+    # Labels that the caller has declined. Their length still shows which way the samples lie.
+    declined: str | None = None
 
 
 def choose_sources(variables: Variables, request: Request) -> dict[str, Source]:
@@ -183,6 +185,8 @@ def _source(variables: Variables, names: list[str], labels: list[str], request: 
             raise refusal(variables, f"Each of {quoted(names)} could hold the samples.")
         classes = [int(match[2]) for match in matches]
         return Source([match[0] for match in matches], classes=classes if wanted else None)
-    if wanted and len(labels) > 1:
+    if not wanted:
+        return Source(names, declined=labels[0] if len(labels) == 1 else None)
+    if len(labels) > 1:
         raise refusal(variables, f"Each of {quoted(labels)} could hold the labels.")
-    return Source(names, labels[0] if wanted and labels else None)
+    return Source(names, labels[0] if labels else None)
