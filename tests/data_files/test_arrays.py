@@ -199,6 +199,19 @@ def test_a_truncated_file_is_never_read_wrongly(write, name):
             read_data(path)
 
 
+def test_damage_to_any_byte_of_a_matlab_file_is_survived(write):
+    X = sparse.csc_matrix(np.eye(3, 2))
+    path = write({"X": X, "s": {"y": a[:3], "note": np.array(["p", "q"], object)}}, "v5.mat")
+    whole, refused = path.read_bytes(), 0
+    for position in range(128, len(whole)):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x48]) + whole[position + 1 :])
+        try:
+            assert read_data(path).train.X.nnz <= 2
+        except ValueError:
+            refused += 1
+    assert refused > len(whole) / 3
+
+
 def test_absurd_sizes_are_refused(write, tmp_path):
     v4 = write({"X": A}, "v4.mat")
     v4.write_bytes(v4.read_bytes()[:4] + struct.pack("=ii", 2**30, 2**30) + v4.read_bytes()[12:])

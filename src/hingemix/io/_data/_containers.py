@@ -11,9 +11,8 @@ import numpy as np
 from scipy import io, sparse
 
 from hingemix.io._data._files import check_size, damaged_if_it_fails
+from hingemix.io._data._mat5 import check_structure
 
-# Deflate, which MATLAB uses, shrinks nothing further than this.
-_BEST_COMPRESSION = 1032
 _MOST_CELLS_LISTED = 100
 
 
@@ -21,9 +20,8 @@ def load_matlab(path: Path) -> dict[str, Any]:
     """Variables by name. A struct's fields are "name.field", and a cell's items "name{1}"."""
     from pymatreader import read_mat
 
-    with damaged_if_it_fails("MATLAB file"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        claims = list(_matlab_claims(path))
+    with damaged_if_it_fails("MATLAB file"):
+        claims = _inspect(path)
     for name, shape, item_bytes in claims:
         check_size(math.prod(shape) * item_bytes, f"Variable {name!r} claims the shape {shape}")
     with damaged_if_it_fails("MATLAB file"), warnings.catch_warnings():
@@ -34,20 +32,14 @@ def load_matlab(path: Path) -> dict[str, Any]:
         return {key: value for name in names for key, value in _flatten(name, found[name])}
 
 
-def _matlab_claims(path: Path) -> Iterator[tuple[str, tuple[int, ...], int]]:
-    """Each dense variable's name, shape and least bytes per item, from the headers alone."""
+def _inspect(path: Path) -> list[tuple[str, tuple[int, ...], int]]:
+    """Check what can be checked before loading. Returns the names, shapes and item sizes that
+    remain to be compared with memory: v7.3 can store a vast array of zeros in no space."""
     with path.open("rb") as stream:
-        if io.matlab.matfile_version(stream)[0] == 2:
-            yield from _hdf5_claims(path)
-            return
-        most_items = path.stat().st_size * _BEST_COMPRESSION
-        for name, shape, kind in io.whosmat(stream):
-            # A sparse logical matrix is listed as "logical".
-            if kind in ("sparse", "logical"):
-                continue
-            if math.prod(shape) > most_items:
-                raise ValueError(f"{name!r} claims the shape {shape}, more than the file can hold")
-            yield name, shape, 1
+        version = io.matlab.matfile_version(stream)[0]
+    if version == 1:
+        check_structure(path)
+    return _hdf5_claims(path) if version == 2 else []
 
 
 def _hdf5_claims(path: Path) -> list[tuple[str, tuple[int, ...], int]]:
@@ -88,6 +80,9 @@ def _all_alike(items: list) -> bool:
 def _checked(matrix: Any) -> Any:
     # SciPy's compiled routines trust the indices.
     if matrix.format in ("csr", "csc", "bsr"):
+        # SciPy's own check passes over the offsets of a matrix that claims to have no values.
+        if (np.diff(matrix.indptr) < 0).any():
+            raise ValueError("a sparse matrix's offsets fall")
         matrix.check_format(full_check=True)
     return matrix
 
