@@ -6,6 +6,11 @@ import sys
 import numpy as np
 import pytest
 
+from hingemix._study.experiment import Comparison, run_study
+from hingemix._study.settings import Settings
+from hingemix.io._data import Dataset, Split
+from hingemix.report._study import _excess, study_report
+
 QUICK = ("--epochs", 5, "--exact-time", 0)
 CHARTS = {"validation_error.png", "accuracy.png", "objective.png", "confusion_matrix.png"}
 
@@ -81,6 +86,31 @@ def test_a_table_with_markup_for_names(cli, table, tmp_path):
     cli("study", table, "--target", "label", "--out", out, "--pdf", *QUICK)
     assert b"soft-margin SVM" in complete
     assert b"soft-margin SVM" not in (out / "report.pdf").read_bytes()
+
+
+@pytest.mark.parametrize(("shape", "signal"), [((6, 6), 200), ((3, 12), 0), ((4, 4, 3), 0)])
+def test_pictures_of_any_shape_with_and_without_mistakes(shape, signal):
+    y = np.arange(40) % 2
+    X = np.random.default_rng(0).integers(50, size=(40, np.prod(shape)), dtype=np.uint8)
+    X[np.arange(40), y] += signal
+    study = run_study({"train": (X, y)}, Settings(lambdas=(1,), curve_points=2, exact_time=0))
+    report = study_report(study, Dataset(Split(X, y), image_shape=shape), "noise", [])
+    assert ("mistakes" in [figure.name for figure in report.figures()]) == (signal == 0)
+
+
+@pytest.mark.parametrize(
+    ("excess", "shown"),
+    [
+        ((1.31, 1.32), "1.3%"),
+        ((0.054, 0.059), "0.054–0.059%"),
+        ((0, 0.004), "< 0.01%"),
+        ((0, 1234), "0–1,234%"),
+        ((12, None), "≥ 12%"),
+        ((0, None), "unknown"),
+    ],
+)
+def test_the_excess_is_shown_no_more_precisely_than_it_is_known(excess, shown):
+    assert _excess(Comparison(None, excess)) == shown
 
 
 def test_an_earlier_pdf_does_not_outlive_its_results(cli, table, tmp_path):

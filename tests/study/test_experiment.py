@@ -155,7 +155,7 @@ def test_a_solver_that_is_cut_short_yields_only_bounds():
     [
         ([1, 2, 3], 10, "a larger one"),
         ([3, 2, 1], 0.1, "a smaller one"),
-        ([2, 2, 2], 10, "same validation error"),
+        ([2, 2, 3], 10, "same validation error"),
         ([2, 1, 2], 1, None),
     ],
 )

@@ -32,15 +32,13 @@ def _scaling(study: Study) -> str | None:
 
 def _edge(study: Study) -> str | None:
     grid, best, errors = study.settings.grid, study.best_lambda, study.validation_errors
-    if len(grid) == 1:
+    if len(grid) == 1 or best not in (grid[0], grid[-1]):
         return None
-    if min(errors) == max(errors):
+    if best == grid[0] and errors[0] == errors[1]:
         return (
-            f"Every λ gives the same validation error, so the largest, {best:g}, at the edge of "
-            "the grid, was taken. Try others with --lambdas, or rescale the features with --scale."
+            f"The best λ, {best:g}, is at the edge of the grid, but only by a tie: "
+            f"{grid[1]:g} has the same validation error. --lambdas sets another grid."
         )
-    if best not in (grid[0], grid[-1]):
-        return None
     side, factor = ("larger", 10.0) if best == grid[0] else ("smaller", 0.1)
     wider = ",".join(f"{best * factor**power:.9g}" for power in range(-1, 4))
     return (

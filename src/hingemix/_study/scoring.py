@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hingemix._compute.rows import Floats, Indices, linear_scores
-from hingemix._compute.threads import Workers, spans
+from hingemix._compute.threads import Workers, single_threaded_blas, spans
 from hingemix._study.splits import Samples
 
-_SCORES_AT_ONCE = 1 << 22
+_VALUES_PER_TASK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +25,17 @@ class Mistakes:
 
 def accuracies(models: Floats, samples: Samples, workers: Workers) -> Floats:
     """The accuracy in percent of each ``coef`` in a stack of them."""
-    _, n_problems, n_features = models.shape
-    correct = []
-    for batch in spans(len(models), max(1, _SCORES_AT_ONCE // (len(samples) * n_problems))):
-        scores = linear_scores(samples.X, models[batch].reshape(-1, n_features), workers)
-        predicted = _class_scores(scores.reshape(len(samples), -1, n_problems)).argmax(axis=2)
-        correct.append((predicted == samples.codes[:, None]).sum(axis=0))
-    return 100 * np.concatenate(correct) / len(samples)
+    X, columns = samples.X, np.ascontiguousarray(models.reshape(-1, models.shape[2]).T)
+
+    def count_correct(rows: slice) -> Indices:
+        # With hundreds of models, a matrix product repays widening a few rows to float64.
+        scores = (X[rows].astype(np.float64, copy=False) @ columns).reshape(-1, *models.shape[:2])
+        return (_class_scores(scores).argmax(axis=2) == samples.codes[rows, None]).sum(axis=0)
+
+    rows_per_task = max(1, _VALUES_PER_TASK // max(columns.shape[1], X.size // len(samples)))
+    with single_threaded_blas():
+        correct = workers.map(count_correct, spans(len(samples), rows_per_task))
+    return 100 * np.sum(correct, axis=0) / len(samples)
 
 
 def confusions(coef: Floats, samples: Samples, workers: Workers) -> tuple[Indices, Mistakes]:

@@ -42,7 +42,7 @@ def highlights(study: Study) -> list[tuple[str, str]]:
         ("Test accuracy", f"{study.curve.test_accuracy[-1]:.2f}%"),
     ]
     if study.comparison:
-        facts.append(("Objective above optimum", _excess(study.comparison)))
+        facts.append(("Above optimum", _excess(study.comparison)))
     return facts
 
 
@@ -61,16 +61,16 @@ def validation_table(study: Study) -> Table:
 def _excess(comparison: Comparison) -> str:
     least, most = comparison.excess
     if most is None:
-        return f"≥ {_percent(least)}"
-    # Within the solver's own tolerance, only the upper bound means anything.
-    if least < 1000 * RELATIVE_GAP and (comparison.optimum.converged or not least):
-        return f"≤ {_percent(most)}"
-    if comparison.optimum.converged or _percent(least) == _percent(most):
+        return f"≥ {_percent(least)}" if least >= 100 * RELATIVE_GAP else "unknown"
+    if _percent(least) == _percent(most):
         return _percent(most)
-    return f"{_percent(least)} to {_percent(most)}"
+    return f"{_percent(least)[:-1] if least >= 100 * RELATIVE_GAP else 0}–{_percent(most)}"
 
 
 def _percent(value: float) -> str:
+    """Two digits, down to the exact solver's tolerance."""
+    if value < 100 * RELATIVE_GAP:
+        return f"< {100 * RELATIVE_GAP:g}%"
     return f"{value:,.0f}%" if value >= 10 else f"{value:.2g}%"
 
 
