@@ -135,6 +135,7 @@ def test_the_distance_from_the_optimum_matches_scipy(n_classes):
     assert comparison.optimum.lower - 1e-8 <= best <= comparison.optimum.upper + 1e-8
     excess = 100 * (study.curve.objective[-1] / best - 1)
     assert comparison.excess == pytest.approx((excess, excess), rel=1e-2)
+    assert any("more --epochs" in note for note in notes(study)) == (excess > 10)
     distance = 100 * np.linalg.norm(study.coef - theta) / np.linalg.norm(theta)
     assert comparison.distance == pytest.approx(distance, abs=2)
 

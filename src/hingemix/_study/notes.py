@@ -5,10 +5,12 @@ import numpy as np
 from hingemix._study.experiment import Study
 from hingemix._study.settings import Scale
 
+_LARGE_EXCESS = 10  # percent
+
 
 def notes(study: Study) -> list[str]:
-    found = [_made_splits(study), _scaling(study), _edge(study), _no_skill(study), _unsolved(study)]
-    return [note for note in found if note]
+    checks = _made_splits, _scaling, _edge, _no_skill, _unconverged, _unsolved
+    return [note for check in checks if (note := check(study))]
 
 
 def _made_splits(study: Study) -> str | None:
@@ -57,6 +59,15 @@ def _no_skill(study: Study) -> str | None:
     return (
         f"The model is no better than always predicting the commonest class, which scores "
         f"{100 * hits / len(splits.test):.2f}% on the test split. It has no intercept{advice}."
+    )
+
+
+def _unconverged(study: Study) -> str | None:
+    if study.comparison is None or study.comparison.excess[0] <= _LARGE_EXCESS:
+        return None
+    return (
+        f"Pegasos ended more than {_LARGE_EXCESS}% above the objective's minimum. "
+        "The smaller λ is, the more --epochs it needs."
     )
 
 

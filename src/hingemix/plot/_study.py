@@ -63,8 +63,9 @@ def objective_curve(
             ax.axhline(low, color=GREEN, linestyle="--", linewidth=1.2, label="exact optimum")
         else:
             # A lower bound may be zero, which a logarithmic axis cannot show.
-            low = max(low, high / 100)
-            ax.axhspan(low, high, color=GREEN, alpha=0.2, lw=0, label="the optimum lies here")
+            floor = low or high / 100
+            ax.axhspan(floor, high, color=GREEN, alpha=0.2, lw=0, label="the optimum lies here")
+            ax.set_ylim(bottom=None if low else floor)
     bottom, top = ax.get_ylim()
     if top < 4 * bottom:
         ax.set_yscale("linear")

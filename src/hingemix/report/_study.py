@@ -71,7 +71,7 @@ def _percent(value: float) -> str:
     """Two digits, down to the exact solver's tolerance."""
     if value < 100 * RELATIVE_GAP:
         return f"< {100 * RELATIVE_GAP:g}%"
-    return f"{value:,.0f}%" if value >= 10 else f"{value:.2g}%"
+    return f"{float(f'{value:.2g}'):,.9g}%"
 
 
 def _data(study: Study, dataset: Dataset) -> list[Block]:
