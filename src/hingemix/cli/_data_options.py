@@ -108,4 +108,4 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
 def print_notes(data: Dataset) -> None:
     """Tell the user, on stderr, each choice that the reader made."""
     for note in data.notes:
-        typer.echo(note, err=True)
+        typer.echo(f"Note: {note}", err=True)
