@@ -5,7 +5,7 @@
     @with_data_options()
     def study(data: DataPath, reading: dict[str, Any], seed: int = 0) -> None:
         dataset = read_data(data, **reading)
-        print_notes(dataset)
+        print_notes(dataset.notes)
 """
 
 import functools
@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-from hingemix.io._data import Dataset
 
 Command = Callable[..., None]
 
@@ -103,9 +101,3 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
             raise ValueError("Give --target or --no-target, not both.")
         given["target"] = False
     return {name: value for name, value in given.items() if value not in (None, [])}
-
-
-def print_notes(data: Dataset) -> None:
-    """Tell the user, on stderr, each choice that the reader made."""
-    for note in data.notes:
-        typer.echo(f"Note: {note}", err=True)
