@@ -1,5 +1,6 @@
 """Rescales the features, when asked to, by statistics of the training rows alone."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from scipy import sparse
@@ -18,16 +19,23 @@ def rescale(splits: Splits, scale: Scale) -> tuple[Splits, str]:
         return splits, f"The features are used as they are, with values from {low:g} to {high:g}."
     if scale == Scale.max:
         size = max(-low, high) or 1.0
-        transform = lambda X: _floats(X) / size  # noqa: E731
-        sentence = f"All features were divided by {size:g}, the largest training value in size."
-    else:
-        # Centring would fill a sparse matrix.
-        scaler = StandardScaler(with_mean=not sparse.issparse(X)).fit(_floats(X))
-        transform = lambda X: scaler.transform(_floats(X))  # noqa: E731
-        centred = "centred and " if scaler.with_mean else ""
-        sentence = f"Each feature was {centred}divided by its deviation over the training rows."
-    scaled = {part: replace(part, X=transform(part.X)) for part in set(splits.parts.values())}
-    return replace(splits, **{name: scaled[part] for name, part in splits.parts.items()}), sentence
+        return (
+            _transformed(splits, lambda X: X / size),
+            f"All features were divided by {size:g}, their largest absolute value in training.",
+        )
+    # Centring would fill a sparse matrix.
+    scaler = StandardScaler(with_mean=not sparse.issparse(X)).fit(_floats(X))
+    centred = "centred and " if scaler.with_mean else ""
+    return (
+        _transformed(splits, scaler.transform),
+        f"Each feature was {centred}divided by its deviation over the training rows.",
+    )
+
+
+def _transformed(splits: Splits, transform: Callable[[Matrix], Matrix]) -> Splits:
+    # ``search`` may be ``train`` itself, and is then transformed only once.
+    new = {part: replace(part, X=transform(_floats(part.X))) for part in set(splits.parts.values())}
+    return Splits(splits.classes, **{name: new[part] for name, part in splits.parts.items()})
 
 
 def _floats(X: Matrix) -> Matrix:

@@ -45,7 +45,7 @@ def _convert(node: SyntaxTreeNode) -> str:
     inner = "".join(map(_convert, node.children))
     if node.type == "paragraph" and node.next_sibling and node.next_sibling.type == "fence":
         # A formula stays on the page of the words that lead into it.
-        return f"#block(sticky: true, par[{inner}])\n\n"
+        return f"#block(sticky: true, width: 100%, par[{inner}])\n\n"
     if node.type in _WRAPPERS:
         return _WRAPPERS[node.type].format(inner)
     if node.type == "text":

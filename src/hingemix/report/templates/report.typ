@@ -7,6 +7,7 @@
 #set par(justify: true)
 #set heading(numbering: "1.1")
 #show heading: set block(above: 1.5em, below: 0.9em)
+#show math.equation.where(block: false): box
 #show figure: set block(above: 1.3em, below: 1.3em)
 #show figure.caption: set text(size: 9.5pt, fill: quiet)
 #show figure.where(kind: table): set figure.caption(position: top)
