@@ -1,0 +1,199 @@
+// The E-step for one strip: each component's weighted log-density, then the responsibilities.
+// The mean is subtracted before anything is multiplied, so distant clusters keep their digits.
+#pragma once
+
+#include <limits>
+
+#include "exp.hpp"
+#include "mixture/tile.hpp"
+
+namespace hingemix::mixture {
+
+// What is added to offsets[k] for a row x, with F = factors[k]:
+enum Form {
+  kLinear,      // F . (x - means[0])
+  kDiagonal,    // -|F * (x - means[k])|^2 / 2
+  kTriangular,  // -|F (x - means[k])|^2 / 2, with F lower triangular
+};
+
+template <class T>
+struct Densities {
+  Form form;
+  Index n_components, width;
+  const T *offsets, *means, *factors;
+};
+
+inline constexpr int kFactorRows = 6;
+
+// Adds the product of R rows of a matrix with the first `count` centred features.
+template <class T, int R>
+HINGEMIX_INLINE void multiply(const T* strip, const T* mean, const T* matrix, Index width,
+                              Index count, Vec<T> (&sums)[R][kStripVectors]) {
+  for (Index j = 0; j < count; ++j) {
+    Vec<T> centred[kStripVectors];
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      centred[v] = load(strip + j * kStripRows<T> + v * kLanes<T>) - mean[j];
+    }
+    HINGEMIX_UNROLL for (int r = 0; r < R; ++r) {
+      const T factor = matrix[r * width + j];
+      HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) sums[r][v] += factor * centred[v];
+    }
+  }
+}
+
+// Adds the squares of the whitened features `first` to `first + R`.
+template <class T, int R>
+HINGEMIX_INLINE void add_whitened(const T* strip, const T* mean, const T* factor, Index width,
+                                  Index first, Vec<T> (&squares)[kStripVectors]) {
+  const T* matrix = factor + first * width;
+  Vec<T> sums[R][kStripVectors] = {};
+  multiply<T, R>(strip, mean, matrix, width, first, sums);
+  HINGEMIX_UNROLL for (int c = 0; c < R; ++c) {
+    const Index j = first + c;
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      const Vec<T> centred = load(strip + j * kStripRows<T> + v * kLanes<T>) - mean[j];
+      HINGEMIX_UNROLL for (int r = c; r < R; ++r) sums[r][v] += matrix[r * width + j] * centred;
+      squares[v] += sums[c][v] * sums[c][v];
+    }
+  }
+}
+
+// A distance that overflows becomes a very low density rather than NaN.
+template <class T>
+HINGEMIX_INLINE void store_log_density(T* target, Vec<T> value) {
+  store(target, lane_max(value, broadcast(std::numeric_limits<T>::lowest() / 4)));
+}
+
+template <class T>
+void triangular_densities(const Densities<T>& model, const T* strip, T* out) {
+  const Index d = model.width;
+  // The ragged block comes first, where the triangle's rows are shortest.
+  with_size<kFactorRows>((d - 1) % kFactorRows + 1, [&]<int Ragged>() {
+    for (Index k = 0; k < model.n_components; ++k) {
+      const T *mean = model.means + k * d, *factor = model.factors + k * d * d;
+      Vec<T> squares[kStripVectors] = {};
+      add_whitened<T, Ragged>(strip, mean, factor, d, 0, squares);
+      for (Index first = Ragged; first < d; first += kFactorRows)
+        add_whitened<T, kFactorRows>(strip, mean, factor, d, first, squares);
+      HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+        store_log_density(out + k * kStripRows<T> + v * kLanes<T>,
+                          model.offsets[k] - T(0.5) * squares[v]);
+      }
+    }
+  });
+}
+
+template <class T>
+void diagonal_densities(const Densities<T>& model, const T* strip, T* out) {
+  const Index d = model.width;
+  for (Index k = 0; k < model.n_components; ++k) {
+    const T *mean = model.means + k * d, *factor = model.factors + k * d;
+    Vec<T> squares[kStripVectors] = {};
+    for (Index j = 0; j < d; ++j) {
+      HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+        const Vec<T> z = (load(strip + j * kStripRows<T> + v * kLanes<T>) - mean[j]) * factor[j];
+        squares[v] += z * z;
+      }
+    }
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      store_log_density(out + k * kStripRows<T> + v * kLanes<T>,
+                        model.offsets[k] - T(0.5) * squares[v]);
+    }
+  }
+}
+
+template <class T>
+void linear_densities(const Densities<T>& model, const T* strip, T* out) {
+  const Index d = model.width;
+  for (Index k = 0; k < model.n_components; k += kFactorRows) {
+    with_size<kFactorRows>(std::min<Index>(kFactorRows, model.n_components - k), [&]<int R>() {
+      Vec<T> sums[R][kStripVectors] = {};
+      multiply<T, R>(strip, model.means, model.factors + k * d, d, d, sums);
+      HINGEMIX_UNROLL for (int r = 0; r < R; ++r) {
+        HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+          store_log_density(out + (k + r) * kStripRows<T> + v * kLanes<T>,
+                            model.offsets[k + r] + sums[r][v]);
+        }
+      }
+    });
+  }
+}
+
+// Component k's value for row i goes to out[k * kStripRows + i].
+template <class T>
+void log_densities(const Densities<T>& model, const T* strip, T* out) {
+  if (model.form == kLinear) linear_densities(model, strip, out);
+  if (model.form == kDiagonal) diagonal_densities(model, strip, out);
+  if (model.form == kTriangular) triangular_densities(model, strip, out);
+}
+
+// The logarithm of finite lanes that are at least 1, to within 4 machine epsilons.
+// x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).
+template <class T>
+HINGEMIX_INLINE Vec<T> log_lanes(Vec<T> x) {
+  using Bits = Vec<IntLike<T>>;
+  constexpr int mantissa_bits = std::numeric_limits<T>::digits - 1;
+  constexpr int n_terms = sizeof(T) == 8 ? 10 : 5;
+  const Bits n = ((Bits)x - (Bits)broadcast(T(0.70710678118654752))) >> mantissa_bits;
+  const Vec<T> m = (Vec<T>)((Bits)x - (n << mantissa_bits));
+  const Vec<T> t = (m - 1) / (m + 1);
+  Vec<T> series{};
+  HINGEMIX_UNROLL for (int k = n_terms - 1; k >= 0; --k) {
+    series = series * (t * t) + T(2) / (2 * k + 1);
+  }
+  return __builtin_convertvector(n, Vec<T>) * T(0.69314718055994530942) + t * series;
+}
+
+// For each row of a strip: the largest log-density, and the sum of the densities divided by it.
+template <class T>
+struct Normaliser {
+  Vec<T> largest[kStripVectors], sum[kStripVectors];
+};
+
+template <class T>
+HINGEMIX_INLINE void find_largest(const T* values, Index n_components, Normaliser<T>& found) {
+  HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+    found.largest[v] = load(values + v * kLanes<T>);
+    found.sum[v] = Vec<T>{};
+  }
+  for (Index k = 1; k < n_components; ++k) {
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      found.largest[v] =
+          lane_max(found.largest[v], load(values + k * kStripRows<T> + v * kLanes<T>));
+    }
+  }
+}
+
+// Replaces log-densities by densities relative to each row's largest.
+template <class T>
+HINGEMIX_INLINE Normaliser<T> exponentiate(T* values, Index n_components) {
+  Normaliser<T> found;
+  find_largest(values, n_components, found);
+  for (Index k = 0; k < n_components; ++k) {
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      T* at = values + k * kStripRows<T> + v * kLanes<T>;
+      const Vec<T> density = exp_lanes<T>(load(at) - found.largest[v]);
+      found.sum[v] += density;
+      store(at, density);
+    }
+  }
+  return found;
+}
+
+// Replaces log-densities by 1 for each row's first largest, and 0 for the others.
+template <class T>
+HINGEMIX_INLINE Normaliser<T> harden(T* values, Index n_components) {
+  Normaliser<T> found;
+  find_largest(values, n_components, found);
+  for (Index k = 0; k < n_components; ++k) {
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      T* at = values + k * kStripRows<T> + v * kLanes<T>;
+      const Vec<T> share = load(at) == found.largest[v] ? 1 - found.sum[v] : Vec<T>{};
+      found.sum[v] += share;
+      store(at, share);
+    }
+  }
+  return found;
+}
+
+}  // namespace hingemix::mixture

@@ -1,0 +1,284 @@
+// The exact E-step for rows with missing values (NaN), in float64, one row at a time.
+//
+// With F a component's whitener, the expected value of the missing features is the one that makes
+// |F (x - mean)| smallest, and what is left of that length is the distance in the marginal.
+// So the columns of F for the missing features are orthonormalised, once for each run of rows
+// with the same gaps: q = F u. The conditional covariance is then the sum of u u'.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+
+#include <cmath>
+#include <optional>
+
+#include "exp.hpp"
+#include "mixture/tile.hpp"
+
+namespace hingemix::mixture {
+namespace {
+
+constexpr int kStep = kLanes<double>;
+constexpr double kHalfLogTwoPi = 0.91893853320467274178, kNegligible = 1e-19;
+
+// These take whole vectors.
+HINGEMIX_INLINE double dot(const double* a, const double* b, Index size) {
+  Vec<double> sum{};
+  for (Index j = 0; j < size; j += kStep) sum += load(a + j) * load(b + j);
+  return sum_lanes(sum);
+}
+
+HINGEMIX_INLINE void add_scaled(double* target, double factor, const double* source, Index size) {
+  for (Index j = 0; j < size; j += kStep)
+    store(target + j, load(target + j) + factor * load(source + j));
+}
+
+// Each component's distribution of the missing features of one row, given the others.
+class Conditionals {
+ public:
+  // `columns` holds each whitener's diagonal, or its columns one after another.
+  Conditionals(Vector<const double> offsets, Matrix<const double> means,
+               Matrix<const double> columns)
+      : n(offsets.size()),
+        d(means.shape(1)),
+        padded(round_up(d, kStep)),
+        diagonal(Index(columns.shape(1)) == d),
+        offsets_(offsets.data()),
+        means_(means.data()),
+        columns_(columns.size() / std::max<Index>(d, 1) * padded),
+        marginal_offsets_(offsets.data(), offsets.data() + n),
+        centred_(n * padded),
+        whitened_(padded),
+        shares_(round_up(n, kStep)) {
+    require(n > 0 && d > 0 && Index(means.shape(0)) == n && Index(columns.shape(0)) == n &&
+                (diagonal || Index(columns.shape(1)) == d * d),
+            "shapes differ");
+    for (Index j = 0; j < Index(columns.size()) / d; ++j)
+      std::copy_n(columns.data() + j * d, d, &columns_[j * padded]);
+  }
+
+  bool has_same_gaps(const double* row) const {
+    Index n_gaps = 0;
+    for (Index j = 0; j < d; ++j) n_gaps += std::isnan(row[j]);
+    return n_gaps == Index(gaps.size()) &&
+           std::all_of(gaps.begin(), gaps.end(), [&](Index j) { return std::isnan(row[j]); });
+  }
+
+  void take_gaps(const double* row) {
+    gaps.clear();
+    for (Index j = 0; j < d; ++j) {
+      if (std::isnan(row[j])) gaps.push_back(j);
+    }
+    if (!diagonal) bases_.assign(n * gaps.size() * 2 * padded, 0.0);
+    for (Index k = 0; k < n; ++k) {
+      marginal_offsets_[k] = offsets_[k];
+      for (Index a = 0; a < Index(gaps.size()); ++a) {
+        const double length = diagonal ? columns_[k * padded + gaps[a]] : orthonormalise(k, a);
+        marginal_offsets_[k] += kHalfLogTwoPi - std::log(length);
+      }
+    }
+  }
+
+  // Returns the row's largest log-density, and minus the log of its largest responsibility.
+  std::pair<double, double> expect(const double* row, Index label) {
+    require(label < n, "a label is out of range");
+    std::fill(shares_.begin(), shares_.end(), -std::numeric_limits<double>::infinity());
+    for (Index k = 0; k < n; ++k) {
+      if (label < 0 || k == label)
+        shares_[k] = lane_max(marginal_offsets_[k] - complete(k, row) / 2, -1e300);
+    }
+    const double largest = *std::max_element(shares_.begin(), shares_.end());
+    double sum = 0;
+    for (Index k = 0; k < n; k += kStep) {
+      store(&shares_[k], exp_lanes<double>(load(&shares_[k]) - largest));
+      sum += sum_lanes(load(&shares_[k]));
+    }
+    for (double& share : shares_) share /= sum;
+    return {largest, std::log(sum)};
+  }
+
+  double share(Index k) const { return shares_[k]; }
+  // The last row minus the component's mean, with expected values in its gaps.
+  const double* centred(Index k) const { return &centred_[k * padded]; }
+  const double* direction(Index k, Index a) const { return &bases_[basis_at(k, a) + padded]; }
+  double deviation(Index k, Index j) const { return 1 / columns_[k * padded + j]; }
+
+  const Index n, d, padded;
+  const bool diagonal;
+  std::vector<Index> gaps;
+
+ private:
+  // Where q is for gap a; u follows it.
+  Index basis_at(Index k, Index a) const { return (k * gaps.size() + a) * 2 * padded; }
+
+  double orthonormalise(Index k, Index a) {
+    double* pair = &bases_[basis_at(k, a)];
+    std::copy_n(&columns_[(k * d + gaps[a]) * padded], padded, pair);
+    pair[padded + gaps[a]] = 1;
+    for (Index b = 0; b < a; ++b) {
+      const double* earlier = &bases_[basis_at(k, b)];
+      add_scaled(pair, -dot(earlier, pair, padded), earlier, 2 * padded);
+    }
+    const double length = std::sqrt(dot(pair, pair, padded)), scale = 1 / length;
+    for (Index j = 0; j < 2 * padded; ++j) pair[j] *= scale;
+    return length;
+  }
+
+  // Fills in centred(k), and returns the squared distance.
+  double complete(Index k, const double* row) {
+    double *c = &centred_[k * padded], *z = whitened_.data();
+    for (Index j = 0; j < d; ++j) c[j] = row[j] - means_[k * d + j];
+    for (const Index j : gaps) c[j] = 0;
+    if (diagonal) {
+      for (Index j = 0; j < d; ++j) z[j] = c[j] * columns_[k * padded + j];
+      return dot(z, z, padded);
+    }
+    const double* columns = &columns_[k * d * padded];
+    for (Index i = 0; i < padded; i += kStep) {
+      Vec<double> sum{};
+      for (Index j = 0; j < std::min(d, i + kStep); ++j)
+        sum += c[j] * load(columns + j * padded + i);
+      store(z + i, sum);
+    }
+    for (Index a = 0; a < Index(gaps.size()); ++a) {
+      const double *q = &bases_[basis_at(k, a)], along = dot(q, z, padded);
+      add_scaled(z, -along, q, padded);
+      add_scaled(c, -along, q + padded, padded);
+    }
+    return dot(z, z, padded);
+  }
+
+  const double *offsets_, *means_;
+  std::vector<double> columns_, marginal_offsets_, bases_, centred_, whitened_, shares_;
+};
+
+// Expected moments about the means, in rows padded to whole vectors.
+class ExpectedMoments {
+ public:
+  explicit ExpectedMoments(const Conditionals& model)
+      : model_(model),
+        n_seconds_(model.diagonal ? 1 : model.d),
+        counts_(model.n),
+        run_counts_(model.n),
+        firsts_(model.n * model.padded),
+        seconds_(model.n * n_seconds_ * model.padded) {}
+
+  void add_row(double weight) {
+    for (Index k = 0; k < model_.n; ++k) {
+      if (model_.share(k) < kNegligible) continue;
+      const double share = weight * model_.share(k);
+      run_counts_[k] += share;
+      add_scaled(&firsts_[k * model_.padded], share, model_.centred(k), model_.padded);
+      add_square(k, share, model_.centred(k));
+    }
+  }
+
+  // Adds the conditional covariance, which all rows of a run share.
+  void end_run() {
+    for (Index k = 0; k < model_.n; ++k) {
+      const double count = std::exchange(run_counts_[k], 0);
+      counts_[k] += count;
+      for (Index a = 0; count > 0 && a < Index(model_.gaps.size()); ++a) {
+        const Index j = model_.gaps[a];
+        if (model_.diagonal) {
+          seconds_[k * model_.padded + j] += count * std::pow(model_.deviation(k, j), 2);
+        } else {
+          add_square(k, count, model_.direction(k, a));
+        }
+      }
+    }
+  }
+
+  void write(Matrix<double> out) const {
+    const Index d = model_.d, padded = model_.padded;
+    require(Index(out.shape(0)) == model_.n && Index(out.shape(1)) == 1 + d + n_seconds_ * d,
+            "shapes differ");
+    double* at = out.data();
+    for (Index k = 0; k < model_.n; ++k) {
+      *at++ = counts_[k];
+      at = std::copy_n(&firsts_[k * padded], d, at);
+      const double* second = &seconds_[k * n_seconds_ * padded];
+      for (Index i = 0; i < n_seconds_; ++i) {
+        for (Index j = 0; j < d; ++j)
+          *at++ = model_.diagonal || j <= i ? second[i * padded + j] : second[j * padded + i];
+      }
+    }
+  }
+
+ private:
+  void add_square(Index k, double weight, const double* c) {
+    double* second = &seconds_[k * n_seconds_ * model_.padded];
+    for (Index i = 0; i < model_.d; ++i) {
+      if (model_.diagonal) {
+        second[i] += weight * c[i] * c[i];
+      } else if (c[i] != 0) {
+        add_scaled(second + i * model_.padded, weight * c[i], c, i + 1);
+      }
+    }
+  }
+
+  const Conditionals& model_;
+  const Index n_seconds_;
+  std::vector<double> counts_, run_counts_, firsts_, seconds_;
+};
+
+// As em_moments, with the means as centres.
+std::pair<double, double> incomplete_moments(Matrix<const double> rows,
+                                             Vector<const double> weights,
+                                             Vector<const Index> labels,
+                                             Vector<const double> offsets,
+                                             Matrix<const double> means,
+                                             Matrix<const double> columns, Matrix<double> out) {
+  Conditionals model(offsets, means, columns);
+  require(Index(rows.shape(1)) == model.d && weights.size() == rows.shape(0) &&
+              labels.size() == rows.shape(0),
+          "shapes differ");
+  ExpectedMoments moments(model);
+  double log_likelihood = 0, total_doubt = 0;
+  for (Index i = 0; i < Index(rows.shape(0)); ++i) {
+    const double *row = rows.data() + i * model.d, weight = weights.data()[i];
+    if (!model.has_same_gaps(row)) {
+      moments.end_run();
+      model.take_gaps(row);
+    }
+    const auto [largest, doubt] = model.expect(row, labels.data()[i]);
+    log_likelihood += weight * (largest + doubt);
+    total_doubt += weight * doubt;
+    moments.add_row(weight);
+  }
+  moments.end_run();
+  moments.write(out);
+  return {log_likelihood, total_doubt};
+}
+
+// Finds each row's log-density and responsibilities, and fills its gaps with their expectations.
+void incomplete_scores(Matrix<double> rows, Vector<const double> offsets,
+                       Matrix<const double> means, Matrix<const double> columns,
+                       Vector<double> log_density, Matrix<double> responsibilities) {
+  Conditionals model(offsets, means, columns);
+  require(Index(rows.shape(1)) == model.d && log_density.size() == rows.shape(0) &&
+              responsibilities.shape(0) == rows.shape(0) &&
+              Index(responsibilities.shape(1)) == model.n,
+          "shapes differ");
+  for (Index i = 0; i < Index(rows.shape(0)); ++i) {
+    double* row = rows.data() + i * model.d;
+    if (!model.has_same_gaps(row)) model.take_gaps(row);
+    const auto [largest, doubt] = model.expect(row, -1);
+    log_density.data()[i] = largest + doubt;
+    for (const Index j : model.gaps) row[j] = 0;
+    for (Index k = 0; k < model.n; ++k) {
+      responsibilities.data()[i * model.n + k] = model.share(k);
+      for (const Index j : model.gaps)
+        row[j] += model.share(k) * (means.data()[k * model.d + j] + model.centred(k)[j]);
+    }
+  }
+}
+
+const Bindings bindings([](nb::module_& module) {
+  const auto exact = nb::arg().noconvert();
+  module.def("incomplete_moments", &incomplete_moments, exact, exact, exact, exact, exact, exact,
+             exact, ReleaseGil());
+  module.def("incomplete_scores", &incomplete_scores, exact, exact, exact, exact, exact, exact,
+             ReleaseGil());
+});
+
+}  // namespace
+}  // namespace hingemix::mixture

@@ -1,0 +1,115 @@
+// Loops over stacks of small matrices, on which NumPy would spend its time in being called.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
+
+#include "binding.hpp"
+#include "simd.hpp"
+
+namespace hingemix::mixture {
+namespace {
+
+template <class T>
+using Stack = nb::ndarray<T, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
+
+// Handing the GIL over costs more than a few microseconds of work does.
+class ReleaseGilIfLong {
+ public:
+  explicit ReleaseGilIfLong(Index operations) {
+    if (operations > 100'000) release_.emplace();
+  }
+
+ private:
+  std::optional<nb::gil_scoped_release> release_;
+};
+
+// Gaussian elimination on [covariance | identity], with both halves kept in one matrix: the
+// upper triangle holds what is left of the first, and the lower what the second has become.
+// Returns the log-determinant, or NaN if the matrix is not positive definite beyond rounding.
+double whiten(const double* covariance, Index d, double* out) {
+  for (Index i = 0; i < d; ++i) {
+    for (Index j = 0; j < d; ++j) out[i * d + j] = j < i ? 0 : covariance[i * d + j];
+  }
+  double log_determinant = 0;
+  for (Index p = 0; p < d; ++p) {
+    double* __restrict top = out + p * d;
+    const double pivot = top[p];
+    if (!(pivot > 1e-15 * covariance[p * d + p])) return std::numeric_limits<double>::quiet_NaN();
+    top[p] = 1;
+    for (Index i = p + 1; i < d; ++i) {
+      double* __restrict row = out + i * d;
+      const double factor = top[i] / pivot;
+      for (Index j = 0; j <= p; ++j) row[j] -= factor * top[j];
+      for (Index j = i; j < d; ++j) row[j] -= factor * top[j];
+    }
+    const double scale = 1 / std::sqrt(pivot);
+    for (Index j = 0; j < d; ++j) top[j] = j <= p ? top[j] * scale : 0;
+    log_determinant += std::log(pivot);
+  }
+  return log_determinant;
+}
+
+// The inverse of each matrix's lower Cholesky factor, and each matrix's log-determinant.
+void whiten_all(Stack<const double> covariances, Stack<double> whiteners,
+                Vector<double> log_determinants) {
+  const Index n = covariances.shape(0), d = covariances.shape(1);
+  require(Index(covariances.shape(2)) == d && whiteners.size() == covariances.size() &&
+              Index(log_determinants.size()) == n,
+          "shapes differ");
+  const ReleaseGilIfLong release(n * d * d * d);
+  for (Index k = 0; k < n; ++k) {
+    log_determinants.data()[k] =
+        whiten(covariances.data() + k * d * d, d, whiteners.data() + k * d * d);
+  }
+}
+
+void rotate(double* a, double* b, Index count, Index stride, double cosine, double sine) {
+  for (Index at = 0; at < count * stride; at += stride) {
+    const double first = a[at], second = b[at];
+    a[at] = cosine * first + sine * second;
+    b[at] = cosine * second - sine * first;
+  }
+}
+
+// Turns axis i against each later one, for i from `start` to `stop`, by the angle that minimises
+// the sum over k and j of scatters[k][j][j] / variances[k][j]. The rows of `axes` are the axes,
+// and `scatters` are expressed in them; both are updated.
+void rotate_axes(Stack<double> scatters, Matrix<const double> variances, Matrix<double> axes,
+                 Index start, Index stop) {
+  const Index n = scatters.shape(0), d = scatters.shape(1);
+  require(Index(scatters.shape(2)) == d && Index(variances.shape(0)) == n &&
+              Index(variances.shape(1)) == d && Index(axes.shape(0)) == d &&
+              Index(axes.shape(1)) == d && 0 <= start && stop <= d,
+          "shapes differ");
+  const ReleaseGilIfLong release(n * d * d * (stop - start));
+  for (Index i = start; i < stop; ++i) {
+    for (Index j = i + 1; j < d; ++j) {
+      // The sum is a constant - along * cos(2 angle) - across * sin(2 angle).
+      double along = 0, across = 0;
+      for (Index k = 0; k < n; ++k) {
+        const double *scatter = scatters.data() + k * d * d, *variance = variances.data() + k * d;
+        const double contrast = 1 / variance[j] - 1 / variance[i];
+        along += contrast * (scatter[i * d + i] - scatter[j * d + j]) / 2;
+        across += contrast * scatter[i * d + j];
+      }
+      const double angle = std::atan2(across, along) / 2;
+      const double cosine = std::cos(angle), sine = std::sin(angle);
+      rotate(axes.data() + i * d, axes.data() + j * d, d, 1, cosine, sine);
+      for (Index k = 0; k < n; ++k) {
+        double* scatter = scatters.data() + k * d * d;
+        rotate(scatter + i * d, scatter + j * d, d, 1, cosine, sine);
+        rotate(scatter + i, scatter + j, d, d, cosine, sine);
+      }
+    }
+  }
+}
+
+const Bindings bindings([](nb::module_& module) {
+  const auto exact = nb::arg().noconvert();
+  module.def("whiten_all", &whiten_all, exact, exact, exact);
+  module.def("rotate_axes", &rotate_axes, exact, exact, exact, nb::arg(), nb::arg());
+});
+
+}  // namespace
+}  // namespace hingemix::mixture

@@ -1,0 +1,154 @@
+// A few hundred rows held in cache, both as rows and transposed to one row per vector lane.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "binding.hpp"
+#include "simd.hpp"
+
+namespace hingemix::mixture {
+
+// A strip is the rows that a micro-kernel holds in registers: this many vectors of them.
+inline constexpr int kStripVectors = kVectorRegisters / 8;
+template <class T>
+inline constexpr int kStripRows = kStripVectors * kLanes<T>;
+template <class T>
+inline constexpr int kTileRows = 2048 / sizeof(T);
+template <class T>
+inline constexpr int kTileStrips = kTileRows<T> / kStripRows<T>;
+
+#define HINGEMIX_UNROLL _Pragma("GCC unroll 16")
+
+constexpr Index round_up(Index value, Index step) { return (value + step - 1) / step * step; }
+
+// Calls function.operator()<size>() for a size from 1 to Largest that is known only at run time.
+template <int Largest, class Function>
+HINGEMIX_INLINE void with_size(Index size, Function function) {
+  if (size == Largest) return function.template operator()<Largest>();
+  if constexpr (Largest > 1) with_size<Largest - 1>(size, function);
+}
+
+// Uninitialised memory that starts on a cache line.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(Index size) : memory_(new char[size * sizeof(T) + kCacheLine]) {}
+  T* data() const {
+    return reinterpret_cast<T*>(round_up(reinterpret_cast<Index>(memory_.get()), kCacheLine));
+  }
+
+ private:
+  std::unique_ptr<char[]> memory_;
+};
+
+// uint8, float32 or float64, with any strides.
+using Table = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
+
+template <int Half, class V, int... Lane>
+HINGEMIX_INLINE V interleave(V a, V b, std::integer_sequence<int, Lane...>) {
+  constexpr int lanes = sizeof...(Lane);
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (Half * lanes / 2 + Lane / 2 + Lane % 2 * lanes)...);
+#else
+  return __builtin_shuffle(a, b,
+                           decltype(a < b){Half * lanes / 2 + Lane / 2 + Lane % 2 * lanes...});
+#endif
+}
+
+// Writes the first Count columns of a square of kLanes rows as vectors, one strip's row apart.
+template <class T, int Count>
+HINGEMIX_INLINE void transpose_square(const T* rows, Index stride, Index count, T* columns) {
+  constexpr int lanes = kLanes<T>;
+  constexpr auto order = std::make_integer_sequence<int, lanes>();
+  Vec<T> square[lanes], next[lanes];
+  HINGEMIX_UNROLL for (int i = 0; i < lanes; ++i) square[i] = load(rows + i * stride);
+  HINGEMIX_UNROLL for (int step = 1; step < lanes; step *= 2) {
+    HINGEMIX_UNROLL for (int i = 0; i < lanes / 2; ++i) {
+      next[2 * i] = interleave<0>(square[i], square[i + lanes / 2], order);
+      next[2 * i + 1] = interleave<1>(square[i], square[i + lanes / 2], order);
+    }
+    HINGEMIX_UNROLL for (int i = 0; i < lanes; ++i) square[i] = next[i];
+  }
+  HINGEMIX_UNROLL for (int j = 0; j < Count; ++j) {
+    if (j < count) store(columns + j * kStripRows<T>, square[j]);
+  }
+}
+
+template <class T>
+class Tile {
+ public:
+  Tile(const Table& table, Index most_rows)
+      : width(table.shape(1)),
+        capacity(std::min<Index>(kTileRows<T>, round_up(most_rows, kStripRows<T>))),
+        table_(table),
+        staged_(capacity * width + kLanes<T>),
+        strips_(capacity * width) {}
+
+  // Rows past `count` in the last strip repeat the last row.
+  void read(Index start, Index count) {
+    n_rows = count;
+    n_strips = round_up(count, kStripRows<T>) / kStripRows<T>;
+    // Vector loads run past the end of a row, so the table's last rows are copied too.
+    const Index spare = (Index(table_.shape(0)) - start - n_strips * kStripRows<T>)*width;
+    if (table_.dtype() == nb::dtype<T>() && table_.stride(0) == width && table_.stride(1) == 1 &&
+        spare >= kLanes<T>) {
+      rows_ = static_cast<const T*>(table_.data()) + start * width;
+    } else if (table_.dtype() == nb::dtype<double>()) {
+      stage<double>(start);
+    } else if (table_.dtype() == nb::dtype<float>()) {
+      stage<float>(start);
+    } else {
+      require(table_.dtype() == nb::dtype<std::uint8_t>(), "the rows have an unsupported type");
+      stage<std::uint8_t>(start);
+    }
+  }
+
+  void transpose(Index s) {
+    constexpr int lanes = kLanes<T>;
+    const Index d = width;
+    for (int i = 0; i < kStripRows<T>; i += lanes) {
+      const T* source = row(s * kStripRows<T> + i);
+      T* target = strips_.data() + s * d * kStripRows<T> + i;
+      Index j = 0;
+      for (; d - j > lanes / 2; j += lanes)
+        transpose_square<T, lanes>(source + j, d, d - j, target + j * kStripRows<T>);
+      if (j < d) transpose_square<T, lanes / 2>(source + j, d, d - j, target + j * kStripRows<T>);
+    }
+  }
+
+  // A whole vector may be read at any column of a row.
+  const T* row(Index i) const { return rows_ + i * width; }
+  // Feature j of the strip's row i is at [j * kStripRows + i].
+  const T* strip(Index s) const { return strips_.data() + s * width * kStripRows<T>; }
+
+  const Index width, capacity;
+  Index n_rows = 0, n_strips = 0;
+
+ private:
+  template <class Stored>
+  void stage(Index start) {
+    const Index d = width, down = table_.stride(0), across = table_.stride(1);
+    const Index count = n_rows, padded = n_strips * kStripRows<T>;
+    const Stored* source = static_cast<const Stored*>(table_.data()) + start * down;
+    T* target = staged_.data();
+    if (across == 1 && down == d) {
+      std::copy_n(source, count * d, target);
+    } else {
+      for (Index i = 0; i < count; ++i) {
+        for (Index j = 0; j < d; ++j) target[i * d + j] = source[i * down + j * across];
+      }
+    }
+    for (Index at = count * d; at < padded * d; ++at) target[at] = target[at - d];
+    store(target + padded * d, Vec<T>{});
+    rows_ = target;
+  }
+
+  const Table& table_;
+  Scratch<T> staged_, strips_;
+  const T* rows_ = nullptr;
+};
+
+}  // namespace hingemix::mixture

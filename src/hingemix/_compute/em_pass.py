@@ -1,0 +1,181 @@
+"""The native loops of EM, cut into tasks whose results are added in a fixed order."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+
+from hingemix._compute.native import core
+from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers, checkpoint, spans
+
+#: Forms of a log-density, and rules that share out a row. cpp/mixture/ defines them.
+LINEAR, DIAGONAL, TRIANGULAR = range(3)
+POSTERIOR, LARGEST, EVENLY = range(3)
+
+_OPERATIONS_PER_TASK = 1 << 24
+_MOST_OPERATIONS_PER_TASK = 1 << 31
+_TILE_ROWS = 512
+_BYTES_PER_WAVE = 1 << 21
+_LAPACK_FROM_WIDTH = 80
+
+
+class Densities(NamedTuple):
+    """Weighted log-densities of components. The arrays' type is the working precision."""
+
+    form: int
+    offsets: NDArray
+    means: NDArray
+    factors: NDArray
+
+
+class Moments(NamedTuple):
+    """What a pass adds up."""
+
+    #: For each component: its count, then its first and second moments about its centre.
+    sums: Floats
+    log_likelihood: float
+    #: The sum of minus the logarithm of each row's largest responsibility.
+    doubt: float
+
+
+class Scores(NamedTuple):
+    """What a mixture says of each row."""
+
+    log_density: Floats
+    labels: Indices
+    responsibilities: NDArray | None
+
+
+def moments(
+    X: NDArray,
+    weights: Floats | None,
+    labels: Indices | None,
+    rule: int,
+    densities: Densities,
+    centres: NDArray,
+    workers: Workers,
+) -> Moments:
+    """One fused pass over complete rows."""
+    width = 1 + X.shape[1] + (0 if densities.form == LINEAR else densities.factors.shape[1])
+
+    def over(span: slice) -> Moments:
+        sums = np.empty((len(centres), width))
+        likelihood, doubt = core().em_moments(
+            X, span.start, span.stop, weights, labels, rule, *densities, centres, sums
+        )
+        return Moments(sums, likelihood, doubt)
+
+    return _add_up(over, _tasks(len(X), densities), 8 * len(centres) * width, workers)
+
+
+def incomplete_moments(
+    X: Floats, weights: Floats, labels: Indices, densities: Densities, workers: Workers
+) -> Moments:
+    """The expected moments about the means of rows with NaN, best sorted by their gaps."""
+    model = _by_columns(densities)
+    shape = (len(densities.offsets), 1 + X.shape[1] + densities.factors.shape[1])
+
+    def over(span: slice) -> Moments:
+        sums = np.empty(shape)
+        likelihood, doubt = core().incomplete_moments(
+            X[span], weights[span], labels[span], *model, sums
+        )
+        return Moments(sums, likelihood, doubt)
+
+    return _add_up(over, _incomplete_tasks(X, densities), 8 * shape[0] * shape[1], workers)
+
+
+def scores(X: NDArray, densities: Densities, workers: Workers, *, responsibilities: bool) -> Scores:
+    """The scores of complete rows."""
+    n_rows, offsets = len(X), densities.offsets
+    shares = np.empty((n_rows, len(offsets)), offsets.dtype) if responsibilities else None
+    log_density, labels = np.empty(n_rows), np.empty(n_rows, np.int64)
+
+    def over(span: slice) -> None:
+        part = None if shares is None else shares[span]
+        core().em_scores(X, span.start, *densities, log_density[span], labels[span], part)
+
+    workers.map(over, _tasks(n_rows, densities))
+    return Scores(log_density, labels, shares)
+
+
+def score_and_fill(X: Floats, densities: Densities, workers: Workers) -> Scores:
+    """The scores of rows with NaN, which is replaced in place by its expectation."""
+    model = _by_columns(densities)
+    log_density, shares = np.empty(len(X)), np.empty((len(X), len(densities.offsets)))
+    workers.map(
+        lambda span: core().incomplete_scores(X[span], *model, log_density[span], shares[span]),
+        _incomplete_tasks(X, densities),
+    )
+    return Scores(log_density, shares.argmax(axis=1), shares)
+
+
+def whiten(covariances: Floats) -> tuple[Floats, Floats]:
+    """The inverse of each matrix's lower Cholesky factor, and each log-determinant.
+
+    The log-determinant of a matrix that is not positive definite is NaN.
+    """
+    covariances = np.ascontiguousarray(covariances)
+    whiteners, log_determinants = np.empty(covariances.shape), np.empty(len(covariances))
+    if covariances.shape[1] < _LAPACK_FROM_WIDTH:
+        core().whiten_all(covariances, whiteners, log_determinants)
+        return whiteners, log_determinants
+    for k, covariance in enumerate(covariances):
+        checkpoint()
+        upper, failed = lapack.dpotrf(covariance.T)
+        if failed or not (upper.diagonal() ** 2 > 1e-15 * covariance.diagonal()).all():
+            log_determinants[k] = np.nan
+            continue
+        log_determinants[k] = 2 * np.log(upper.diagonal()).sum()
+        whiteners[k] = lapack.dtrtri(upper, overwrite_c=True)[0].T
+    return whiteners, log_determinants
+
+
+def rotate_axes(spreads: Floats, variances: Floats, axes: Floats) -> None:
+    """One sweep of plane rotations, in place, that lowers ``sum(diagonals / variances)``."""
+    for span in spans(len(axes), max(1, _OPERATIONS_PER_TASK // spreads.size)):
+        core().rotate_axes(spreads, variances, axes, span.start, span.stop)
+
+
+def _by_columns(densities: Densities) -> tuple[Floats, Floats, Floats]:
+    form, offsets, means, factors = densities
+    if form == TRIANGULAR:
+        factors = factors.reshape(*means.shape, -1).transpose(0, 2, 1).reshape(len(means), -1)
+    return offsets, means, np.ascontiguousarray(factors)
+
+
+def _tasks(n_rows: int, densities: Densities) -> list[slice]:
+    """Equal runs of whole tiles, long enough to outweigh the clearing and adding of their sums."""
+    per_row = densities.factors.size + 32 * len(densities.offsets)
+    rows = max(_OPERATIONS_PER_TASK // per_row, 8 * _TILE_ROWS)
+    rows = min(rows, max(_MOST_OPERATIONS_PER_TASK // per_row, 64))
+    if n_rows <= rows:
+        return [slice(0, n_rows)]
+    n_tasks = 4 * -(-n_rows // (4 * rows))
+    return spans(n_rows, 64 * -(-n_rows // (64 * n_tasks)))
+
+
+def _incomplete_tasks(X: Floats, densities: Densities) -> list[slice]:
+    per_row = 8 * densities.factors.size + 256 * len(densities.offsets)
+    return spans(len(X), max(_OPERATIONS_PER_TASK // per_row, 32))
+
+
+def _add_up(
+    over: Callable[[slice], Moments], tasks: list[slice], bytes_each: int, workers: Workers
+) -> Moments:
+    """Works in waves, so that the sums waiting to be added do not grow with the rows."""
+    if len(tasks) == 1:
+        checkpoint()
+        return over(tasks[0])
+    sums, likelihood, doubt = None, 0.0, 0.0
+    per_thread = min(max(_BYTES_PER_WAVE // bytes_each, 1), 64)
+    for wave in spans(len(tasks), per_thread * workers.count):
+        for part in workers.map(over, tasks[wave]):
+            sums = part.sums if sums is None else np.add(sums, part.sums, out=sums)
+            likelihood += part.log_likelihood
+            doubt += part.doubt
+    assert sums is not None
+    return Moments(sums, likelihood, doubt)

@@ -1,0 +1,345 @@
+"""The Gaussian mixture estimator: chooses starts, runs EM, and reports how that went."""
+
+import math
+import warnings
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers, single_threaded_blas
+from hingemix._progress import progress_bar
+from hingemix.mixture import _inputs
+from hingemix.mixture._distribution import COVARIANCE_TYPES, MixtureDistribution
+from hingemix.mixture._em import AfterPast, Maximiser, Run, Source
+from hingemix.mixture._families import Family
+from hingemix.mixture._layouts import Layout
+from hingemix.mixture._mixture import Mixture
+from hingemix.mixture._rows import Rows
+from hingemix.mixture._starts import Sample, sample_size
+from hingemix.mixture._statistics import Statistics
+
+_INITIAL = {"weights": "weights_init", "means": "means_init", "covariances": "precisions_init"}
+
+
+class GaussianMixture(MixtureDistribution):
+    """A mixture of Gaussians, fitted by expectation-maximisation.
+
+    It replaces scikit-learn's estimator, and adds mclust's covariance families, weights, missing
+    values (NaN), known labels, fixed parameters and fitting in batches.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : str, default="full"
+        "full", "tied", "diag", "spherical", or one of mclust's codes: "EII", "VII", "EEI", "VEI",
+        "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV". The letters say
+        whether volume, shape and orientation are equal, variable or the identity.
+    tol : float, default=1e-3
+        EM stops when the mean log-likelihood changes by less than this.
+    reg_covar : float, default=1e-6
+        Added to each component's variances before the family's constraint is applied.
+    max_iter : int, default=100
+    n_init : int, default=1
+        The number of starts. The best is kept; one with a collapsed component only if all have.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        How centres are chosen; each row then starts in its nearest. "random" draws them apart,
+        as "k-means++" does. Large data are represented by a sample.
+    weights_init : array-like of shape (n_components,), default=None
+    means_init : array-like of shape (n_components, n_features), default=None
+    precisions_init : array-like, default=None
+        Inverse covariances, in the shape of ``covariances_``.
+    fixed : collection of {"weights", "means", "covariances"}, default=()
+        Parameters that keep their initial values.
+    random_state : int, RandomState or None, default=None
+    warm_start : bool, default=False
+        Whether ``fit`` starts from the last fit.
+    verbose : int or bool, default=0
+        Whether to show a progress bar.
+    verbose_interval : int, default=10
+        Accepted for compatibility; the bar moves at every iteration.
+    n_jobs : int, default=None
+        Threads; by default all usable cores. The result does not depend on it.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_components,)
+    means_ : ndarray of shape (n_components, n_features)
+    covariances_, precisions_, precisions_cholesky_ : ndarray
+        Of shape (n_components, n_features, n_features) for "full" and for every code,
+        (n_features, n_features) for "tied", (n_components, n_features) for "diag" and
+        (n_components,) for "spherical".
+    converged_ : bool
+    n_iter_ : int
+    lower_bounds_ : list of float
+        The mean log-likelihood before each iteration's update.
+    lower_bound_ : float
+        The last of them.
+    collapsed_ : ndarray of bool, of shape (n_components,)
+        The components that are empty, or whose rows have no spread in some direction.
+    n_parameters_ : int
+        The number of free parameters.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if ``X`` had column names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> model = GaussianMixture(2, covariance_type="VEV", random_state=0).fit(load_iris().data)
+    >>> round(model.bic(load_iris().data))
+    562
+    """
+
+    _parameter_constraints: ClassVar[dict] = {
+        "n_components": [Interval(Integral, 1, None, closed="left")],
+        "covariance_type": [StrOptions(set(COVARIANCE_TYPES))],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "reg_covar": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "n_init": [Interval(Integral, 1, None, closed="left")],
+        "init_params": [StrOptions({"kmeans", "k-means++", "random", "random_from_data"})],
+        "weights_init": [None, "array-like"],
+        "means_init": [None, "array-like"],
+        "precisions_init": [None, "array-like"],
+        "fixed": [tuple, list, set, frozenset, str],
+        "random_state": ["random_state"],
+        "warm_start": ["boolean"],
+        "verbose": ["verbose"],
+        "verbose_interval": [Interval(Integral, 1, None, closed="left")],
+        "n_jobs": [None, Integral],
+    }
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float = 1e-6,
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: ArrayLike | None = None,
+        means_init: ArrayLike | None = None,
+        precisions_init: ArrayLike | None = None,
+        fixed: Collection[str] = (),
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.fixed = fixed
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.n_jobs = n_jobs
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        known_labels: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the mixture.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            NaN marks a value that is missing at random.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as a repeated row.
+        known_labels : array-like of shape (n_samples,), default=None
+            The component of each row, or -1 where it is unknown.
+
+        Returns
+        -------
+        self
+        """
+        self._validate_params()
+        resume = self.warm_start and self.__sklearn_is_fitted__()
+        with Workers(self.n_jobs) as workers, single_threaded_blas():
+            rows = self._check_rows(X, sample_weight, known_labels, workers, resume, min_rows=2)
+            self._fit_source(rows, resume=resume)
+        self._warn()
+        return self
+
+    def fit_predict(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        known_labels: ArrayLike | None = None,
+    ) -> Indices:
+        """``fit``, then each row's component: its known label, or else the most probable."""
+        labels = self.fit(X, y, sample_weight, known_labels=known_labels).predict(X)
+        known = _inputs.check_labels(known_labels, len(labels), self.n_components)
+        return labels if known is None else np.where(known < 0, labels, known)
+
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        known_labels: ArrayLike | None = None,
+    ) -> Self:
+        """Add a batch of rows to those seen so far. The parameters are those of ``fit``.
+
+        The first batch is fitted as by ``fit``, so it should hold rows of every component. Later
+        batches add their statistics to those kept from before.
+        """
+        self._validate_params()
+        resume = self.__sklearn_is_fitted__()
+        with Workers(self.n_jobs) as workers, single_threaded_blas():
+            source: Source = self._check_rows(X, sample_weight, known_labels, workers, resume)
+            if resume and getattr(self, "_seen", None):
+                source = AfterPast(source, Statistics(*self._seen), self._family().layout)
+            self._fit_source(source, resume=resume, same_rows=False)
+        return self
+
+    def _check_rows(
+        self,
+        X: ArrayLike,
+        sample_weight: ArrayLike | None,
+        known_labels: ArrayLike | None,
+        workers: Workers,
+        resume: bool,
+        min_rows: int = 1,
+    ) -> Rows:
+        rows = _inputs.check_rows(
+            self, X, workers, sample_weight, reset=not resume, min_rows=min_rows
+        )
+        rows.labels = _inputs.check_labels(known_labels, len(rows.X), self.n_components)
+        if resume:
+            return rows
+        if len(rows.X) < self.n_components:
+            raise ValueError(
+                "Expected n_samples >= n_components but got "
+                f"n_components = {self.n_components}, n_samples = {len(rows.X)}."
+            )
+        _inputs.check_observed(rows)
+        return rows
+
+    def _fit_source(self, source: Source, *, resume: bool, same_rows: bool = True) -> None:
+        """Fit to anything that gives statistics."""
+        family = self._family()
+        maximiser = Maximiser(family, self.reg_covar, self._fixed_names(resume))
+        starts = [self._resumed(family)] if resume else self._starts(source, maximiser)
+        bound = getattr(self, "lower_bound_", -math.inf) if resume and same_rows else -math.inf
+        n_steps = self.max_iter * (1 if resume else self.n_init)
+        with progress_bar(self.verbose, "EM", n_steps) as advance:
+            runs = (
+                Run(source, maximiser, start, lower_bound=bound).iterate(
+                    self.tol, self.max_iter, advance
+                )
+                for start in starts
+            )
+            # In a generator, only the best run so far is held beside the current one.
+            judged = ((run, run.collapsed()) for run in runs)
+            best, collapsed = max(judged, key=lambda one: (not one[1].any(), one[0].lower_bound))
+        self._adopt(best, collapsed)
+
+    def _adopt(self, run: Run, collapsed: Any) -> None:
+        self._store(run.mixture, run.maximise, run.source.precision)
+        self.converged_ = bool(run.change < self.tol)
+        self.n_iter_ = len(run.lower_bounds)
+        self.lower_bound_, self.lower_bounds_ = run.lower_bound, run.lower_bounds
+        self.collapsed_ = collapsed
+        # What partial_fit adds to.
+        self._seen: list[Floats] = []
+        if run.statistics is not None:
+            seen = run.statistics.in_layout(run.maximise.family.layout)
+            self._seen = [seen.counts.copy(), seen.means.copy(), seen.spreads.copy()]
+
+    def _family(self) -> Family:
+        return Family.named(self.covariance_type)
+
+    def _fixed_names(self, resume: bool) -> Collection[str]:
+        names = (self.fixed,) if isinstance(self.fixed, str) else self.fixed
+        for name in names:
+            if name not in _INITIAL:
+                raise ValueError(f"fixed may hold {', '.join(_INITIAL)}; got {name!r}.")
+            if not resume and getattr(self, _INITIAL[name]) is None:
+                raise ValueError(f"To fix the {name}, give their values in {_INITIAL[name]}.")
+        return names
+
+    def _resumed(self, family: Family) -> Mixture:
+        mixture = self._mixture()
+        if len(mixture.weights) != self.n_components:
+            raise ValueError("n_components has changed since the model was fitted; fit it anew.")
+        return mixture.in_layout(family.layout)
+
+    def _starts(self, source: Source, maximiser: Maximiser) -> Iterator[Mixture]:
+        n_components, d = self.n_components, source.shape[1]
+        given = self._given_parameters(d)
+        if len(given) == len(_INITIAL):
+            yield Mixture.from_covariances(**given).in_layout(maximiser.family.layout)
+            return
+        random = check_random_state(self.random_state)
+        for _ in range(self.n_init):
+            sample = Sample(source.sample(sample_size(n_components, d), random))
+            if "means" in given:
+                groups = sample.nearest(sample.points, given["means"] - sample.origin)
+            else:
+                groups = sample.partition(self.init_params, n_components, random)
+            diagonal = maximiser.family.layout is Layout.DIAGONAL
+            start = maximiser(sample.statistics(groups, n_components, diagonal=diagonal))
+            if "covariances" in given:
+                start = Mixture.from_covariances(start.weights, start.means, given["covariances"])
+            yield replace(start, **given).in_layout(maximiser.family.layout)
+
+    def _given_parameters(self, d: int) -> dict[str, Any]:
+        n_components, given = self.n_components, {}
+        if self.weights_init is not None:
+            given["weights"] = _inputs.check_mixing_weights(self.weights_init, n_components)
+        if self.means_init is not None:
+            given["means"] = _inputs.check_parameter(self.means_init, "means", (n_components, d))
+        if self.precisions_init is not None:
+            given["covariances"] = _inputs.invert(
+                _inputs.check_definite(
+                    self.precisions_init, "precisions", self.covariance_type, n_components, d
+                )
+            )
+        return given
+
+    def _warn(self) -> None:
+        if self.collapsed_.any():
+            numbers = np.flatnonzero(self.collapsed_)
+            warnings.warn(
+                f"Component{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))} collapsed: "
+                "no rows, or rows with no spread in some direction (repeated rows, a constant "
+                "column, fewer rows than features), so the likelihood is inflated. Use fewer "
+                "components or features, or a simpler covariance_type.",
+                stacklevel=3,
+            )
+        if not self.converged_ and self.max_iter > 0:
+            warnings.warn(
+                f"EM did not converge in max_iter={self.max_iter} iterations. Raise max_iter or "
+                "tol, or try another start.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )

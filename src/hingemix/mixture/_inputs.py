@@ -1,0 +1,158 @@
+"""Checks what callers pass to a mixture, and converts between its attributes and layouts."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from hingemix._compute.em_pass import whiten
+from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers
+from hingemix._validation import check_weights
+from hingemix.mixture._layouts import as_matrices, diagonals
+from hingemix.mixture._rows import Rows, blocks_of
+
+# Squares of larger values leave the range of float64, and of float32.
+_LARGEST_VALUE = 1e140
+_FLOAT32_RANGE = (1e-6, 1e15)
+
+
+def check_rows(
+    estimator: BaseEstimator,
+    X: Any,
+    workers: Workers,
+    sample_weight: ArrayLike | None = None,
+    *,
+    reset: bool,
+    min_rows: int = 1,
+) -> Rows:
+    """A source on ``X``, which is not copied if it is uint8, float32 or float64."""
+    X = validate_data(
+        estimator,
+        X,
+        reset=reset,
+        dtype=[np.float64, np.float32, np.uint8],
+        ensure_all_finite=False,
+        ensure_min_samples=min_rows,
+    )
+    if not X.flags.aligned or any(stride % X.itemsize for stride in X.strides):
+        X = X.copy()
+    low, high = float(X.min()), float(X.max())
+    if has_gaps := math.isnan(low):
+        low, high = float(np.fmin.reduce(X, axis=None)), float(np.fmax.reduce(X, axis=None))
+    largest = max(-low, high)
+    if math.isinf(largest):
+        raise ValueError("X contains infinity. Mark missing values with NaN.")
+    if largest > _LARGEST_VALUE:
+        raise ValueError(
+            f"X holds the value {high if high == largest else low:g}; the limit is "
+            f"±{_LARGEST_VALUE:g}. Rescale the data."
+        )
+    narrow = X.dtype == np.float32 and not largest > _FLOAT32_RANGE[1]
+    narrow &= not (reset and 0 < largest < _FLOAT32_RANGE[0])
+    weights = None if sample_weight is None else check_weights(sample_weight, len(X))
+    return Rows(X, weights, None, np.float32 if narrow else np.float64, has_gaps, workers)
+
+
+def check_observed(rows: Rows) -> None:
+    """A feature that is never observed has no estimate."""
+    if not rows.has_gaps:
+        return
+    unseen = np.ones(rows.shape[1], dtype=bool)
+    for block in map(rows.take, blocks_of(rows.X)):
+        unseen &= np.isnan(block.X if block.weights is None else block.X[block.weights > 0]).all(0)
+        if not unseen.any():
+            return
+    raise ValueError(f"Column {unseen.argmax()} of X holds only NaN. Drop it.")
+
+
+def check_labels(known_labels: ArrayLike | None, n_rows: int, n_components: int) -> Indices | None:
+    """Component numbers, with -1 for unknown."""
+    if known_labels is None:
+        return None
+    labels = np.asarray(known_labels)
+    if labels.shape != (n_rows,):
+        raise ValueError(f"known_labels has shape {labels.shape}; expected ({n_rows},).")
+    if labels.dtype.kind not in "iuf" or not np.isin(labels, np.arange(-1, n_components)).all():
+        raise ValueError(
+            f"known_labels must be whole numbers from 0 to {n_components - 1}, or -1 for unknown."
+        )
+    return np.ascontiguousarray(labels, np.int64)
+
+
+def check_parameter(values: ArrayLike, name: str, shape: tuple[int, ...]) -> Floats:
+    """A finite float64 copy of the given shape."""
+    array = np.array(values, dtype=np.float64, order="C")
+    if array.shape != shape:
+        raise ValueError(
+            f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}."
+        )
+    if not np.isfinite(array).all():
+        raise ValueError(f"The parameter '{name}' contains NaN or infinity.")
+    return array
+
+
+def check_mixing_weights(values: ArrayLike, n_components: int) -> Floats:
+    """Fractions that sum to 1."""
+    weights = check_parameter(values, "weights", (n_components,))
+    if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
+        raise ValueError(
+            "The parameter 'weights' should be normalized and in the range [0, 1], but its sum "
+            f"is {weights.sum():g} and its least value {weights.min():g}."
+        )
+    return weights
+
+
+def attribute_shape(covariance_type: str, n_components: int, d: int) -> tuple[int, ...]:
+    """The shape of ``covariances_``: scikit-learn's for its names, and matrices for the codes."""
+    shapes = {"tied": (d, d), "diag": (n_components, d), "spherical": (n_components,)}
+    return shapes.get(covariance_type, (n_components, d, d))
+
+
+def from_attribute(values: NDArray, covariance_type: str, d: int) -> Floats:
+    """From the shape of ``covariances_`` to a layout."""
+    values = np.asarray(values, np.float64)
+    if values.ndim == 1:
+        return values[:, None].repeat(d, axis=1)
+    return values[None] if covariance_type == "tied" else values
+
+
+def to_attribute(values: Floats, covariance_type: str, n_components: int) -> Floats:
+    """From a layout to the shape of ``covariances_``."""
+    if covariance_type == "spherical":
+        return diagonals(values)[:, 0]
+    if covariance_type == "diag":
+        return diagonals(values)
+    matrices = as_matrices(values, 1 if covariance_type == "tied" else n_components)
+    return matrices[0] if covariance_type == "tied" else matrices
+
+
+def check_definite(
+    values: ArrayLike, name: str, covariance_type: str, n_components: int, d: int
+) -> Floats:
+    """Covariances or precisions, in a layout."""
+    array = check_parameter(values, name, attribute_shape(covariance_type, n_components, d))
+    array = from_attribute(array, covariance_type, d)
+    if diagonals(array).min() <= 0:
+        raise ValueError(
+            f"The parameter '{name}' should be positive (symmetric, positive-definite)."
+        )
+    if array.ndim == 2:
+        return array
+    roots, mirrored = np.sqrt(diagonals(array)), array.transpose(0, 2, 1)
+    skew = np.abs(array - mirrored) / (roots[:, :, None] * roots[:, None, :])
+    array = (array + mirrored) / 2
+    if skew.max() > 1e-4 or np.isnan(whiten(array)[1]).any():
+        raise ValueError(f"The parameter '{name}' should be symmetric, positive-definite.")
+    return array
+
+
+def invert(values: Floats) -> Floats:
+    """The inverses of definite matrices or of diagonals."""
+    if values.ndim == 2:
+        return 1 / values
+    whiteners = whiten(values)[0]
+    return whiteners.transpose(0, 2, 1) @ whiteners

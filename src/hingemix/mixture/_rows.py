@@ -1,0 +1,178 @@
+"""Rows in memory as a source of statistics."""
+
+import operator
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from hingemix._compute import em_pass
+from hingemix._compute.em_pass import DIAGONAL, EVENLY, POSTERIOR, TRIANGULAR, Densities
+from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers, spans
+from hingemix.mixture._layouts import Layout, diagonals, outer_squares
+from hingemix.mixture._mixture import Mixture, cancellation_limit
+from hingemix.mixture._statistics import Statistics
+
+# Rows are grouped by their gaps within blocks of this many values.
+_VALUES_PER_BLOCK = 1 << 21
+
+
+def blocks_of(X: NDArray) -> list[slice]:
+    """Runs of rows that are small enough to copy."""
+    return spans(len(X), max(1, _VALUES_PER_BLOCK // X.shape[1]))
+
+
+def split_by_gaps(X: NDArray) -> tuple[Indices, Indices]:
+    """The positions of the complete rows, and of the others with equal gaps side by side."""
+    gaps = np.isnan(X)
+    incomplete = gaps.any(axis=1)
+    positions = np.flatnonzero(incomplete)
+    order = np.lexsort(np.packbits(gaps[positions], axis=1).T)
+    return np.flatnonzero(~incomplete), positions[order]
+
+
+@dataclass
+class Rows:
+    """A table with optional weights and labels. A label of -1 is unknown."""
+
+    X: NDArray
+    weights: Floats | None
+    labels: Indices | None
+    precision: DTypeLike
+    #: Whether ``X`` may hold NaN.
+    has_gaps: bool
+    workers: Workers
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.X), self.X.shape[1]
+
+    def take(self, positions: Indices | slice) -> "Rows":
+        """Some of the rows."""
+        return replace(
+            self,
+            X=self.X[positions],
+            weights=None if self.weights is None else self.weights[positions],
+            labels=None if self.labels is None else self.labels[positions],
+        )
+
+    def sample(self, size: int, random: np.random.RandomState) -> "Rows":
+        """All rows if they are few. Otherwise one from each of ``size`` runs of equal weight."""
+        n_rows = len(self.X)
+        if n_rows <= size:
+            return self
+        marks = (np.arange(size) + random.uniform(size=size)) / size
+        if self.weights is None:
+            positions = (marks * n_rows).astype(np.int64)
+        else:
+            ends = np.cumsum(self.weights)
+            positions = np.searchsorted(ends, marks * ends[-1], side="right")
+        positions = np.minimum(positions, n_rows - 1)
+        if self.labels is not None:
+            # Labels may be rare, and a start needs some of each.
+            known = self.labels >= 0
+            known = np.flatnonzero(known if self.weights is None else known & (self.weights > 0))
+            firsts = known[np.unique(self.labels[known], return_index=True)[1]]
+            positions = np.concatenate([positions, firsts, known[:: 1 + 8 * len(known) // size]])
+        return replace(self.take(positions), weights=None)
+
+    def statistics(self, mixture: Mixture) -> Statistics:
+        """One E-step."""
+        if self.has_gaps:
+            return self._statistics_with_gaps(mixture)
+        if mixture.is_shared and (found := self._statistics_from_total(mixture)) is not None:
+            return found
+        densities = mixture.densities(self.precision)
+        found = self._centred_pass(self.labels, POSTERIOR, densities, densities.means)
+        return found.in_layout(Layout.SHARED) if mixture.is_shared else found
+
+    def partition(self, labels: Indices | None, centres: Floats, *, diagonal: bool) -> Statistics:
+        """The statistics of complete rows in given groups, whose means are near ``centres``."""
+        n_groups, d = centres.shape
+        centres = np.ascontiguousarray(centres, self.precision)
+        unused = np.zeros((n_groups, d if diagonal else d * d), self.precision)
+        form = DIAGONAL if diagonal else TRIANGULAR
+        densities = Densities(form, np.zeros(n_groups, self.precision), centres, unused)
+        found = self._centred_pass(labels, EVENLY, densities, centres)
+        found.log_likelihood = found.doubt = 0.0
+        return found
+
+    def _centred_pass(
+        self, labels: Indices | None, rule: int, densities: Densities, centres: NDArray
+    ) -> Statistics:
+        """A pass, repeated about the new means if they prove to be far from ``centres``."""
+        for _ in range(2):
+            moments = em_pass.moments(
+                self.X, self.weights, labels, rule, densities, centres, self.workers
+            )
+            found = Statistics.from_moments(moments, centres, diagonal=densities.form == DIAGONAL)
+            shifts = found.means - centres
+            if (shifts * shifts <= self._limit * diagonals(found.spreads)).all():
+                break
+            centres = found.means.astype(self.precision)
+        return found
+
+    @cached_property
+    def _limit(self) -> float:
+        return cancellation_limit(self.precision)
+
+    @cached_property
+    def _total(self) -> Statistics:
+        """All rows as one group."""
+        glimpse = self.X[:: 1 + len(self.X) // 64].astype(np.float64)
+        centre = glimpse[0] + (glimpse - glimpse[0]).mean(axis=0)
+        return self.partition(None, centre[None], diagonal=False)
+
+    def _statistics_from_total(self, mixture: Mixture) -> Statistics | None:
+        """With a shared covariance, a pass needs no second moments and no quadratic terms.
+
+        Both follow from the total spread. None if too much would cancel on the way.
+        """
+        total = self._total
+        origin = total.means[0].astype(self.precision).astype(np.float64)
+        if (densities := mixture.linear_densities(origin, self.precision)) is None:
+            return None
+        centres = mixture.means.astype(self.precision, order="C")
+        sums, likelihood, doubt = em_pass.moments(
+            self.X, self.weights, self.labels, POSTERIOR, densities, centres, self.workers
+        )
+        counts = sums[:, 0]
+        if not (weight := counts.sum()) > 0:
+            return None
+        means = centres + sums[:, 1:] / np.maximum(counts, 1e-300)[:, None]
+        within = total.spreads - outer_squares(means - total.means, counts / weight, total.spreads)
+        if (diagonals(total.spreads) > self._limit * diagonals(within)).any():
+            return None
+        whitener, offset = mixture.whiteners[0], total.means[0] - origin
+        distance = np.vdot(whitener @ (total.spreads[0] + offset * offset[:, None]), whitener)
+        constant = mixture.log_determinants[0] + len(origin) * np.log(2 * np.pi)
+        likelihood -= float(weight * (distance + constant)) / 2
+        return Statistics(counts, means, within, likelihood, doubt)
+
+    def _statistics_with_gaps(self, mixture: Mixture) -> Statistics:
+        blocks = blocks_of(self.X)
+        groups = [self._groups] if len(blocks) == 1 else (self.take(b)._groups for b in blocks)
+        parts = (
+            rows._expected_statistics(mixture) if rows.has_gaps else rows.statistics(mixture)
+            for group in groups
+            for rows in group
+        )
+        return reduce(operator.add, parts)
+
+    @cached_property
+    def _groups(self) -> list["Rows"]:
+        """Copies of the complete rows and of the others, where there are any."""
+        complete, incomplete = (self.take(positions) for positions in split_by_gaps(self.X))
+        complete.has_gaps = False
+        incomplete.X = np.ascontiguousarray(incomplete.X, np.float64)
+        return [rows for rows in (complete, incomplete) if len(rows.X)]
+
+    def _expected_statistics(self, mixture: Mixture) -> Statistics:
+        weights = np.ones(len(self.X)) if self.weights is None else self.weights
+        labels = np.full(len(self.X), -1) if self.labels is None else self.labels
+        densities = mixture.densities(np.float64)
+        moments = em_pass.incomplete_moments(self.X, weights, labels, densities, self.workers)
+        found = Statistics.from_moments(moments, mixture.means, diagonal=densities.form == DIAGONAL)
+        return found.in_layout(Layout.SHARED) if mixture.is_shared else found

@@ -1,0 +1,130 @@
+"""Starting points for EM: partitions of a sample of the rows."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hingemix._compute import em_pass
+from hingemix._compute.em_pass import LARGEST, LINEAR, Densities
+from hingemix._compute.rows import Floats, Indices
+from hingemix.mixture._rows import Rows
+from hingemix.mixture._statistics import Statistics
+
+_MOST_LLOYD_STEPS = 300
+# Lloyd's steps end when the centres' squared movement is this part of the mean variance.
+_LLOYD_TOLERANCE = 1e-4
+
+
+def sample_size(n_components: int, d: int) -> int:
+    """Enough rows to place the components, however many rows there are."""
+    return max(8192, n_components * max(256, 2 * d))
+
+
+class Sample:
+    """Rows to start from, centred and with each gap filled by its column's mean."""
+
+    def __init__(self, rows: Rows) -> None:
+        if rows.weights is not None and not rows.weights.all():
+            rows = rows.take(np.flatnonzero(rows.weights))
+        self.weights = np.ones(len(rows.X)) if rows.weights is None else rows.weights
+        self.shares = self.weights / self.weights.sum()
+        X = np.array(rows.X, dtype=np.float64, order="C")
+        if rows.has_gaps:
+            _fill_gaps(X, self.shares)
+        self.origin = X[0] + self.shares @ (X - X[0])
+        self.points = X - self.origin
+        self.rows = replace(rows, X=X, precision=np.float64, has_gaps=False)
+
+    def statistics(self, groups: Indices, n_groups: int, *, diagonal: bool) -> Statistics:
+        """The statistics of a partition."""
+        members = np.zeros(n_groups, dtype=np.int64)
+        members[groups] = np.arange(len(groups))
+        return self.rows.partition(groups, self.rows.X[members], diagonal=diagonal)
+
+    def partition(self, method: str, n_groups: int, random: np.random.RandomState) -> Indices:
+        """Groups by one of the methods that ``init_params`` names."""
+        if method == "random_from_data" and self.rows.labels is None:
+            enough = np.count_nonzero(self.shares) >= n_groups
+            chosen = random.choice(len(self.points), n_groups, replace=not enough, p=self.shares)
+            return self.nearest(self.points, self.points[chosen])
+        if method == "kmeans":
+            return self.k_means(self.points, n_groups, random)
+        return self.nearest(self.points, self._separated_centres(self.points, n_groups, random))
+
+    def k_means(self, points: Floats, n_groups: int, random: np.random.RandomState) -> Indices:
+        """Lloyd's algorithm, on ``self.points`` or on a linear image of them."""
+        rows, centres = self.rows, self._separated_centres(points, n_groups, random)
+        tolerance = _LLOYD_TOLERANCE * (self.shares @ (points * points)).mean()
+        for _ in range(_MOST_LLOYD_STEPS):
+            sums = em_pass.moments(
+                points,
+                rows.weights,
+                rows.labels,
+                LARGEST,
+                _closeness(centres),
+                centres,
+                rows.workers,
+            ).sums
+            moves = sums[:, 1:] / np.maximum(sums[:, :1], 1e-300)
+            centres = centres + moves
+            if np.vdot(moves, moves) <= tolerance:
+                break
+        return self.nearest(points, centres)
+
+    def nearest(self, points: Floats, centres: Floats) -> Indices:
+        """Each point's nearest centre, or its label if that is known."""
+        rows = self.rows
+        found = em_pass.scores(points, _closeness(centres), rows.workers, responsibilities=False)
+        if rows.labels is None:
+            return found.labels
+        return np.where(rows.labels < 0, found.labels, rows.labels)
+
+    def _separated_centres(
+        self, points: Floats, n_groups: int, random: np.random.RandomState
+    ) -> Floats:
+        """Greedy k-means++ (Arthur and Vassilvitskii 2007), after the means of known labels."""
+        centres, placed = self._labelled_centres(points, n_groups)
+        if not placed.any():
+            centres[0], placed[0] = points[_draw(self.shares, 1, random)[0]], True
+        norms = np.einsum("ij,ij->i", points, points)
+
+        def distances(candidates: Floats) -> Floats:
+            squares = (-2 * candidates) @ points.T
+            squares += norms
+            squares += np.einsum("ij,ij->i", candidates, candidates)[:, None]
+            return np.maximum(squares, 0, out=squares)
+
+        closest = distances(centres[placed]).min(axis=0)
+        for k in np.flatnonzero(~placed):
+            candidates = points[_draw(self.shares * closest, 2 + int(np.log(n_groups)), random)]
+            outcomes = np.minimum(distances(candidates), closest)
+            best = (outcomes @ self.shares).argmin()
+            centres[k], closest = candidates[best], outcomes[best]
+        return centres
+
+    def _labelled_centres(self, points: Floats, n_groups: int) -> tuple[Floats, NDArray[np.bool_]]:
+        centres, placed = np.zeros((n_groups, points.shape[1])), np.zeros(n_groups, dtype=bool)
+        if (labels := self.rows.labels) is not None:
+            for k in np.unique(labels[labels >= 0]):
+                centres[k] = np.average(points[labels == k], 0, self.weights[labels == k])
+                placed[k] = True
+        return centres, placed
+
+
+def _fill_gaps(X: Floats, shares: Floats) -> None:
+    gaps = np.isnan(X)
+    X[gaps] = 0
+    np.copyto(X, (shares @ X) / np.maximum(shares @ ~gaps, 1e-300), where=gaps)
+
+
+def _draw(masses: Floats, count: int, random: np.random.RandomState) -> Indices:
+    """By the inverse distribution function, under which a weight of 2 acts as a repeated row."""
+    ends = np.cumsum(masses)
+    return np.minimum(np.searchsorted(ends, random.uniform(size=count) * ends[-1]), len(ends) - 1)
+
+
+def _closeness(centres: Floats) -> Densities:
+    """Linear scores that are largest for the nearest centre."""
+    offsets = -0.5 * np.einsum("ij,ij->i", centres, centres)
+    return Densities(LINEAR, offsets, np.zeros((1, centres.shape[1])), centres)

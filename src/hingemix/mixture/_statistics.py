@@ -1,0 +1,81 @@
+"""Centred sufficient statistics. Those of two blocks of rows add to those of both.
+
+Blocks are merged by the pairwise update of Chan, Golub and LeVeque (1983), which never forms a
+moment about a distant origin.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hingemix._compute.em_pass import Moments
+from hingemix._compute.rows import Floats
+from hingemix.mixture._layouts import Layout, diagonals, outer_squares, pool
+
+_TINY = 1e-300
+
+
+@dataclass(slots=True)
+class Statistics:
+    """Each component's share of the rows' weight, and the mean and covariance of that share."""
+
+    counts: Floats
+    means: Floats
+    #: Covariances about ``means``, in one of the layouts. A shared one is the weighted average.
+    spreads: Floats
+    #: Weighted sums over the rows, as in ``Moments``.
+    log_likelihood: float = 0.0
+    doubt: float = 0.0
+
+    @classmethod
+    def from_moments(cls, moments: Moments, centres: Floats, *, diagonal: bool) -> Self:
+        """Moves the moments from ``centres`` to the means. An empty component stays in place."""
+        n_components, d = centres.shape
+        counts = moments.sums[:, 0].copy()
+        averages = moments.sums / np.maximum(counts, _TINY)[:, None]
+        shifts, seconds = averages[:, 1 : 1 + d], averages[:, 1 + d :]
+        if not diagonal:
+            seconds = seconds.reshape(n_components, d, d)
+        spreads = seconds - outer_squares(shifts, counts, seconds)
+        return cls(counts, centres + shifts, spreads, moments.log_likelihood, moments.doubt)
+
+    @property
+    def weights(self) -> Floats:
+        """The counts as fractions of their sum."""
+        return self.counts / max(self.counts.sum(), _TINY)
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        counts = self.counts + other.counts
+        theirs = other.counts / np.maximum(counts, _TINY)
+        ours, gaps = 1 - theirs, other.means - self.means
+        means = self.means + theirs[:, None] * gaps
+        total = max(counts.sum(), _TINY)
+        between = outer_squares(
+            gaps * np.sqrt(ours * theirs)[:, None], counts / total, self.spreads
+        )
+        if len(self.spreads) < len(counts):
+            theirs = other.counts.sum(keepdims=True) / total
+        theirs = theirs.reshape(-1, *[1] * (self.spreads.ndim - 1))
+        return Statistics(
+            counts,
+            means,
+            (1 - theirs) * self.spreads + theirs * other.spreads + between,
+            self.log_likelihood + other.log_likelihood,
+            self.doubt + other.doubt,
+        )
+
+    def in_layout(self, layout: Layout) -> "Statistics":
+        """The same, less what a cheaper layout does not hold."""
+        if layout is Layout.DIAGONAL and self.spreads.ndim == 3:
+            return replace(self, spreads=diagonals(self.spreads))
+        if layout is Layout.SHARED and len(self.spreads) > 1:
+            return replace(self, spreads=pool(self.spreads, self.weights))
+        return self
+
+    def column_variances(self) -> Floats:
+        """The variance of each feature over all components together."""
+        weights = self.weights
+        gaps = self.means - self.means[weights.argmax()]
+        gaps -= weights @ gaps
+        return weights @ (np.maximum(diagonals(self.spreads), 0) + gaps * gaps)

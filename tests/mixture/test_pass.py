@@ -1,0 +1,146 @@
+"""The native pass against plain NumPy, on every instruction set and on ragged shapes."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mixture import plain_em
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
+
+from hingemix import GaussianMixture
+from hingemix._compute import em_pass
+from hingemix._compute.native import core
+from hingemix._compute.threads import Workers
+from hingemix.mixture import _rows
+from hingemix.mixture._layouts import as_matrices
+from hingemix.mixture._mixture import Mixture
+from hingemix.mixture._rows import Rows
+
+
+def true_mixture(X, labels, covariance_type):
+    groups = [X[labels == k] for k in range(labels.max() + 1)]
+    d = X.shape[1]
+    covariances = np.array([np.cov(g.T, bias=True).reshape(d, d) + np.eye(d) for g in groups])
+    if covariance_type == "diag":
+        covariances = covariances.diagonal(axis1=1, axis2=2).copy()
+    if covariance_type == "tied":
+        covariances = covariances[:1]
+    means = np.array([g.mean(axis=0) + 0.1 for g in groups])
+    return Mixture.from_covariances(np.bincount(labels) / len(X), means, covariances)
+
+
+def source(X, weights=None, labels=None):
+    precision = np.float32 if X.dtype == np.float32 else np.float64
+    return Rows(X, weights, labels, precision, bool(np.isnan(X).any()), Workers(1))
+
+
+def assert_matches_plain_step(X, mixture, covariance_type, weights=None, labels=None):
+    n_components = len(mixture.weights)
+    found = source(X, weights, labels).statistics(mixture)
+    start = mixture.weights, mixture.means, as_matrices(mixture.covariances, n_components)
+    shares, means, spreads, bound = plain_em.em_step(X.astype(float), *start, weights, labels)
+    tolerance = 2e-4 if X.dtype == np.float32 else 1e-10
+    close = {"rtol": tolerance, "atol": tolerance}
+    assert_allclose(found.weights, shares, **close)
+    assert_allclose(found.means, means, **close)
+    expected = plain_em.constrain(spreads, shares, covariance_type)
+    assert_allclose(as_matrices(found.spreads, n_components), expected, **close)
+    assert_allclose(found.log_likelihood / found.counts.sum(), bound, **close)
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "diag"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_statistics_at_every_width(level, covariance_type, dtype):
+    # Overlapping components take the rows by lanes, and separate ones pick theirs out.
+    for d in [*range(1, 14), 16, 17, 31, 33, 50, 67, 97]:
+        for n_components, spread in [(2, 0.3), (7, 9 / d**0.5)]:
+            X, labels = plain_em.blobs(530 + d, d, n_components, seed=d, spread=spread)
+            mixture = true_mixture(X, labels, covariance_type)
+            assert_matches_plain_step(X.astype(dtype), mixture, covariance_type)
+
+
+@settings(max_examples=30)
+@given(
+    n_rows=st.integers(12, 150),
+    d=st.integers(1, 19),
+    n_components=st.integers(1, 9),
+    covariance_type=st.sampled_from(["full", "tied", "diag"]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    missing=st.sampled_from([0, 0.05, 0.6]),
+    seed=st.integers(0, 1000),
+)
+def test_statistics_with_weights_labels_and_gaps(
+    level, n_rows, d, n_components, covariance_type, dtype, missing, seed
+):
+    X, labels = plain_em.blobs(n_rows, d, n_components, seed, spread=1)
+    mixture = true_mixture(X, labels, covariance_type)
+    random = np.random.default_rng(seed)
+    weights = random.uniform(0.1, 2, n_rows) * 10.0 ** random.integers(-60, 60)
+    known = np.where(random.uniform(size=n_rows) < 0.3, labels, -1)
+    X = plain_em.with_gaps(X, missing, seed).astype(dtype)
+    assert_matches_plain_step(X, mixture, covariance_type, weights, known)
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "diag"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("missing", [0, 0.2])
+@pytest.mark.filterwarnings("ignore:Component.* collapsed")
+def test_scores(level, covariance_type, dtype, missing):
+    for d, n_rows in [(1, 70), (3, 129), (14, 33)]:
+        X, labels = plain_em.blobs(n_rows, d, 8, spread=1)
+        X = X.astype(dtype)
+        model = GaussianMixture(8, covariance_type=covariance_type, reg_covar=0.5, tol=1)
+        model.fit(X, known_labels=labels)
+        X = plain_em.with_gaps(X, missing)
+        joint = plain_em.log_joint(X.astype(float), *plain_em.parameters(model))
+        tolerance = 2e-5 if dtype == np.float32 else 1e-12
+        assert_allclose(model.score_samples(X), logsumexp(joint, axis=1), tolerance, tolerance)
+        assert_allclose(model.predict_proba(X), softmax(joint, axis=1), atol=tolerance)
+        assert_allclose(joint[np.arange(n_rows), model.predict(X)], joint.max(axis=1), tolerance)
+        alone = [model.score_samples(row[None])[0] for row in X[:5]]
+        assert_array_equal(alone, model.score_samples(X)[:5])
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "diag"])
+def test_statistics_of_blocks_add_up(covariance_type):
+    X, labels = plain_em.blobs(300, 3, 4, spread=30)
+    mixture = true_mixture(X, labels, covariance_type)
+    X = X[np.argsort(labels)]
+    whole = source(X).statistics(mixture)
+    first, second, third = (source(part).statistics(mixture) for part in np.split(X, [1, 100]))
+    added = first + second + third
+    for name in ["counts", "means", "spreads", "log_likelihood"]:
+        assert_allclose(getattr(added, name), getattr(whole, name), rtol=1e-9, atol=1e-9)
+
+
+def test_rows_with_gaps_in_many_blocks(monkeypatch):
+    monkeypatch.setattr(_rows, "_VALUES_PER_BLOCK", 100)
+    X, labels = plain_em.blobs(200, 3, 2)
+    assert_matches_plain_step(plain_em.with_gaps(X, 0.2), true_mixture(X, labels, "full"), "full")
+
+
+@pytest.mark.parametrize("d", [1, 2, 9, 79, 80, 130])
+def test_whiten(level, d):
+    factors = np.random.default_rng(d).normal(size=(3, d, d + 5))
+    covariances = factors @ factors.transpose(0, 2, 1)
+    covariances[2, -1, -1] = -1
+    whiteners, log_determinants = em_pass.whiten(covariances)
+    assert_allclose(whiteners[:2], np.linalg.inv(np.linalg.cholesky(covariances[:2])), atol=1e-11)
+    assert_allclose(log_determinants[:2], np.linalg.slogdet(covariances[:2])[1])
+    assert np.isnan(log_determinants[2])
+
+
+def test_native_code_checks_shapes_and_labels(level):
+    X, labels = plain_em.blobs(20, 2, 2)
+    densities = true_mixture(X, labels, "full").densities(np.float64)
+
+    def call(rows=X, stop=20, labels=None, width=7):
+        out = np.empty((2, width))
+        core().em_moments(rows, 0, stop, None, labels, 0, *densities, densities.means, out)
+
+    call()
+    wrongs = [{"stop": 21}, {"width": 6}, {"labels": labels + 1}, {"labels": labels[:5]}]
+    for wrong in [*wrongs, {"rows": X[:, :1]}, {"rows": X.astype(np.int16)}]:
+        with pytest.raises(ValueError):
+            call(**wrong)
