@@ -1,4 +1,4 @@
-"""EM in plain NumPy and SciPy, one row at a time where that is clearest, for tests to compare with."""
+"""EM in plain NumPy and SciPy, for tests to compare with."""
 
 import numpy as np
 from scipy.special import logsumexp

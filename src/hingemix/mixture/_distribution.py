@@ -1,4 +1,4 @@
-"""The methods of a fitted mixture, which depend on its parameters and not on how they were found."""
+"""The methods of a fitted mixture, which depend only on its parameters."""
 
 import math
 from collections.abc import Iterator, Sequence

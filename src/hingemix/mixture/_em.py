@@ -135,11 +135,13 @@ class Run:
     lower_bounds: list[float] = field(default_factory=list)
     lower_bound: float = -math.inf
     change: float = math.inf
+    #: The mixture before the last iteration, to which ``lower_bound`` belongs.
+    previous: Mixture | None = None
 
     def step(self) -> None:
         """One iteration."""
         self.statistics = statistics = self.source.statistics(self.mixture)
-        self.mixture = self.maximise(statistics, self.mixture)
+        self.previous, self.mixture = self.mixture, self.maximise(statistics, self.mixture)
         bound = statistics.log_likelihood / float(statistics.counts.sum())
         self.change, self.lower_bound = abs(bound - self.lower_bound), bound
         self.lower_bounds.append(bound)
