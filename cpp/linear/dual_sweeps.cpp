@@ -1,6 +1,7 @@
 // The sweeps of dual coordinate ascent; svm/_linear/_coordinate.py explains the method.
+// With V = double they serve one problem. With a vector they serve one problem in each lane, on the
+// same rows, and every array that differs between the problems has the lane as its last axis.
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "linear/loss.hpp"
@@ -11,30 +12,61 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+template <class V>
+V read(const double* array, Index k) {
+  V value;
+  std::memcpy(&value, array + k * (sizeof(V) / sizeof(double)), sizeof value);
+  return value;
+}
+
+template <class V>
+void write(double* array, Index k, V value) {
+  std::memcpy(array + k * (sizeof(V) / sizeof(double)), &value, sizeof value);
+}
+
+template <class V>
+double largest(V value) {
+  if constexpr (std::is_same_v<V, double>) {
+    return value;
+  } else {
+    return max_lanes(value);
+  }
+}
+
+// The rows of `state`. The gap is the active rows' duality gap as the last full sweep met them.
+enum State { kTotal, kOffset, kDual, kGap, kStateRows };
+
 // Row k scores scale * x . weights - along_centre[k] * total + offset, where `weights` and `total`
 // are the sums of cost * multiplier * (scale * x) and of cost * multiplier.
+template <class V>
 struct DualSweeps {
+  static constexpr Index kProblems = sizeof(V) / sizeof(double);
+
   Rows rows;
   Selection selection;
   double scale;
   Loss loss;
   Vector<const double> norms, along_centre;
-  // What a unit of `total` adds to `offset` at once, and again after each sweep.
+  // What a unit of the total adds to the offset at once, and again after each sweep.
   double coupling, pull;
   Vector<double> multipliers, weights;
+  Matrix<double> state;
   std::uint64_t random_state;
 
-  double total = 0, offset = 0;
-  // The duality gap of the active rows and the gain in the dual, as the last full sweep met them.
-  double gap = kInfinity, gain = 0;
   std::vector<Index> active{};
   Index position = 0, n_kept = 0;
-  double sweep_gap = 0, sweep_violation = 0, shrink_beyond = kInfinity;
+  double sweep_gap[kProblems] = {}, sweep_violation = 0, shrink_beyond = kInfinity;
+
+  V get(State row) const { return read<V>(state.data(), row); }
+  void add(State row, V amount) { write(state.data(), row, get(row) + amount); }
 
   void activate(Selection chosen) {
-    active.assign(chosen.data(), chosen.data() + chosen.size());
-    for (Index k : active) require(k >= 0 && k < loss.size(), "a row index is out of range");
-    gap = shrink_beyond = kInfinity;
+    const Index *first = chosen.data(), *last = first + chosen.size(), limit = selection.size();
+    require(std::all_of(first, last, [=](Index k) { return k >= 0 && k < limit; }),
+            "a row index is out of range");
+    active.assign(first, last);
+    shrink_beyond = kInfinity;
+    write(state.data(), kGap, V{} + kInfinity);
     start_sweep();
   }
 
@@ -43,76 +75,102 @@ struct DualSweeps {
     std::uint64_t bits = random_state += 0x9e3779b97f4a7c15;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-    return std::min(Index(double(bits >> 11) * 0x1p-53 * double(bound)), bound - 1);
+    return std::min(Index(double(Index(bits >> 11)) * 0x1p-53 * double(bound)), bound - 1);
   }
 
   void start_sweep() {
     for (Index count = active.size(); count > 1; --count)
       std::swap(active[count - 1], active[draw(count)]);
     position = n_kept = 0;
-    sweep_gap = sweep_violation = 0;
+    sweep_violation = 0;
+    write(sweep_gap, 0, V{});
   }
 
   void finish_sweep() {
     active.resize(n_kept);
-    gap = sweep_gap;
+    write(state.data(), kGap, read<V>(sweep_gap, 0));
     shrink_beyond = sweep_violation;
-    offset += pull * total;
+    add(kOffset, pull * get(kTotal));
     start_sweep();
   }
 
-  // Maximises the dual over one multiplier. False if the row can leave the active set.
+  template <class View>
+  V dot(const View& view, Index i) const {
+    const double* w = weights.data();
+    if constexpr (kProblems == 1) {
+      return view.dot(i, w);
+    } else {
+      V sum{}, other{};
+      view.for_each(i, [&](Index j, double value) {
+        sum += value * read<V>(w, j);
+        std::swap(sum, other);
+      });
+      return sum + other;
+    }
+  }
+
+  template <class View>
+  void add_row(const View& view, Index i, V factor) {
+    double* w = weights.data();
+    if constexpr (kProblems == 1) {
+      view.add_to(i, factor, w);
+    } else {
+      view.for_each(i, [=](Index j, double x) { write(w, j, read<V>(w, j) + x * factor); });
+    }
+  }
+
+  // Maximises the dual over one row's multiplier. False if the row can leave the active set.
   template <class View>
   bool update(const View& view, Index k) {
     const Index i = selection.data()[k];
-    const double old = multipliers.data()[k], side = loss.sides.data()[k];
-    const double cost = loss.costs.data()[k], centred = along_centre.data()[k];
-    const double score = scale * view.dot(i, weights.data()) - centred * total + offset;
-    const double residual = loss.targets.data()[k] - score, slope = residual - loss.softness * old;
+    const double centred = along_centre.data()[k], norm = norms.data()[k];
+    const V old = read<V>(multipliers.data(), k), side = read<V>(loss.sides.data(), k);
+    const V score = scale * dot(view, i) - centred * get(kTotal) + get(kOffset);
+    const V residual = read<V>(loss.targets.data(), k) - score;
 
     // What the dual gains for each unit that the multiplier rises, or falls.
-    const double up =
-        old < loss.highest(side) ? slope - (old < 0 ? -1 : 1) * loss.epsilon : -kInfinity;
-    const double down =
-        old > loss.lowest(side) ? -slope - (old > 0 ? -1 : 1) * loss.epsilon : -kInfinity;
-    const double violation = std::max(up, down);
+    const V slope = residual - loss.softness * old, tube = V{} + loss.epsilon;
+    const V up = old < loss.highest(side) ? slope - (old < 0 ? -tube : tube) : V{} - kInfinity;
+    const V down = old > loss.lowest(side) ? (old > 0 ? tube : -tube) - slope : V{} - kInfinity;
+    const double violation = largest(lane_max(up, down));
     if (violation <= 0) return violation >= -shrink_beyond;
     sweep_violation = std::max(sweep_violation, violation);
-    const double before = loss.payoff(old, residual);
-    sweep_gap += cost * (loss.payoff(loss.respond(residual, side), residual) - before);
 
-    const double stiffness = cost * norms.data()[k];
-    const double fresh =
+    const V cost = read<V>(loss.costs.data(), k), stiffness = cost * norm;
+    const V fresh =
         loss.clip(loss.excess(residual + stiffness * old) / (stiffness + loss.softness), side);
-    const double change = cost * (fresh - old);
-    gain +=
-        cost * (loss.payoff(fresh, residual) - before) - 0.5 * change * change * norms.data()[k];
-    multipliers.data()[k] = fresh;
-    view.add_to(i, scale * change, weights.data());
-    total += change;
-    offset += (coupling - centred) * change;
+    const V change = cost * (fresh - old), before = loss.payoff(old, residual);
+    const V gap = cost * (loss.payoff(loss.respond(residual, side), residual) - before);
+    write(sweep_gap, 0, read<V>(sweep_gap, 0) + gap);
+    add(kDual, cost * (loss.payoff(fresh, residual) - before) - 0.5 * norm * change * change);
+    add(kTotal, change);
+    add(kOffset, (coupling - centred) * change);
+    write(multipliers.data(), k, fresh);
+    add_row(view, i, scale * change);
     return true;
   }
 
   template <class View>
-  void prefetch(const View& view) const {
+  HINGEMIX_INLINE void prefetch(const View& view) const {
     const Index count = active.size();
     if (position + 8 < count) {
       const Index k = active[position + 8];
       __builtin_prefetch(selection.data() + k);
-      for (const double* array : {loss.targets.data(), loss.sides.data(), loss.costs.data(),
-                                  norms.data(), along_centre.data()})
-        __builtin_prefetch(array + k);
-      __builtin_prefetch(multipliers.data() + k);
+      __builtin_prefetch(norms.data() + k);
+      __builtin_prefetch(along_centre.data() + k);
+      __builtin_prefetch(multipliers.data() + k * kProblems);
+      for (const double* array : {loss.targets.data(), loss.sides.data(), loss.costs.data()})
+        __builtin_prefetch(array + k * kProblems);
     }
     if (position + 2 < count) view.prefetch(selection.data()[active[position + 2]]);
   }
 
-  // Visits up to `budget` rows, until the gap is at most `share` of `gain`. Returns how many.
+  // Visits up to `budget` rows, until each gap is at most `share` of its dual. Returns how many.
   Index run(Index budget, double share) {
     return rows.visit([&](const auto& view) {
       Index visits = 0;
-      while (visits < budget && !(gap <= share * std::abs(gain))) {
+      while (visits < budget &&
+             largest(get(kGap) - share * lane_max(get(kDual), -get(kDual))) > 0) {
         const Index count = active.size();
         const bool in_cache = count < 256;
         for (; position < count && visits < budget; ++position, ++visits) {
@@ -129,29 +187,38 @@ struct DualSweeps {
   }
 };
 
-void construct(DualSweeps* self, const Rows& rows, Selection selection, double scale,
+template <class V>
+void construct(DualSweeps<V>* self, const Rows& rows, Selection selection, double scale,
                const Loss& loss, Vector<const double> norms, Vector<const double> along_centre,
                double coupling, double pull, Vector<double> multipliers, Vector<double> weights,
-               std::uint64_t seed) {
+               Matrix<double> state, std::uint64_t seed) {
+  constexpr Index lanes = DualSweeps<V>::kProblems;
   require_selection(rows, selection);
-  for (std::size_t size : {selection.size(), norms.size(), along_centre.size(), multipliers.size()})
-    require(Index(size) == loss.size(), "lengths differ");
-  require(Index(weights.size()) == rows.n_columns(), "shapes differ");
-  new (self) DualSweeps{rows,     selection, scale,       loss,    norms, along_centre,
-                        coupling, pull,      multipliers, weights, seed};
+  require(norms.size() == selection.size() && along_centre.size() == selection.size() &&
+              loss.size() == lanes * Index(selection.size()) &&
+              Index(multipliers.size()) == loss.size() &&
+              Index(weights.size()) == lanes * rows.n_columns() && state.shape(0) == kStateRows &&
+              state.shape(1) == lanes,
+          "shapes differ");
+  new (self) DualSweeps<V>{rows,     selection, scale,       loss,    norms, along_centre,
+                           coupling, pull,      multipliers, weights, state, seed};
+}
+
+template <class V>
+void bind(nb::module_& module, const char* name) {
+  const auto any = nb::arg();
+  const auto exact = nb::arg().noconvert();
+  nb::class_<DualSweeps<V>>(module, name)
+      .def("__init__", &construct<V>, any, exact, any, any, exact, exact, any, any, exact, exact,
+           exact, any)
+      .def("activate", &DualSweeps<V>::activate, exact, ReleaseGil())
+      .def("run", &DualSweeps<V>::run, ReleaseGil());
 }
 
 const Bindings bindings([](nb::module_& module) {
-  const auto any = nb::arg();
-  const auto exact = nb::arg().noconvert();
-  nb::class_<DualSweeps>(module, "LinearDualSweeps")
-      .def("__init__", &construct, any, exact, any, any, exact, exact, any, any, exact, exact, any)
-      .def("activate", &DualSweeps::activate, exact, ReleaseGil())
-      .def("run", &DualSweeps::run, ReleaseGil())
-      .def_rw("total", &DualSweeps::total)
-      .def_rw("offset", &DualSweeps::offset)
-      .def_rw("gain", &DualSweeps::gain)
-      .def_ro("gap", &DualSweeps::gap);
+  bind<double>(module, "LinearDualSweeps");
+  bind<Vec<double>>(module, "LinearLaneSweeps");
+  module.attr("LINEAR_LANES") = kLanes<double>;
 });
 
 }  // namespace

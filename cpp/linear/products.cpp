@@ -104,7 +104,7 @@ void gather(const Rows& rows, Selection selection, Index first, double scale,
   });
 }
 
-// The lower triangle of out += sum of factors[k] * x x', where x is row k and then `constant`.
+// The upper triangle of out += sum of factors[k] * x x', where x is row k and then `constant`.
 void add_outer_products(const Rows& rows, Selection selection, Vector<const double> factors,
                         double constant, Matrix<double> out) {
   const Index size = rows.n_columns() + 1;
@@ -115,13 +115,13 @@ void add_outer_products(const Rows& rows, Selection selection, Vector<const doub
   for_selected(rows, selection, [&]<class View>(const View& view, Index k, Index i) {
     if constexpr (View::kSparse) {
       const double factor = factors.data()[k];
-      for (Index first = view.starts[i], at = first; at < view.starts[i + 1]; ++at) {
+      for (Index at = view.starts[i], end = view.starts[i + 1]; at < end; ++at) {
         double* target = sums + view.columns[at] * size;
         const double weight = factor * view.values[at];
-        for (Index other = first; other <= at; ++other)
+        for (Index other = at; other < end; ++other)
           target[view.columns[other]] += weight * view.values[other];
+        target[size - 1] += weight * constant;
       }
-      view.add_to(i, factor * constant, sums + (size - 1) * size);
       sums[size * size - 1] += factor * constant * constant;
     } else {
       require(false, "dense rows are gathered and multiplied in blocks instead");

@@ -36,7 +36,7 @@ def certify_linear(
         kept = None
     certificates = [
         _Problem(model, X, signs, costs).certify(
-            coef[k], float(model.intercept_[k]), None if kept is None else kept[k]
+            coef[k], float(model.intercept_[k]), None if kept is None else kept[[k]].toarray()[0]
         )
         for k, signs, costs in _binary_problems(model, targets, weights)
     ]
@@ -132,7 +132,7 @@ class _Problem:
             sums[:-1] += block.T @ duals[rows]
         sums[-1] = self.constant * duals.sum()
 
-        # Shrinking all the multipliers keeps them feasible, and the dual is a parabola in the share.
+        # Shrinking all multipliers keeps them feasible, and the dual is a parabola in the share.
         slope = duals @ self.targets - self.epsilon * np.abs(duals).sum()
         bend = (duals @ multipliers / 2 if self.squared else 0) + (0 if self.l1 else sums @ sums)
         share = 1 / max(1, np.abs(sums).max()) if self.l1 else 1.0

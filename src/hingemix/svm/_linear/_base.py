@@ -12,38 +12,33 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
-from hingemix._compute.threads import Workers, single_threaded_blas
+from hingemix._compute.threads import Workers, single_threaded_blas, spans
 from hingemix._progress import progress_bar
 from hingemix._validation import check_features
-from hingemix.svm._certificate import Certificate, worst_certificate
+from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._linear._design import Design
 from hingemix.svm._linear._loss import Loss
+from hingemix.svm._linear._outcome import TRIVIAL, Outcome, stack_multipliers
 from hingemix.svm._linear._penalty import AbsoluteNorm, SquaredNorm
-from hingemix.svm._linear._problem import Limits, Problem
-from hingemix.svm._linear._solve import Solution, solve
+from hingemix.svm._linear._problem import Limits
+from hingemix.svm._linear._solve import Solver, Start
 
 #: Larger values, targets or costs could overflow the products that the solvers form.
 LARGEST_VALUE = 1e50
-# Below this many stored values, threads and a compact copy cost more than they save.
+# Below this many stored values, threads cost more than they save.
 _SMALL_DATA = 20_000
-
-_ADVICE = {
-    "max_time": ("ran out of time", "Raise max_time, or go on with warm_start=True"),
-    "max_iter": ("reached max_iter", "Raise max_iter, scale the features or lower C"),
-    "stalled": ("stalled", "Scale the features (with StandardScaler, say), lower C or raise tol"),
-}
 
 
 class LinearSVM(BaseEstimator):
     """Fits one problem for each row of ``coef_``.
 
-    ``_multipliers`` has the same rows and a column for each training row. It holds the dual
-    solutions that do not follow from the residuals, for ``certify`` and for warm starts.
+    ``_multipliers`` has the same rows and a column for each training row. It is None, or a
+    CSR matrix of the dual solutions that do not follow from the residuals, for ``certify`` and for
+    warm starts.
     """
 
     _parameter_constraints: dict = {  # noqa: RUF012
@@ -57,7 +52,11 @@ class LinearSVM(BaseEstimator):
         "max_iter": [Interval(Integral, 0, None, closed="left")],
         "max_time": [None, Interval(Real, 0, None, closed="right")],
         "warm_start": ["boolean"],
-        "n_jobs": [None, Integral],
+        "n_jobs": [
+            None,
+            Interval(Integral, 1, None, closed="left"),
+            Interval(Integral, None, 0, closed="neither"),
+        ],
     }
 
     def __sklearn_tags__(self) -> Tags:
@@ -67,7 +66,7 @@ class LinearSVM(BaseEstimator):
 
     def _limits(self) -> Limits:
         """Check the parameters and start the clock."""
-        self._validate_params()
+        validate_parameter_constraints(self._parameter_constraints, vars(self), type(self).__name__)
         return Limits(float(self.tol), self.max_iter, time.monotonic() + (self.max_time or np.inf))
 
     def _fit_problems(
@@ -82,79 +81,68 @@ class LinearSVM(BaseEstimator):
         free = bool(self.fit_intercept) and self.intercept_scaling is None
         constant = float(self.intercept_scaling or 1) if self.fit_intercept else 0.0
         penalty = AbsoluteNorm(free) if penalty_name == "l1" else SquaredNorm(free)
-        coef, intercept = np.zeros((len(losses), X.shape[1])), np.zeros(len(losses))
-        starts, seed = self._starts(X, selection, len(losses), constant), self._seed()
+        start = self._warm_starts(X, selection, len(losses), constant)
+        coef, outcomes = np.zeros((len(losses), X.shape[1])), [TRIVIAL] * len(losses)
+        intercept = np.array([0.0 if callable(loss) else loss for loss in losses])
+        unsolved = [(k, loss) for k, loss in enumerate(losses) if callable(loss)]
+
+        def fit_group(span: slice) -> None:
+            rows, group = [k for k, _ in unsolved[span]], [loss() for _, loss in unsolved[span]]
+            records = (
+                [solver.solve(group[0], start(rows[0]))] if start else solver.solve_together(group)
+            )
+            for k, record in zip(rows, records, strict=True):
+                coef[k], intercept[k] = record.point.theta[:-1], constant * record.point.theta[-1]
+                outcomes[k] = Outcome.of(record)
+
         is_small = X.size < _SMALL_DATA and min(X.shape) < 100
-
-        def fit_one(k: int) -> Solution | None:
-            loss, solution = losses[k], None
-            if callable(loss):
-                theta, solution = solve(Problem(design, loss(), penalty), limits, seed, starts(k))
-                coef[k], intercept[k] = theta[:-1], constant * theta[-1]
-            else:
-                intercept[k] = loss
-            advance(1)
-            return solution
-
         with (
-            Workers(self.n_jobs) as workers,
+            Workers(1 if is_small else self.n_jobs) as workers,
             nullcontext() if is_small else single_threaded_blas(),
-            progress_bar(self.verbose, type(self).__name__, len(losses)) as advance,
+            progress_bar(self.verbose, type(self).__name__, len(unsolved)) as advance,
+            # Overflow on wild data shows in the certificate, and the fit then warns about it.
+            np.errstate(all="ignore"),
         ):
-            design = _make_design(X, selection, constant, workers)
-            order = range(len(losses))
-            solutions = list(map(fit_one, order)) if is_small else workers.map(fit_one, order)
+            design = Design(X, selection, 1.0, constant, workers)
+            solver = Solver(design, penalty, limits, self._seed(), advance)
+            _check_values(X, solver.packed)
+            size = 1 if start else solver.group_size(len(unsolved))
+            workers.map(fit_group, spans(len(unsolved), size))
         self.coef_, self.intercept_ = coef, intercept
-        self._keep(solutions, selection, X.shape[0])
+        self._keep(outcomes, X.shape[0])
 
     def _seed(self) -> int:
         if self.random_state is None or isinstance(self.random_state, Integral):
             return int(self.random_state or 0)
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _starts(
+    def _warm_starts(
         self, X: Matrix, selection: Indices, count: int, constant: float
-    ) -> Callable[[int], tuple[Floats, Floats | None] | None]:
+    ) -> Callable[[int], Start] | None:
         """Each problem's warm start. Any start is valid, so only the shapes have to match."""
         if not (self.warm_start and hasattr(self, "coef_")):
-            return lambda k: None
-        coef, intercept, multipliers = self._weights(), self.intercept_, self._multipliers
+            return None
+        coef, intercept, kept = self._weights(), self.intercept_, self._multipliers
         if coef.shape != (count, X.shape[1]):
-            return lambda k: None
+            return None
 
-        def start(k: int) -> tuple[Floats, Floats | None]:
+        def start(k: int) -> Start:
             theta = np.append(coef[k], intercept[k] / constant if constant else 0.0)
-            if (
-                multipliers is None
-                or multipliers.shape[1] != X.shape[0]
-                or not multipliers[k].any()
-            ):
-                return theta, None
-            return theta, multipliers[k, selection]
+            if kept is None or kept.shape[1] != X.shape[0] or not kept[k].nnz:
+                return Start(theta, None)
+            return Start(theta, kept[k].toarray()[0, selection])
 
         return start
 
-    def _keep(self, solutions: list[Solution | None], selection: Indices, n_rows: int) -> None:
-        self._multipliers = None
-        for k, solution in enumerate(solutions):
-            if solution is not None and solution.multipliers is not None:
-                if self._multipliers is None:
-                    self._multipliers = np.zeros((len(solutions), n_rows))
-                self._multipliers[k, selection] = solution.multipliers
-        solved = [solution for solution in solutions if solution is not None]
-        self.n_iter_ = max((solution.n_iter for solution in solved), default=0)
-        self.certificate_ = worst_certificate(
-            [solution.certificate for solution in solved] or [Certificate(0.0, 0.0, 0.0, 0.0, True)]
-        )
+    def _keep(self, outcomes: list[Outcome], n_rows: int) -> None:
+        self._multipliers = stack_multipliers(outcomes, n_rows)
+        self.n_iter_ = max(outcome.n_iter for outcome in outcomes)
+        solved = [outcome for outcome in outcomes if outcome is not TRIVIAL] or outcomes
+        self.certificate_ = worst_certificate(outcome.certificate for outcome in solved)
         if not self.certificate_.converged:
-            worst = max(solved, key=lambda solution: solution.certificate.gap)
-            event, advice = _ADVICE[worst.stop_reason]
-            warnings.warn(
-                f"{type(self).__name__} {event} at a relative duality gap of "
-                f"{worst.certificate.gap:.2g}, above tol={self.tol:g}. {advice}.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+            worst = max(solved, key=lambda outcome: outcome.certificate.gap)
+            message = f"{type(self).__name__} {worst.complaint(self.tol)}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _weights(self) -> Floats:
         return np.atleast_2d(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
@@ -173,14 +161,8 @@ def check_size(name: str, largest: float, advice: str) -> None:
         raise ValueError(f"{name} {largest:g}, beyond the limit of {LARGEST_VALUE:g}. {advice}")
 
 
-def _make_design(X: Matrix, selection: Indices, constant: float, workers: Workers) -> Design:
-    # Bytes stand for float64 values to rounding, and are an eighth of the memory traffic.
-    worth_packing = X.dtype == np.float64 and not sparse.issparse(X) and X.size > 10 * _SMALL_DATA
-    stored, scale = (worth_packing and as_bytes(X, workers)) or (X, 1.0)
-    design = Design(stored, selection, scale, constant, workers)
-    with np.errstate(over="ignore"):
-        longest = design.squared_norms.argmax()
+def _check_values(X: Matrix, design: Design) -> None:
+    longest = design.squared_norms.argmax()
     if design.squared_norms[longest] > LARGEST_VALUE**2:
-        row = X[[selection[longest]]]
+        row = X[[design.selection[longest]]]
         check_size("X holds the value", max(row.min(), row.max(), key=abs), "Scale the features.")
-    return design

@@ -9,27 +9,109 @@ sweep. A free intercept also makes the problem the same on centred rows, where t
 faster; the centre is subtracted implicitly, so sparse rows stay sparse.
 """
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from hingemix._compute.native import core
-from hingemix._compute.rows import Floats
-from hingemix.svm._linear._problem import Point, Problem, Record
+from hingemix._compute.rows import Floats, Indices
+from hingemix.svm._linear import _work
+from hingemix.svm._linear._problem import Limits, Point, Problem, Record
 
 # The price of the constraint, as a share of the rows' mean squared length.
-_PULL = 0.1
-# Work is counted in stored values; a visit to a row costs this many besides the row's own.
-VISIT_OVERHEAD = 150
-_WORK_PER_CALL = 5e7
-_LEAST_WORK_PER_ROUND = 3e6
+_PRICE = 0.05
+# One sweep does not settle the multipliers, so a full step would make the intercept oscillate.
+_INTERCEPT_STEP = 0.6
+_WORK_PER_CALL = 2e8
 # Checking the gap takes about one pass over the rows, so a round is allowed several.
-_PASSES_PER_ROUND = 8
+_PASSES_PER_ROUND = 6
+_WORK_TOGETHER = 6e6
+_PASSES_TOGETHER = 40
+# The rows of the native sweeps' state.
+_TOTAL, _OFFSET, _DUAL, _GAP = range(4)
 
 
-def visit_work(problem: Problem) -> float:
-    design = problem.design
-    return design.row_length * (6 if design.is_sparse else 1) + VISIT_OVERHEAD
+class Sweeps:
+    """The native sweeps over one problem, or over one in each vector lane.
+
+    Arrays have a column for each lane. Spare lanes repeat the last problem.
+    """
+
+    def __init__(self, problems: list[Problem], seed: int) -> None:
+        self.design = design = problems[0].design
+        self.is_free, loss = problems[0].penalty.free_intercept, problems[0].loss
+        lanes, kind = 1, core().LinearDualSweeps
+        if len(problems) > 1:
+            lanes, kind = core().LINEAR_LANES, core().LinearLaneSweeps
+            losses = [problems[min(lane, len(problems) - 1)].loss for lane in range(lanes)]
+            interleaved = {
+                name: np.stack([getattr(each, name) for each in losses], axis=1).ravel()
+                for name in ("targets", "sides", "costs")
+            }
+            loss = replace(loss, **interleaved)
+        self.multipliers = np.zeros((len(design), lanes))
+        self.weights = _aligned_zeros(design.n_features, lanes)
+        self.state = np.zeros((4, lanes))
+        self.native = kind(
+            *(design.rows, design.selection, design.scale, loss.native, *self._geometry()),
+            *(self.multipliers.ravel(), self.weights.ravel(), self.state, seed),
+        )
+
+    def _geometry(self) -> tuple[Floats, Floats, float, float]:
+        """The rows' squared lengths and products with the centre, the coupling and the pull."""
+        design = self.design
+        if not self.is_free:
+            # An empty row would divide by zero; any tiny length sends its multiplier to the bound.
+            norms = np.maximum(design.squared_norms + design.constant**2, 1e-100)
+            return norms, np.zeros(len(design)), design.constant**2, 0.0
+        centre_norm = float(design.centre @ design.centre)
+        norms = np.maximum(design.squared_norms - 2 * design.along_centre + centre_norm, 0)
+        price = _PRICE * float(norms.sum()) / len(norms) or 1.0
+        return norms + price, design.along_centre, centre_norm + price, _INTERCEPT_STEP * price
+
+    def start_from(self, record: Record) -> None:
+        bound = record.bound
+        total = float(record.problem.loss.costs @ bound.multipliers)
+        offset = record.point.theta[-1] if self.is_free else self.design.constant**2 * total
+        self.multipliers[:, 0], self.weights[:, 0] = bound.multipliers, bound.sums[:-1]
+        self.state[:_GAP, 0] = total, offset, bound.value
+
+    def run(self, active: Indices, visits: float, share: float, limits: Limits) -> tuple[int, bool]:
+        """Sweep until the active rows' relative gap is ``share``: the visits, and whether it is."""
+        self.native.activate(active)
+        done, per_call = 0, _WORK_PER_CALL / _work.visit(self.design)
+        while done < visits and not limits.out_of_time():
+            allowed = int(min(visits - done, per_call)) + 1
+            made = self.native.run(allowed, share)
+            done += made
+            if made < allowed:
+                return done, True
+        return done, False
+
+    def solution(self, lane: int = 0) -> tuple[Floats, Floats]:
+        """The parameters and the multipliers."""
+        total, offset = self.state[:_DUAL, lane]
+        theta = np.empty(len(self.weights) + 1)
+        theta[:-1], theta[-1] = self.weights[:, lane], self.design.constant * total
+        if self.is_free:
+            theta -= total * self.design.centre
+            theta[-1] = offset
+        return theta, self.multipliers[:, lane].copy()
+
+
+def _aligned_zeros(length: int, lanes: int) -> Floats:
+    """Zeros whose rows never straddle two cache lines."""
+    memory = np.zeros(length * lanes + 8)
+    start = -memory.ctypes.data % 64 // 8 if length > 64 else 0
+    return memory[start : start + length * lanes].reshape(length, lanes)
+
+
+def ascend_together(problems: list[Problem], limits: Limits, seed: int) -> Sweeps:
+    """Good starts for several problems on the same rows, which read each row once for all."""
+    sweeps, count = Sweeps(problems, seed), len(problems[0].design)
+    visits = max(_PASSES_TOGETHER * count, _WORK_TOGETHER / _work.visit(sweeps.design))
+    sweeps.run(np.arange(count), visits, limits.tol / 3, limits)
+    return sweeps
 
 
 def ascend(problem: Problem, record: Record, budget: float, seed: int) -> tuple[Point, Floats]:
@@ -37,81 +119,36 @@ def ascend(problem: Problem, record: Record, budget: float, seed: int) -> tuple[
 
     Returns the last point and multipliers, which are a better start than their objective suggests.
     """
-    design, per_visit = problem.design, visit_work(problem)
-    multipliers, weights = record.bound.multipliers.copy(), record.bound.sums.copy()
-    sweeps = _start(problem, record, multipliers, weights, seed)
-    active = np.arange(len(design))
-    length = max(_PASSES_PER_ROUND * len(design) * per_visit, _LEAST_WORK_PER_ROUND)
-    share, spent = record.limits.tol / 2, 0.0
-    point = record.point
+    count, per_visit = len(problem.design), _work.visit(problem.design)
+    point, multipliers = record.point, record.bound.multipliers
+    sweeps, active = Sweeps([problem], seed), np.arange(count)
+    sweeps.start_from(record)
+    checking = count * per_visit / 2 + _work.ITERATION
+    share, spent = record.limits.tol / 3, 0.0
     while not record.stop_reason:
-        before = record.gap
-        sweeps.activate(active)
-        work = _run(sweeps, record, min(length, budget - spent), per_visit, share)
-        spent += work + len(design) * per_visit / 2 + _LEAST_WORK_PER_ROUND / 2
+        allowed = min(max(2 * _PASSES_PER_ROUND * checking, spent / 2), budget)
+        visits, settled = sweeps.run(active, allowed / per_visit, share, record.limits)
+        work, before = visits * per_visit + checking, record.gap
+        spent += work
 
-        theta = weights.copy()
-        if problem.penalty.free_intercept:
-            theta -= sweeps.total * design.centre
-            theta[-1] = sweeps.offset
-        else:
-            theta[-1] = design.constant * sweeps.total
+        theta, multipliers = sweeps.solution()
         point = problem.point(theta)
         if not np.isfinite(point.value):
             return record.point, record.bound.multipliers
         record.offer_point(point)
+        record.offer_point(problem.separating(point))
         record.offer_bound(problem.bound(multipliers))
         record.count_iteration()
-
-        if spent >= budget:
+        if record.stop_reason or max(spent / 2, work * _rounds_left(before, record)) > budget:
             break
-        if sweeps.gap <= share * abs(sweeps.gain):
-            share /= 2
-        elif record.n_iter > 1 and spent + work * _rounds_left(before, record) > budget:
-            break
+        share /= 2 if settled else 1
         unsettled = problem.loss.violations(point.scores, multipliers) > 0
         inside = (multipliers != 0) & (np.abs(multipliers) < problem.loss.cap)
         active = np.flatnonzero(unsettled | inside)
-        length = max(length, spent / 4)
     return point, multipliers
-
-
-def _start(
-    problem: Problem, record: Record, multipliers: Floats, weights: Floats, seed: int
-) -> Any:
-    """Native sweeps that update ``multipliers`` and ``weights`` in place."""
-    design, loss = problem.design, problem.loss
-    total = float(loss.costs @ multipliers)
-    if problem.penalty.free_intercept:
-        along_centre, centre_norm = design.along_centre, float(design.centre @ design.centre)
-        norms = np.maximum(design.squared_norms - 2 * along_centre + centre_norm, 0)
-        pull = _PULL * float(norms.sum()) / len(norms) or 1.0
-        norms, coupling, offset = norms + pull, centre_norm + pull, record.point.theta[-1]
-    else:
-        along_centre, pull, coupling = np.zeros(len(design)), 0.0, design.constant**2
-        # An empty row would divide by zero; any tiny length sends its multiplier to the bound.
-        norms, offset = np.maximum(design.squared_norms + coupling, 1e-100), coupling * total
-    sweeps = core().LinearDualSweeps(
-        *(design.rows, design.selection, design.scale, loss.native),
-        *(norms, along_centre, coupling, pull, multipliers, weights[:-1], seed),
-    )
-    sweeps.total, sweeps.offset, sweeps.gain = total, offset, record.bound.value
-    return sweeps
-
-
-def _run(sweeps: Any, record: Record, work: float, per_visit: float, share: float) -> float:
-    """Sweep until the active rows' relative gap is ``share``. Returns the work done."""
-    done = 0.0
-    while done < work and not record.out_of_time():
-        allowed = int(min(work - done, _WORK_PER_CALL) / per_visit) + 1
-        visits = sweeps.run(allowed, share)
-        done += visits * per_visit
-        if visits < allowed:
-            break
-    return done
 
 
 def _rounds_left(before: float, record: Record) -> float:
     """How many more rounds ``tol`` would take, if the gap kept falling as in the last one."""
-    rate = np.log(before / max(record.gap, record.limits.tol))
-    return float(np.log(max(record.gap / record.limits.tol, 1)) / max(rate, 0.05))
+    rate = np.log(before / record.gap)
+    return float(np.log(record.gap / record.limits.tol) / max(rate, 0.1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,8 @@ _VALUES_PER_TASK = 1 << 21
 _VALUES_PER_BLOCK = 1 << 19
 # The BLAS does about this many multiplications in the time of one through sparse indices.
 _BLAS_ADVANTAGE = 25
+# The byte product takes one factor at a time.
+_FEW_FACTORS = 12
 
 
 class Design:
@@ -36,6 +38,14 @@ class Design:
         self.row_length: float = max(1.0, X.size / max(1, X.shape[0]))
         #: Whether products of rows with rows are quicker on dense blocks than through indices.
         self.suits_blas = _BLAS_ADVANTAGE * self.row_length**2 > self.n_features**2
+        self.has_byte_gram = (
+            X.dtype == np.uint8
+            and not self.is_sparse
+            and self.n_features >= 32
+            and hasattr(core(), "linear_add_byte_gram")
+        )
+        #: Whether a large mean could drown the rest in those products. Bytes are too small to.
+        self.needs_centring = self.suits_blas and X.dtype != np.uint8
         self._span_length = int(max(_VALUES_PER_TASK, 32 * self.n_features) / self.row_length)
 
     def __len__(self) -> int:
@@ -114,10 +124,14 @@ class Design:
         return self.scale**2 * norms
 
     def add_gram(self, gram: Floats, factors: Floats, centre: Floats, sign: float = 1) -> None:
-        """Add ``sign`` times the sum of ``factor * outer(row - centre)`` to the lower triangle.
+        """Add ``sign`` times the sum of ``factor * outer(row - centre)`` to the upper triangle.
 
-        ``centre`` must be zero unless the rows suit the BLAS.
+        ``centre`` must be zero unless the rows need centring. The lower triangle may be spoilt.
         """
+        if self.has_byte_gram and len(distinct := np.unique(factors)) <= _FEW_FACTORS:
+            for factor in distinct:
+                self.take(factors == factor)._add_byte_gram(gram, sign * factor)
+            return
         if not self.suits_blas:
             signed = sign * self.scale**2 * factors
             for span in spans(len(self), max(1, int(50 * self._span_length / self.row_length))):
@@ -138,6 +152,17 @@ class Design:
         length = max(512, _VALUES_PER_BLOCK // len(gram))
         for product in self._in_waves(square, spans(len(self), length)):
             (np.add if sign > 0 else np.subtract)(gram, product, out=gram)
+
+    def _add_byte_gram(self, gram: Floats, factor: float) -> None:
+        # Threads share out the columns, so their number does not change any sum.
+        parts = self.workers.count if len(self) * len(gram) ** 2 > 5e7 else 1
+        for span in spans(len(self), 4096):
+            add = partial(core().linear_add_byte_gram, self.rows, self.selection[span])
+            self.workers.map(
+                lambda part, add=add: add(self.scale**2 * factor, part, parts, gram), range(parts)
+            )
+        if self.constant:
+            gram[:, -1] += self.combine(np.full(len(self), factor * self.constant))
 
     def inner_products(self, other: "Design", centre: Floats) -> Floats:
         """``(row - centre) . (other row - centre)`` without the constant; as ``add_gram``."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Matrix, native_rows
-from hingemix.svm._linear._systems import solve_positive
+from hingemix.svm._linear._cholesky import factorise
 
 _ROUNDS = 20
 _SWEEPS_PER_ROUND = 30
@@ -41,30 +41,30 @@ class Lasso:
 
     def on_columns(
         self, columns: Matrix, damping: Floats, gradient: Floats, start: Floats
-    ) -> Floats:
-        """For the Hessian ``columns @ columns.T + diag(damping)``, which is not formed."""
+    ) -> tuple[Floats, bool]:
+        """For the Hessian ``columns @ columns.T + diag(damping)``; also whether it converged."""
         point, slopes, image = start.copy(), gradient.copy(), np.zeros(columns.shape[1])
         rows, diagonal = native_rows(columns), np.empty(len(start))
         rows.squared_norms(0, diagonal)
         diagonal += damping
-        for _ in range(_ROUNDS // 4):
+        for _ in range(_ROUNDS // 2):
             error = core().lasso_on_columns(
                 *(rows, diagonal, damping, self.thresholds, point, slopes, image),
                 *(_sweeps(columns), self.tolerance),
             )
             if error <= self.tolerance or self.stop():
                 break
-        return point
+        return point, error <= self.tolerance
 
     def _step_with_fixed_signs(self, hessian: Floats, point: Floats, slopes: Floats) -> None:
-        """Move towards the minimum for the present signs; a value that would cross stays at zero."""
+        """Move towards the minimum for the present signs, leaving crossing values at zero."""
         used = np.flatnonzero((point != 0) | (self.thresholds == 0))
         if not len(used):
             return
         old, rows = point[used], hessian[used]
-        signs, block = self.thresholds[used] * np.sign(old), rows[:, used]
+        signs, block = self.thresholds[used] * np.sign(old), rows.take(used, axis=1)
         gradient = slopes[used] + signs
-        newton = -solve_positive(block.copy(), gradient)
+        newton = -factorise(block, np.zeros(len(used)))(gradient)
         # Stopping at the first crossing always gains; going further often gains more.
         crossing = signs * newton < 0
         first = np.min(-old[crossing] / newton[crossing], initial=1.0)

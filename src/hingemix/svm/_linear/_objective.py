@@ -28,7 +28,7 @@ class Objective(Protocol):
     def gradient(self) -> Floats: ...
 
     def hessian(self) -> Floats:
-        """A new matrix whose lower triangle is the Hessian for the centred rows."""
+        """A new matrix whose upper triangle is the Hessian for the centred rows."""
 
     def hessian_product(self, vector: Floats) -> Floats: ...
 
@@ -47,7 +47,7 @@ class RowObjective:
         self, design: Design, loss: Loss, theta: Floats, scores: Floats, *, centred: bool
     ) -> None:
         self.design, self.theta, self.scores = design, theta, scores
-        self.centre = design.centre if centred and design.suits_blas else np.zeros(len(theta))
+        self.centre = design.centre if centred and design.needs_centring else np.zeros(len(theta))
         self._gram: Floats | None = None
         self._in_gram = np.zeros(len(design), dtype=bool)
         self._gradient, self._in_gradient = np.zeros(len(theta)), np.zeros(len(design))
@@ -78,6 +78,10 @@ class RowObjective:
         self._in_gradient = self.multipliers
         return self._gradient
 
+    def count_hessian_updates(self) -> int:
+        """How many rows the next call of ``hessian`` has to read."""
+        return int(min(map(np.count_nonzero, (self.curved, self.curved != self._in_gram))))
+
     def hessian(self) -> Floats:
         changed = np.flatnonzero(self.curved != self._in_gram)
         if self._gram is None or len(changed) >= np.count_nonzero(self.curved):
@@ -90,7 +94,7 @@ class RowObjective:
                     self._gram, self.loss.costs[rows], self.centre, sign
                 )
         self._in_gram = self.curved
-        return self._gram / self.loss.softness
+        return self._gram * (1 / self.loss.softness)
 
     def hessian_product(self, vector: Floats) -> Floats:
         design, curvatures = self.curved_part()

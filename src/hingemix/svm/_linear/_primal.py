@@ -41,10 +41,10 @@ class Descent:
         )
         self.method: Method
         if isinstance(penalty, SquaredNorm):
-            systems = Systems(self.objective, penalty, record.out_of_time)
+            systems = Systems(self.objective, penalty, record.limits.out_of_time)
             self.method = Newton(self.objective, penalty, systems.solve)
         else:
-            self.method = ProximalNewton(self.objective, penalty, record.out_of_time)
+            self.method = ProximalNewton(self.objective, penalty, record.limits.out_of_time)
 
     def run(self, multipliers: Floats) -> None:
         if self.problem.loss.is_smooth:
@@ -71,7 +71,8 @@ class Descent:
             gradient = self._step(gradient)
             # A bound costs a pass over the rows, so wait until it may be good enough.
             wanted = record.limits.tol * record.point.value
-            if self.method.suboptimality(gradient) <= 3 * wanted or self._is_over():
+            is_due = self.method.suboptimality(gradient) <= 3 * wanted or record.n_iter % 10 == 0
+            if is_due or self._is_over():
                 record.offer_bound(self.problem.bound(objective.multipliers), objective.theta)
 
     def _run_smoothed(self, anchor: Floats) -> None:
@@ -88,6 +89,7 @@ class Descent:
                 if self.idle or self.method.suboptimality(gradient) <= 10 * change:
                     break
             anchor = objective.multipliers
+            self.record.offer_point(self.problem.separating(self.record.point))
             self.record.offer_bound(self.problem.bound(anchor))
             # Less smoothing makes a round gain more, but take more steps.
             smoothing /= 3 if steps <= 3 else 1.25

@@ -1,6 +1,8 @@
 """A problem, and the record of the best that the solvers have found for it."""
 
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,6 +49,17 @@ class Problem:
             scores = self.design.dot(theta)
         return Point(theta, scores, self.penalty.value(theta) + self.loss.value(scores))
 
+    def separating(self, point: Point) -> Point:
+        """The point stretched until it has no loss, if it separates the classes.
+
+        Where costs are high, that is far closer to the optimum than one that just misses margins.
+        """
+        least = float((self.loss.sides * point.scores).min())
+        if not 0.5 < least < 1:
+            return point
+        stretch = (1 + 1e-13) / least
+        return self.point(stretch * point.theta, stretch * point.scores)
+
     def bound(self, multipliers: Floats) -> Bound:
         """Make allowed multipliers feasible for the dual, which bounds the optimum from below."""
         if self.penalty.free_intercept:
@@ -75,6 +88,11 @@ class Limits:
     max_iter: int
     deadline: float
 
+    def out_of_time(self) -> bool:
+        """Long loops ask this often, which also lets an interrupted fit leave them."""
+        checkpoint()
+        return time.monotonic() >= self.deadline
+
 
 class Record:
     """The lowest objective and the highest bound so far, which is what a fit returns.
@@ -82,12 +100,15 @@ class Record:
     Solvers offer what they find, and go on until ``stop_reason`` is set.
     """
 
-    def __init__(self, problem: Problem, limits: Limits) -> None:
+    def __init__(
+        self, problem: Problem, limits: Limits, advance: Callable[[float], None] | None = None
+    ) -> None:
         self.problem, self.limits = problem, limits
+        self._advance, self._progress = advance, 0.0
         self.point = problem.origin()
         self.bound = Bound(np.zeros(len(problem.design)), np.zeros(len(self.point.theta)), 0.0)
-        #: The parameters from whose scores the bound's multipliers follow, if any.
-        self.bound_source: Floats | None = None
+        # The parameters from whose scores the bound's multipliers follow, if any.
+        self._bound_source: Floats | None = None
         self.n_iter = 0
         self._milestone = (0, np.inf)
 
@@ -98,32 +119,40 @@ class Record:
 
     def offer_bound(self, bound: Bound, source: Floats | None = None) -> None:
         if bound.value >= self.bound.value * (1 - 1e-14):
-            self.bound, self.bound_source = bound, source
+            self.bound, self._bound_source = bound, source
 
     def count_iteration(self) -> None:
         self.n_iter += 1
         distance = self.point.value - self.bound.value
         if distance < (1 - _LEAST_PROGRESS) * self._milestone[1]:
             self._milestone = (self.n_iter, distance)
+        if self.limits.tol < (gap := self.gap) < 1:
+            self.report(math.log(gap) / math.log(self.limits.tol))
+
+    def report(self, progress: float) -> None:
+        """Move this problem's part of a progress bar, from zero to one."""
+        if self._advance is not None:
+            self._advance(progress - self._progress)
+            self._progress = progress
 
     @property
     def gap(self) -> float:
         return relative_gap(self.point.value, self.bound.value)
 
-    def out_of_time(self) -> bool:
-        """Long loops ask this often, which also lets an interrupted fit leave them."""
-        checkpoint()
-        return time.monotonic() >= self.limits.deadline
-
     @property
     def stop_reason(self) -> str | None:
         if self.gap <= self.limits.tol:
             return "converged"
-        if self.out_of_time():
+        if self.limits.out_of_time():
             return "max_time"
         if self.n_iter >= self.limits.max_iter:
             return "max_iter"
         return "stalled" if self.n_iter - self._milestone[0] >= _PATIENCE else None
+
+    def own_multipliers(self) -> Floats | None:
+        """The bound's multipliers, unless they follow from the point's residuals."""
+        follow = self.problem.loss.is_smooth and self._bound_source is self.point.theta
+        return None if follow else self.bound.multipliers
 
     def certificate(self) -> Certificate:
         point, bound = self.point, self.bound

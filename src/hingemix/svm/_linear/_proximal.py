@@ -11,13 +11,15 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.rows import Floats, Indices, Matrix
+from hingemix.svm._linear import _work
+from hingemix.svm._linear._cholesky import MAX_ORDER
+from hingemix.svm._linear._design import Design
 from hingemix.svm._linear._lasso import Lasso
 from hingemix.svm._linear._objective import RowObjective
 from hingemix.svm._linear._penalty import AbsoluteNorm
-from hingemix.svm._linear._systems import MAX_ORDER
 
-_LEAST_NEW_FEATURES = 64
+_LEAST_NEW_FEATURES = 32
 # Up to this many features, updating the whole Hessian is cheaper than forming parts of it.
 _FEW_FEATURES = 1000
 _SUFFICIENT_DECREASE = 0.01
@@ -31,6 +33,7 @@ class ProximalNewton:
         self.objective, self.penalty, self.stop = objective, penalty, stop
         self.thresholds = penalty.strengths(len(objective.theta))
         self.damping = 1e-8
+        self._needs_hessian = False
         scales = objective.design.combine_squares(objective.loss.costs)
         self.scales = np.where(scales > 0, scales, 1)
 
@@ -47,7 +50,7 @@ class ProximalNewton:
     def step(self, gradient: Floats) -> float:
         objective, errors = self.objective, self._errors(gradient)
         theta, chosen = objective.theta, self._choose(errors)
-        lasso = Lasso(self.thresholds[chosen], 0.02 * max(errors.max(), 0), self.stop)
+        lasso = Lasso(self.thresholds[chosen], 0.05 * max(errors.max(), 0), self.stop)
         direction = np.zeros(len(theta))
         direction[chosen] = self._minimise_model(lasso, chosen, gradient[chosen])
 
@@ -67,7 +70,7 @@ class ProximalNewton:
             if (step := step / 2) < _SHORTEST_STEP:
                 self.damping = min(1.0, self.damping * 1e4)
                 return 0.0
-        self.damping = np.clip(self.damping * (0.1 if step == 1 else 0.5 / step), 1e-16, 1)
+        self.damping = np.clip(self.damping * (0.2 if step == 1 else 2 / step), 1e-16, 1)
         objective.advance(step)
         return -promised * step / 2
 
@@ -76,7 +79,9 @@ class ProximalNewton:
         in_use = self.objective.theta != 0
         in_use[-1] = True
         others = np.flatnonzero((errors > 0) & ~in_use)
-        room = max(_LEAST_NEW_FEATURES, int(np.count_nonzero(in_use)))
+        # With more features than curved rows the model is singular, and slow to minimise.
+        count, curved = int(np.count_nonzero(in_use)), int(np.count_nonzero(self.objective.curved))
+        room = max(_LEAST_NEW_FEATURES, min(count, (curved - count) // 2))
         if len(others) > room:
             others = others[np.argpartition(-errors[others], room)[:room]]
         in_use[others] = True
@@ -92,20 +97,31 @@ class ProximalNewton:
             hessian = objective.hessian().take(chosen, axis=0).take(chosen, axis=1)
         else:
             design = design.compact(chosen[:-1])
-            stored = len(design) * design.row_length
-            if len(chosen) > MAX_ORDER or (design.is_sparse and len(chosen) ** 2 > 10 * stored):
-                roots = np.sqrt(curvatures)
-                block = sparse.diags_array(design.scale * roots) @ sparse.csr_array(design.X)
-                columns = sparse.vstack(
-                    [block.T.tocsr(), sparse.csr_array(design.constant * roots[None])]
-                )
-                return lasso.on_columns(columns.tocsr(), damping, gradient, theta) - theta
-            centre = centre if design.suits_blas else np.zeros(len(centre))
+            is_thin = design.is_sparse and len(chosen) ** 2 > 2 * design.X.size
+            affordable = _work.factorisation(len(chosen)) < 300 * len(design) * _work.row(design)
+            if len(chosen) > MAX_ORDER or (is_thin and not (self._needs_hessian and affordable)):
+                columns = _weighted_columns(design, np.sqrt(curvatures))
+                point, converged = lasso.on_columns(columns, damping, gradient, theta)
+                self._needs_hessian = not converged
+                return point - theta
+            centre = centre * design.needs_centring
             hessian = np.zeros((len(chosen),) * 2)
             design.add_gram(hessian, curvatures, centre)
-        hessian = np.tril(hessian, -1).T + np.tril(hessian)
-        np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), 0) + damping)
+        hessian = np.triu(hessian)
+        hessian += hessian.T
+        np.fill_diagonal(hessian, np.maximum(hessian.diagonal() / 2, 0) + damping)
         # The Hessian is for centred rows, whose intercept is b + centre . w.
         change = lasso.on_hessian(hessian, gradient - gradient[-1] * centre, theta) - theta
         change[-1] -= centre @ change
         return change
+
+
+def _weighted_columns(design: Design, factors: Floats) -> Matrix:
+    """The transpose of a compact design, constant included, with each row times its factor."""
+    columns = sparse.csr_array(design.X.T).astype(np.float64, copy=False)
+    values = np.append(
+        design.scale * columns.data * factors[columns.indices], design.constant * factors
+    )
+    indices = np.append(columns.indices, np.arange(len(factors), dtype=np.int32))
+    starts = np.append(columns.indptr, len(values))
+    return sparse.csr_array((values, indices, starts), shape=(design.n_features + 1, len(factors)))

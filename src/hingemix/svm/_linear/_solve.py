@@ -1,68 +1,135 @@
-"""Chooses the solvers for a problem from the shape of its data."""
+"""Chooses the solvers for each problem from the shape of the data.
 
+Coordinate ascent is by far the quickest on well-conditioned problems and hopeless on others, which
+shape alone does not tell apart. So it may spend about what Newton's method would cost, and Newton's
+method goes on from wherever it got to.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from hingemix._compute.native import core
+from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats
-from hingemix.svm._certificate import Certificate
-from hingemix.svm._linear._coordinate import ascend, visit_work
-from hingemix.svm._linear._penalty import AbsoluteNorm
+from hingemix.svm._linear import _work
+from hingemix.svm._linear._coordinate import ascend, ascend_together
+from hingemix.svm._linear._design import Design
+from hingemix.svm._linear._loss import Loss
+from hingemix.svm._linear._penalty import AbsoluteNorm, SquaredNorm
 from hingemix.svm._linear._primal import Descent
 from hingemix.svm._linear._problem import Limits, Problem, Record
-from hingemix.svm._linear._systems import factor_work
+
+# About how many steps Newton's method takes for a smooth loss and for a kinked one, and how many
+# products with the Hessian a step takes without a factorisation.
+_SMOOTH_STEPS, _KINKED_STEPS, _PRODUCTS_PER_STEP = 6, 30, 40
+_LEAST_SWEEPS = 15
+# Below this tolerance a small problem goes to Newton's method, which ends exactly on the optimum.
+_TIGHT = 1e-7
+_WORTH_PACKING = 100_000
 
 
-@dataclass(frozen=True)
-class Solution:
-    #: The dual solution, unless it follows from the parameters.
+class Start(NamedTuple):
+    theta: Floats
     multipliers: Floats | None
-    certificate: Certificate
-    n_iter: int
-    stop_reason: str
 
 
-def solve(
-    problem: Problem, limits: Limits, seed: int, start: tuple[Floats, Floats | None] | None = None
-) -> tuple[Floats, Solution]:
-    """Solve from zero, or from the parameters and multipliers of an earlier solution."""
-    record = Record(problem, limits)
-    if start is not None:
-        _resume(problem, record, *start)
-    # Overflow on wild data shows in the certificate, and the fit then warns about the scale.
-    with np.errstate(all="ignore"):
+@dataclass
+class Solver:
+    """Solves problems that share their rows and their penalty."""
+
+    design: Design
+    penalty: SquaredNorm | AbsoluteNorm
+    limits: Limits
+    seed: int
+    advance: Callable[[float], None]
+
+    def __post_init__(self) -> None:
+        # Bytes are a fraction of the memory traffic, and have quicker products.
+        design = self.packed = self.design
+        if design.is_sparse or design.X.dtype == np.uint8:
+            return
+        is_large = len(design) * design.n_features > max(_WORTH_PACKING, design.X.size / 10)
+        if is_large and (found := as_bytes(design.X, design.workers)):
+            self.packed = Design(
+                found[0], design.selection, found[1], design.constant, design.workers
+            )
+
+    def group_size(self, n_problems: int) -> int:
+        """How many problems to give to ``solve_together`` at a time.
+
+        Sweeping for several at once pays where finding a value costs more than multiplying it.
+        """
+        design = self.design
+        is_tiny = design.n_features <= 16 and len(design) < 2000
+        pays = is_tiny if design.suits_blas else n_problems >= 4
+        return core().LINEAR_LANES if pays and isinstance(self.penalty, SquaredNorm) else 1
+
+    def solve_together(self, losses: list[Loss]) -> Iterator[Record]:
+        """From a cold start."""
+        problems = [Problem(self.packed, loss, self.penalty) for loss in losses]
+        if len(losses) == 1 or not (self.limits.max_iter and self._budget(problems[0])):
+            yield from (self.solve(loss, None) for loss in losses)
+            return
+        sweeps = ascend_together(problems, self.limits, self.seed)
+        for lane, loss in enumerate(losses):
+            yield self.solve(loss, Start(*sweeps.solution(lane)), n_iter=1)
+
+    def solve(self, loss: Loss, start: Start | None, n_iter: int = 0) -> Record:
+        record = Record(Problem(self.packed, loss, self.penalty), self.limits, self.advance)
+        self._improve(record, start, n_iter)
+        record.report(1)
+        if self.packed is self.design or self.design.X.dtype == np.float64:
+            return record
+        # Bytes stand for float32 values only to their rounding, so the values have the last word.
+        exact = Record(Problem(self.design, loss, self.penalty), self.limits)
+        self._improve(exact, Start(record.point.theta, record.own_multipliers()), record.n_iter)
+        return exact
+
+    def _improve(self, record: Record, start: Start | None, n_iter: int) -> None:
+        problem, record.n_iter = record.problem, n_iter
+        if start is not None:
+            _resume(record, start)
         point, multipliers = record.point, record.bound.multipliers
-        if budget := _coordinate_budget(problem, limits):
-            point, multipliers = ascend(problem, record, budget, seed)
+        # A start without multipliers came from Newton's method, so that is likely to suit again.
+        may_ascend = start is None or start.multipliers is not None
+        if may_ascend and not record.stop_reason and (budget := self._budget(problem)):
+            point, multipliers = ascend(problem, record, budget, self.seed)
         if not record.stop_reason:
             Descent(problem, record, point).run(multipliers)
-    theta = record.point.theta
-    return theta, Solution(
-        None if record.bound_source is theta else record.bound.multipliers,
-        record.certificate(),
-        record.n_iter,
-        record.stop_reason or "stalled",
-    )
+
+    def _budget(self, problem: Problem) -> float:
+        """The work that coordinate ascent may do; zero if it is not worth trying."""
+        design, is_small = problem.design, min(len(problem.design), self.design.n_features) < 400
+        if isinstance(self.penalty, AbsoluteNorm) or (is_small and self.limits.tol < _TIGHT):
+            return 0.0
+        budget = _newton_work(design, _SMOOTH_STEPS if problem.loss.is_smooth else _KINKED_STEPS)
+        if len(design) <= design.n_features:
+            return 2 * budget
+        # With more rows than features, the sweeps needed grow with cost times squared length.
+        sweeps, spread = budget / (len(design) * _work.visit(design)), design.squared_norms.mean()
+        if sweeps >= _LEAST_SWEEPS and self.penalty.free_intercept:
+            spread -= design.centre @ design.centre
+        is_stiff = spread * problem.loss.costs.mean() > 300 * sweeps
+        return 0.0 if sweeps < _LEAST_SWEEPS or is_stiff else budget
 
 
-def _resume(problem: Problem, record: Record, theta: Floats, multipliers: Floats | None) -> None:
-    point = problem.point(theta)
+def _newton_work(design: Design, steps: int) -> float:
+    count = len(design)
+    passes = steps * (count * (1.5 * _work.row(design) + 100) + _work.ITERATION)
+    matrix = min(_work.gram(design, count), _work.inner_products(design, count**2 / 4))
+    direct = steps * _work.factorisation(min(count / 2, design.n_features + 1)) + matrix
+    iterative = steps * _PRODUCTS_PER_STEP * _work.hessian_product(design, count / 2)
+    return passes + min(direct, iterative)
+
+
+def _resume(record: Record, start: Start) -> None:
+    problem, loss = record.problem, record.problem.loss
+    point = problem.point(start.theta)
     record.offer_point(point)
-    if multipliers is None:
-        source = theta if problem.loss.is_smooth else None
-        record.offer_bound(problem.bound(problem.loss.respond(point.scores)[0]), source)
+    if start.multipliers is None:
+        record.offer_bound(problem.bound(loss.respond(point.scores)[0]), start.theta)
     else:
-        record.offer_bound(problem.bound(problem.loss.clip(multipliers)))
-
-
-def _coordinate_budget(problem: Problem, limits: Limits) -> float:
-    """About the work of Newton's method, which coordinate ascent may try to beat."""
-    if isinstance(problem.penalty, AbsoluteNorm):
-        return 0.0
-    design = problem.design
-    one_pass = len(design) * visit_work(problem)
-    order = min(len(design) / 2, design.n_features + 1)
-    per_step = min(factor_work(order), 30 * one_pass) + one_pass / 3 + 1e6
-    if limits.tol < 1e-7 and order < 200:
-        return 0.0
-    return per_step * (6 if problem.loss.is_smooth else 30)
+        record.offer_bound(problem.bound(loss.clip(start.multipliers)))
