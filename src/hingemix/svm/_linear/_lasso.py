@@ -17,6 +17,8 @@ from hingemix.svm._linear._cholesky import factorise
 _ROUNDS = 20
 _SWEEPS_PER_ROUND = 30
 _VALUES_PER_CALL = 1e8
+# A budget for the cubes of the orders that one round factorises.
+_FACTORISING = 3e7
 
 
 @dataclass
@@ -30,13 +32,14 @@ class Lasso:
 
     def on_hessian(self, hessian: Floats, gradient: Floats, start: Floats) -> Floats:
         point, slopes, sweeps = start.copy(), gradient.copy(), _sweeps(hessian)
-        for _ in range(_ROUNDS):
+        for done in range(_ROUNDS):
             error = core().lasso_on_hessian(
                 hessian, self.thresholds, point, slopes, sweeps, self.tolerance
             )
-            if error <= self.tolerance or self.stop():
+            # Small errors can hide a long valley, which only an exact step finds.
+            if (done and error <= self.tolerance) or self.stop():
                 break
-            self._step_with_fixed_signs(hessian, point, slopes)
+            self._descend_with_fixed_signs(hessian, point, slopes)
         return point
 
     def on_columns(
@@ -55,6 +58,14 @@ class Lasso:
             if error <= self.tolerance or self.stop():
                 break
         return point, error <= self.tolerance
+
+    def _descend_with_fixed_signs(self, hessian: Floats, point: Floats, slopes: Floats) -> None:
+        """Step until no value crosses zero, or the factorisations have cost enough."""
+        for _ in range(1 + int(_FACTORISING / (1 + np.count_nonzero(point)) ** 3)):
+            count = np.count_nonzero(point)
+            self._step_with_fixed_signs(hessian, point, slopes)
+            if np.count_nonzero(point) == count:
+                return
 
     def _step_with_fixed_signs(self, hessian: Floats, point: Floats, slopes: Floats) -> None:
         """Move towards the minimum for the present signs, leaving crossing values at zero."""

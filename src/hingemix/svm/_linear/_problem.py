@@ -68,6 +68,14 @@ class Problem:
         multiple, value = self.penalty.best_bound(sums, *self.loss.native.dual_terms(multipliers))
         return Bound(multiple * multipliers, multiple * sums, value)
 
+    def stiffness(self) -> float:
+        """Cost times squared length for a typical row: how far the loss outweighs the penalty."""
+        design = self.design
+        spread = design.squared_norms.sum() / len(design)
+        if self.penalty.free_intercept:
+            spread -= design.centre @ design.centre
+        return float(spread * self.loss.costs.sum() / len(design))
+
     def origin(self) -> Point:
         """The model without weights."""
         theta, loss = np.zeros(self.design.n_features + 1), self.loss

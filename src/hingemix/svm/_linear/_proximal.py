@@ -44,7 +44,7 @@ class ProximalNewton:
         return np.where(theta == 0, np.abs(gradient) - thresholds, in_use)
 
     def suboptimality(self, gradient: Floats) -> float:
-        size = self.penalty.value(self.objective.theta)
+        size = self.penalty.value(self.objective.theta) + abs(self.objective.value())
         return max(float(self._errors(gradient).max()), 0.0) * size
 
     def step(self, gradient: Floats) -> float:

@@ -26,6 +26,7 @@ from hingemix.svm._linear._problem import Limits, Problem, Record
 # products with the Hessian a step takes without a factorisation.
 _SMOOTH_STEPS, _KINKED_STEPS, _PRODUCTS_PER_STEP = 6, 30, 40
 _LEAST_SWEEPS = 15
+_STIFFNESS_PER_SWEEP = 300
 # Below this tolerance a small problem goes to Newton's method, which ends exactly on the optimum.
 _TIGHT = 1e-7
 _WORTH_PACKING = 100_000
@@ -108,12 +109,10 @@ class Solver:
         budget = _newton_work(design, _SMOOTH_STEPS if problem.loss.is_smooth else _KINKED_STEPS)
         if len(design) <= design.n_features:
             return 2 * budget
-        # With more rows than features, the sweeps needed grow with cost times squared length.
-        sweeps, spread = budget / (len(design) * _work.visit(design)), design.squared_norms.mean()
-        if sweeps >= _LEAST_SWEEPS and self.penalty.free_intercept:
-            spread -= design.centre @ design.centre
-        is_stiff = spread * problem.loss.costs.mean() > 300 * sweeps
-        return 0.0 if sweeps < _LEAST_SWEEPS or is_stiff else budget
+        # With more rows than features, the sweeps needed grow with the stiffness.
+        sweeps = budget / (len(design) * _work.visit(design))
+        is_hopeless = sweeps < _LEAST_SWEEPS or problem.stiffness() > _STIFFNESS_PER_SWEEP * sweeps
+        return 0.0 if is_hopeless else budget
 
 
 def _newton_work(design: Design, steps: int) -> float:
