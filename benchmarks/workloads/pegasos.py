@@ -11,6 +11,7 @@ from hingemix import PegasosClassifier
 
 # The last iterate is noisy, and the peer shuffles where Pegasos draws with replacement.
 OBJECTIVE_SLACK = 1.1
+SETTINGS = {"fit_intercept": False, "random_state": 0}
 
 
 def objective(model, X, y, lamda):
@@ -46,12 +47,12 @@ def pegasos_row(work, data, lamda, epochs, least_accuracy):
         return quality
 
     def fit_peer():
-        settings = {"fit_intercept": False, "tol": None, "random_state": 0, "n_jobs": -1}
+        settings = SETTINGS | {"tol": None, "n_jobs": -1}
         return SGDClassifier(alpha=lamda, max_iter=epochs, **settings).fit(X_peer, y)
 
     return Row(
         f"Pegasos, {work}, λ = {lamda:g}, {epochs} epochs",
-        ours=lambda: PegasosClassifier(lamda, epochs=epochs, random_state=0).fit(X, y),
+        ours=lambda: PegasosClassifier(lamda, epochs=epochs, **SETTINGS).fit(X, y),
         peers=[Peer("`SGDClassifier`", fit_peer)],
         check=check,
         memory_limit=memory_limit(X, len(np.unique(y))),
@@ -83,7 +84,7 @@ def growth_with_rows():
     digits = datasets.mnist()
 
     def fit(n_rows):
-        model = PegasosClassifier(1000, epochs=20, random_state=0)
+        model = PegasosClassifier(1000, epochs=20, **SETTINGS)
         return model.fit(digits.X[:n_rows], digits.y[:n_rows] % 2)
 
     def check(ours, peers):

@@ -1,51 +1,69 @@
-// A stretch of Pegasos steps for several one-vs-rest problems that visit the same rows.
-// svm/_pegasos/_solver.py derives the form used here.
+// Checks a stretch of steps, and picks the quickest way to keep its sums. All give the same result.
 #include <nanobind/stl/optional.h>
 
-#include <limits>
-#include <optional>
+#include "byte_sums.hpp"
+#include "dense_sums.hpp"
+#include "sparse_sums.hpp"
 
-#include "rows.hpp"
-
-namespace hingemix {
+namespace hingemix::pegasos {
 namespace {
 
+template <class T>
+void run(DenseRows<T> rows, const Stretch& stretch, [[maybe_unused]] const double* norms) {
+  if constexpr (std::is_same_v<T, Byte>) {
+    if (norms && ByteSums::can_take(stretch))
+      return take_steps(rows, stretch, ByteSums(rows, stretch.sums, norms));
+  }
+  take_steps(rows, stretch, DenseSums<T>(rows, stretch.sums));
+}
+
+template <class T>
+void run(SparseRows<T> rows, const Stretch& stretch, const double*) {
+  if (InterleavedSums<T>::pays(rows, stretch))
+    return take_steps(rows, stretch, InterleavedSums<T>(rows, stretch.sums));
+  take_steps(rows, stretch, SparseSums<T>{rows, stretch.sums});
+}
+
+bool has_shape(const Matrix<double>& array, Index n_rows, Index n_columns) {
+  return Index(array.shape(0)) == n_rows && Index(array.shape(1)) == n_columns;
+}
+
+// `norms` holds the length of each row, and opens the integer path for rows of bytes.
 void pegasos_steps(const Rows& rows, Vector<const std::int32_t> codes,
-                   std::optional<Vector<const double>> weights, Vector<const Index> visits,
+                   const std::optional<Vector<const double>>& weights, Vector<const Index> visits,
                    Index steps_done, double lamda, double bias_square, Index first_class,
-                   Matrix<double> sums, std::optional<Matrix<double>> timed_sums) {
-  const Index n_rows = rows.n_rows(), width = rows.n_columns(), count = visits.size();
-  const Index n_problems = sums.shape(0);
-  require(Index(codes.size()) == n_rows && Index(sums.shape(1)) == width + 1, "shapes differ");
-  for (Index at = 0; at < count; ++at)
-    require(visits(at) >= 0 && visits(at) < n_rows, "a row is out of range");
-  rows.visit([&](const auto& view) {
-    for (Index at = 0; at < count; ++at) {
-      if (at + 4 < count) view.prefetch(visits(at + 4));
-      const Index i = visits(at), done = steps_done + at;
-      const double threshold = done ? lamda * done : std::numeric_limits<double>::infinity();
-      for (Index k = 0; k < n_problems; ++k) {
-        double* sum = sums.data() + k * (width + 1);
-        const double sign = codes(i) == first_class + k ? 1 : -1;
-        if (sign * (view.dot(i, sum) + bias_square * sum[width]) >= threshold) continue;
-        const double factor = weights ? sign * (*weights)(i) : sign;
-        view.add_to(i, factor, sum);
-        sum[width] += factor;
-        if (!timed_sums) continue;
-        double* timed = timed_sums->data() + k * (width + 1);
-        view.add_to(i, factor * done, timed);
-        timed[width] += factor * done;
-      }
-    }
-  });
+                   Matrix<double> sums, const std::optional<Matrix<double>>& timed_sums,
+                   const std::optional<Vector<const double>>& norms) {
+  const Index n_rows = rows.n_rows(), width = rows.n_columns(), n_problems = sums.shape(0);
+  require(n_problems <= kMostProblems, "too many problems for one call");
+  require(Index(codes.size()) == n_rows && (!weights || Index(weights->size()) == n_rows) &&
+              (!norms || Index(norms->size()) == n_rows) &&
+              has_shape(sums, n_problems, width + 1) &&
+              (!timed_sums || has_shape(*timed_sums, n_problems, width + 1)),
+          "shapes differ");
+  const Stretch stretch{
+      .visits = {visits.data(), visits.size()},
+      .steps_done = steps_done,
+      .codes = codes.data(),
+      .first_class = first_class,
+      .weights = weights ? weights->data() : nullptr,
+      .lamda = lamda,
+      .bias_square = bias_square,
+      .sums = {sums.data(), n_problems, width},
+      .timed_sums = {timed_sums ? timed_sums->data() : nullptr, n_problems, width}};
+  bool in_range = true;
+  for (const Index i : stretch.visits) in_range &= i >= 0 && i < n_rows;
+  require(in_range, "a row is out of range");
+  rows.visit([&](const auto& view) { run(view, stretch, norms ? norms->data() : nullptr); });
 }
 
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
   const auto optional = nb::arg().noconvert().none();
+  module.attr("PEGASOS_MOST_PROBLEMS") = kMostProblems;
   module.def("pegasos_steps", &pegasos_steps, nb::arg(), exact, optional, exact, nb::arg(),
-             nb::arg(), nb::arg(), nb::arg(), exact, optional, ReleaseGil());
+             nb::arg(), nb::arg(), nb::arg(), exact, optional, optional, ReleaseGil());
 });
 
 }  // namespace
-}  // namespace hingemix
+}  // namespace hingemix::pegasos

@@ -56,5 +56,5 @@ def _objectives(solver: Solver, coef: Floats, intercept: Floats) -> Floats:
     rows_per_task = max(1, _VALUES_PER_TASK // max(intercept.size, X.size // X.shape[0]))
     with single_threaded_blas():
         loss = np.sum(solver.workers.map(total_loss, spans(X.shape[0], rows_per_task)), axis=0)
-    squares = np.einsum("pkj,pkj->pk", coef, coef) + intercept**2
+    squares = np.einsum("pkj,pkj->pk", coef, coef) + (intercept / (problems.constant or 1)) ** 2
     return loss / X.shape[0] + problems.lamda / 2 * squares

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
+from hingemix._compute.rows import Floats, Indices, linear_scores
 from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
 from hingemix._validation import (
@@ -23,15 +23,16 @@ from hingemix._validation import (
     encode_classes,
 )
 from hingemix.svm._pegasos._curve import run_recording
-from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Problems, Solver
+from hingemix.svm._pegasos._problems import one_vs_rest, positive_classes, typical_value
+from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Solver
 from hingemix.svm._pegasos._visits import draw_seed, listed_visits, random_visits
 
 
 class PegasosClassifier(ClassifierMixin, BaseEstimator):
     """A linear SVM trained by stochastic sub-gradient descent (Pegasos).
 
-    It takes the steps of :func:`train`, from θ = 0. Two classes make one problem, whose positive
-    class is ``classes_[1]``. More make one problem for each class against the rest.
+    Two classes make one problem, whose positive class is ``classes_[1]``. More make one problem
+    for each class against the rest.
 
     Parameters
     ----------
@@ -40,8 +41,10 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         the square of the features' scale.
     epochs : int, default=20
         ``fit`` takes ``epochs * n_samples`` steps, on rows drawn with replacement.
-    fit_intercept : bool, default=False
-        Add a feature that is always 1. Its coefficient is penalised like the others.
+    fit_intercept : bool, default=True
+        Add a constant feature, as large as the root mean square of the non-zero values of ``X``.
+        Its coefficient is penalised like the others. With False, the steps are those of
+        :func:`train`.
     average : bool, default=False
         Give the mean of the iterates, with step t weighted by t, instead of the last one.
     class_weight : dict or "balanced", default=None
@@ -90,7 +93,7 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         lamda: float = 1e-4,
         *,
         epochs: int = 20,
-        fit_intercept: bool = False,
+        fit_intercept: bool = True,
         average: bool = False,
         class_weight: dict | str | None = None,
         curve_points: int = 0,
@@ -122,16 +125,17 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         if n_steps > MAX_STEPS:
             raise ValueError(f"epochs={self.epochs} makes more than 2**53 steps.")
 
-        problems = self._problems(X, codes, len(classes), weights, totals.sum() / X.shape[0])
-        iterate = Iterate.zero(len(problems.positives), X.shape[1], self.average)
+        weights /= totals.sum() / X.shape[0]
         seed, curve = draw_seed(self.random_state), None
         with (
             Workers(self.n_jobs) as workers,
-            progress_bar(self.verbose, "Pegasos", n_steps * len(problems.positives)) as advance,
+            progress_bar(self.verbose, "Pegasos", n_steps) as advance,
         ):
+            constant = typical_value(X, weights, workers) if self.fit_intercept else 0.0
+            problems = one_vs_rest(X, codes, len(classes), self.lamda, weights, constant)
+            iterate = Iterate.zero(len(problems.positives), X.shape[1], self.average)
             solver = Solver(problems, iterate, random_visits(seed, X.shape[0]), workers)
-            if n_steps > X.shape[0]:
-                solver.use_bytes_if_possible()
+            solver.prepare_for(n_steps)
             if self.curve_points:
                 curve = run_recording(solver, n_steps, self.curve_points, started, advance)
             else:
@@ -167,18 +171,22 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         totals, n_rows = np.bincount(codes, weights, len(classes)), X.shape[0]
         if resuming:
             totals, n_rows = totals + self._class_totals, n_rows + self._rows_seen
-        problems = self._problems(X, codes, len(classes), weights, totals.sum() / n_rows)
-        if resuming:
-            iterate, seed = self._resumed_iterate(), self._seed
-        else:
-            iterate = Iterate.zero(len(problems.positives), X.shape[1], self.average)
-            seed = draw_seed(self.random_state)
+        weights /= totals.sum() / n_rows or 1
 
-        order = np.random.default_rng([seed, iterate.steps]).permutation(X.shape[0])
         with (
             Workers(self.n_jobs) as workers,
-            progress_bar(self.verbose, "Pegasos", len(order) * len(problems.positives)) as advance,
+            progress_bar(self.verbose, "Pegasos", len(codes)) as advance,
         ):
+            if resuming:
+                iterate, seed, constant = self._resumed_iterate(), self._seed, self._constant
+            else:
+                iterate = Iterate.zero(
+                    len(positive_classes(len(classes))), X.shape[1], self.average
+                )
+                seed = draw_seed(self.random_state)
+                constant = typical_value(X, weights, workers) if self.fit_intercept else 0.0
+            problems = one_vs_rest(X, codes, len(classes), self.lamda, weights, constant)
+            order = np.random.default_rng([seed, iterate.steps]).permutation(len(codes))
             solver = Solver(problems, iterate, listed_visits(order, iterate.steps), workers)
             solver.run_to(iterate.steps + len(order), advance)
         self._keep(solver, classes, totals, n_rows, seed)
@@ -219,20 +227,11 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         self, sample_weight: ArrayLike | None, classes: np.ndarray, codes: Indices
     ) -> Floats:
         weights = check_weights(sample_weight, len(codes))
-        return weights * class_multipliers(self.class_weight, classes, codes, weights)[codes]
-
-    def _problems(
-        self, X: Matrix, codes: Indices, n_classes: int, weights: Floats, mean_weight: float
-    ) -> Problems:
-        relative = weights / (mean_weight or 1)
-        return Problems(
-            X,
-            codes,
-            range(1, 2) if n_classes == 2 else range(n_classes),
-            float(self.lamda),
-            None if (relative == 1).all() else relative,
-            bool(self.fit_intercept),
-        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            weights *= class_multipliers(self.class_weight, classes, codes, weights)[codes]
+            if not np.isfinite(weights.sum()):
+                raise ValueError("The weights are too large to add up. Divide them by a constant.")
+        return weights
 
     def _declared_classes(self, classes: ArrayLike | None) -> np.ndarray:
         if self.__sklearn_is_fitted__():
@@ -249,8 +248,10 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
 
     def _resumed_iterate(self) -> Iterate:
         """A copy, so that an interrupted call leaves the model as it was."""
-        if self.average != (self._timed_sums is not None):
-            raise ValueError("average cannot change between calls to partial_fit.")
+        if (self.average, self.fit_intercept) != (self._timed_sums is not None, self._constant > 0):
+            raise ValueError(
+                "fit_intercept and average cannot change between calls to partial_fit."
+            )
         return deepcopy(Iterate(self._sums, self._timed_sums, self.t_))
 
     def _keep(
@@ -264,7 +265,7 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
                 sums[:, :-1] *= solver.unit
         self._sums, self._timed_sums, self.t_ = iterate.sums, iterate.timed_sums, iterate.steps
         self.classes_, self._class_totals = classes, totals
-        self._rows_seen, self._seed = n_rows, seed
+        self._rows_seen, self._seed, self._constant = n_rows, seed, solver.problems.constant
         vars(self).pop("curve_", None)
 
 

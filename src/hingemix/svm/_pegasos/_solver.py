@@ -17,42 +17,30 @@ from math import ceil
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from hingemix._compute.native import core
 from hingemix._compute.quantise import as_bytes
-from hingemix._compute.rows import Floats, Matrix, native_rows
+from hingemix._compute.rows import Floats, Matrix, native_rows, squared_norms
 from hingemix._compute.threads import Workers, checkpoint, spans
+from hingemix.svm._pegasos._problems import Problems
 from hingemix.svm._pegasos._visits import Visits
 
 #: Step numbers stay exact in float64 up to here.
 MAX_STEPS = 2**53
 
 # These keep one native call to some milliseconds, and its row numbers in the cache.
-_PRODUCTS_PER_CALL = 1 << 27
+_PRODUCTS_PER_CALL = 1 << 26
 _STEPS_PER_CALL = 1 << 15
-# Problems share a visit to a row only while all their sums stay in the cache.
-_SUMS_PER_GROUP = 1 << 15
+# Preparing for integer products takes a pass or two over the rows, and pays from here on.
+_EPOCHS_FOR_BYTES = 3
 # Beyond this, the product of a sum and a row can overflow.
 _LARGEST_SUM = 1e150
 
 
 @dataclass
-class Problems:
-    """Binary problems on the same rows: problem k has y = +1 for class ``positives[k]``."""
-
-    X: Matrix
-    codes: NDArray[np.integer]
-    positives: range
-    lamda: float
-    weights: Floats | None = None
-    fit_intercept: bool = False
-
-
-@dataclass
 class Iterate:
-    """The sums v and u, a row for each problem. The last column belongs to the intercept."""
+    """The sums v and u, a row for each problem. The last column sums wᵢ yᵢ alone."""
 
     sums: Floats
     timed_sums: Floats | None
@@ -75,15 +63,23 @@ class Solver:
         self.X, self.unit = problems.X, 1.0
         self._codes = problems.codes.astype(np.int32)
         self._rows = native_rows(self.X)
+        self._row_length = _row_length(self.X)
+        self._norms: Floats | None = None
 
-    def use_bytes_if_possible(self) -> None:
-        """Before the first step, swap data such as pixels / 255 for a compact copy in bytes."""
-        if not sparse.issparse(self.X) and (found := as_bytes(self.X, self.workers)):
+    def prepare_for(self, n_steps: int) -> None:
+        """Before the first step, turn to integer products if the data allow it and it will pay.
+
+        Data such as pixels / 255 are then replaced by a copy in bytes.
+        """
+        if sparse.issparse(self.X) or n_steps < _EPOCHS_FOR_BYTES * self.X.shape[0]:
+            return
+        if found := as_bytes(self.X, self.workers):
             self.X, self.unit = found
             self._rows = native_rows(self.X)
+            self._norms = np.sqrt(squared_norms(self.X, self.workers))
 
     def run_to(self, stop: int, advance: Callable[[float], None] = lambda steps: None) -> None:
-        """Take steps until ``stop`` are done, reporting them summed over the problems."""
+        """Take steps until ``stop`` are done, reporting them to ``advance``."""
         self.workers.map(lambda group: self._run_group(group, stop, advance), self._groups())
         self.iterate.steps = stop
 
@@ -95,24 +91,28 @@ class Solver:
                 sums = (sums - timed_sums / steps) * (2 * steps / (steps + 1))
             theta = sums / (self.problems.lamda * steps)
             coef = theta[:, :-1] * self.unit
-        if not (np.abs(sums).max() * self.unit < _LARGEST_SUM and np.isfinite(theta).all()):
+            intercept = theta[:, -1] * np.square(self.problems.constant)
+        largest = max(sums.max(), -sums.min()) * self.unit
+        if not (
+            largest < _LARGEST_SUM and np.isfinite(coef).all() and np.isfinite(intercept).all()
+        ):
             X = self.problems.X
             raise ValueError(
                 f"The arithmetic overflows with lamda={self.problems.lamda:g} and values up to "
                 f"{max(X.max(), -float(X.min())):g} in X. Scale the features, or raise lamda."
             )
-        return coef, theta[:, -1].copy() if self.problems.fit_intercept else np.zeros(len(theta))
+        return coef, intercept + 0.0  # Adding zero turns −0 into 0.
 
     def _groups(self) -> list[slice]:
         """Problems that run together, in as many equal groups as keep every thread busy."""
-        count, width = self.iterate.sums.shape
-        rounds = ceil(count / (self.workers.count * max(1, _SUMS_PER_GROUP // width)))
+        count = len(self.problems.positives)
+        rounds = ceil(count / (self.workers.count * core().PEGASOS_MOST_PROBLEMS))
         return spans(count, ceil(count / (self.workers.count * rounds)))
 
     def _run_group(self, group: slice, stop: int, advance: Callable[[float], None]) -> None:
         problems, iterate = self.problems, self.iterate
         size = group.stop - group.start
-        stretch = min(_STEPS_PER_CALL, ceil(_PRODUCTS_PER_CALL / (size * _longest_row(self.X))))
+        stretch = min(_STEPS_PER_CALL, ceil(_PRODUCTS_PER_CALL / (size * self._row_length)))
         for start in range(iterate.steps, stop, stretch):
             checkpoint()
             visited = self.visits(start, min(start + stretch, stop))
@@ -123,13 +123,17 @@ class Solver:
                 visited,
                 start,
                 problems.lamda / self.unit**2,
-                problems.fit_intercept / self.unit**2,
+                np.square(problems.constant / self.unit),
                 problems.positives[group.start],
                 iterate.sums[group],
                 None if iterate.timed_sums is None else iterate.timed_sums[group],
+                self._norms,
             )
-            advance(size * len(visited))
+            advance(len(visited) * size / len(problems.positives))
 
 
-def _longest_row(X: Matrix) -> int:
-    return max(1, int(np.diff(X.indptr).max())) if sparse.issparse(X) else X.shape[1]
+def _row_length(X: Matrix) -> float:
+    """The values that a step reads, leaning to the longest row, which ``indices`` may repeat."""
+    if not sparse.issparse(X):
+        return X.shape[1]
+    return max(1, X.nnz / X.shape[0], np.diff(X.indptr).max() / 16)

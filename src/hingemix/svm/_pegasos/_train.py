@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_array
 from hingemix._compute.rows import Floats
 from hingemix._compute.threads import Workers
 from hingemix._validation import check_matrix
-from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Problems, Solver
+from hingemix.svm._pegasos._problems import Problems
+from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Solver
 from hingemix.svm._pegasos._visits import Visits, draw_seed, listed_visits, random_visits
 
 
@@ -77,8 +78,7 @@ def train(
         iterate.steps = 1  # The first step only erases theta0.
     with Workers(None) as workers:
         solver = Solver(Problems(X, y, range(1, 2), float(lamda)), iterate, visits, workers)
-        if n_steps > X.shape[0]:
-            solver.use_bytes_if_possible()
+        solver.prepare_for(n_steps)
         solver.run_to(n_steps)
     return solver.model()[0].reshape(np.shape(theta0))
 
