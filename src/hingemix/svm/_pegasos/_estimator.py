@@ -118,7 +118,7 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         X = check_features(self, X, reset=True)
         classes, codes = encode_classes(check_target(self, X, y))
         weights = self._row_weights(sample_weight, classes, codes)
-        totals = np.bincount(codes, weights, len(classes))
+        totals = _class_totals(codes, weights, classes)
         if np.count_nonzero(totals) < 2:
             raise ValueError("Fewer than two classes have any weight; a classifier needs two.")
         n_steps = int(self.epochs) * X.shape[0]
@@ -168,7 +168,7 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         X = check_features(self, X, reset=not resuming)
         codes = _positions(check_target(self, X, y), classes)
         weights = self._row_weights(sample_weight, classes, codes)
-        totals, n_rows = np.bincount(codes, weights, len(classes)), X.shape[0]
+        totals, n_rows = _class_totals(codes, weights, classes), X.shape[0]
         if resuming:
             totals, n_rows = totals + self._class_totals, n_rows + self._rows_seen
         weights /= totals.sum() / n_rows or 1
@@ -266,10 +266,15 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         self._sums, self._timed_sums, self.t_ = iterate.sums, iterate.timed_sums, iterate.steps
         self.classes_, self._class_totals = classes, totals
         self._rows_seen, self._seed, self._constant = n_rows, seed, solver.problems.constant
-        vars(self).pop("curve_", None)
+        if hasattr(self, "curve_"):
+            del self.curve_
 
 
 def _positions(y: np.ndarray, classes: np.ndarray) -> Indices:
     if len(strays := y[~np.isin(y, classes)]):
         raise ValueError(f"y holds {strays[:1].tolist()[0]!r}, which is not in classes {classes}.")
     return np.searchsorted(classes, y)
+
+
+def _class_totals(codes: Indices, weights: Floats, classes: np.ndarray) -> Floats:
+    return np.bincount(codes, weights, len(classes)).astype(np.float64)

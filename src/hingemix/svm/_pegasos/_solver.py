@@ -89,9 +89,10 @@ class Solver:
         with np.errstate(over="ignore", invalid="ignore"):
             if timed_sums is not None:
                 sums = (sums - timed_sums / steps) * (2 * steps / (steps + 1))
-            theta = sums / (self.problems.lamda * steps)
-            coef = theta[:, :-1] * self.unit
-            intercept = theta[:, -1] * np.square(self.problems.constant)
+            coef = sums[:, :-1] / (self.problems.lamda * steps)
+            coef *= self.unit
+            intercept = sums[:, -1] / (self.problems.lamda * steps)
+            intercept *= np.square(self.problems.constant)
         largest = max(sums.max(), -sums.min()) * self.unit
         if not (
             largest < _LARGEST_SUM and np.isfinite(coef).all() and np.isfinite(intercept).all()
