@@ -21,9 +21,15 @@ struct Densities {
   Form form;
   Index n_components, width;
   const T *offsets, *means, *factors;
+  // A distance that overflows gives this log-density rather than NaN.
+  T floor = std::numeric_limits<T>::lowest() / 4;
+
+  HINGEMIX_INLINE void write(T* out, Index k, int v, Vec<T> value) const {
+    store(out + k * kStripRows<T> + v * kLanes<T>, lane_max(value, broadcast(floor)));
+  }
 };
 
-inline constexpr int kFactorRows = 6;
+inline constexpr int kFactorRows = 5;
 
 // Adds the product of R rows of a matrix with the first `count` centred features.
 template <class T, int R>
@@ -58,33 +64,26 @@ HINGEMIX_INLINE void add_whitened(const T* strip, const T* mean, const T* factor
   }
 }
 
-// A distance that overflows becomes a very low density rather than NaN.
-template <class T>
-HINGEMIX_INLINE void store_log_density(T* target, Vec<T> value) {
-  store(target, lane_max(value, broadcast(std::numeric_limits<T>::lowest() / 4)));
-}
-
-template <class T>
-void triangular_densities(const Densities<T>& model, const T* strip, T* out) {
+// The ragged block comes first, where the triangle's rows are shortest. Here and below the model is
+// a copy, so that the compiler need not read it again after each store.
+template <class T, int Ragged>
+void triangular_densities(const Densities<T> model, const T* strip, T* out) {
   const Index d = model.width;
-  // The ragged block comes first, where the triangle's rows are shortest.
-  with_size<kFactorRows>((d - 1) % kFactorRows + 1, [&]<int Ragged>() {
-    for (Index k = 0; k < model.n_components; ++k) {
-      const T *mean = model.means + k * d, *factor = model.factors + k * d * d;
-      Vec<T> squares[kStripVectors] = {};
-      add_whitened<T, Ragged>(strip, mean, factor, d, 0, squares);
-      for (Index first = Ragged; first < d; first += kFactorRows)
-        add_whitened<T, kFactorRows>(strip, mean, factor, d, first, squares);
-      HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-        store_log_density(out + k * kStripRows<T> + v * kLanes<T>,
-                          model.offsets[k] - T(0.5) * squares[v]);
-      }
+  for (Index k = 0; k < model.n_components; ++k) {
+    const T *mean = model.means + k * d, *factor = model.factors + k * d * d;
+    Vec<T> squares[kStripVectors] = {};
+    add_whitened<T, Ragged>(strip, mean, factor, d, 0, squares);
+    for (Index first = Ragged; first < d; first += kFactorRows)
+      add_whitened<T, kFactorRows>(strip, mean, factor, d, first, squares);
+    const T offset = model.offsets[k];
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      model.write(out, k, v, offset - T(0.5) * squares[v]);
     }
-  });
+  }
 }
 
 template <class T>
-void diagonal_densities(const Densities<T>& model, const T* strip, T* out) {
+void diagonal_densities(const Densities<T> model, const T* strip, T* out) {
   const Index d = model.width;
   for (Index k = 0; k < model.n_components; ++k) {
     const T *mean = model.means + k * d, *factor = model.factors + k * d;
@@ -96,35 +95,36 @@ void diagonal_densities(const Densities<T>& model, const T* strip, T* out) {
       }
     }
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-      store_log_density(out + k * kStripRows<T> + v * kLanes<T>,
-                        model.offsets[k] - T(0.5) * squares[v]);
+      model.write(out, k, v, model.offsets[k] - T(0.5) * squares[v]);
     }
   }
 }
 
-template <class T>
-void linear_densities(const Densities<T>& model, const T* strip, T* out) {
+// For the R components from k.
+template <class T, int R>
+void linear_densities(const Densities<T> model, const T* strip, Index k, T* out) {
   const Index d = model.width;
-  for (Index k = 0; k < model.n_components; k += kFactorRows) {
-    with_size<kFactorRows>(std::min<Index>(kFactorRows, model.n_components - k), [&]<int R>() {
-      Vec<T> sums[R][kStripVectors] = {};
-      multiply<T, R>(strip, model.means, model.factors + k * d, d, d, sums);
-      HINGEMIX_UNROLL for (int r = 0; r < R; ++r) {
-        HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-          store_log_density(out + (k + r) * kStripRows<T> + v * kLanes<T>,
-                            model.offsets[k + r] + sums[r][v]);
-        }
-      }
-    });
+  Vec<T> sums[R][kStripVectors] = {};
+  multiply<T, R>(strip, model.means, model.factors + k * d, d, d, sums);
+  HINGEMIX_UNROLL for (int r = 0; r < R; ++r) {
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      model.write(out, k + r, v, model.offsets[k + r] + sums[r][v]);
+    }
   }
 }
 
 // Component k's value for row i goes to out[k * kStripRows + i].
 template <class T>
 void log_densities(const Densities<T>& model, const T* strip, T* out) {
-  if (model.form == kLinear) linear_densities(model, strip, out);
-  if (model.form == kDiagonal) diagonal_densities(model, strip, out);
-  if (model.form == kTriangular) triangular_densities(model, strip, out);
+  if (model.form == kDiagonal) return diagonal_densities(model, strip, out);
+  if (model.form == kTriangular) {
+    return with_size<kFactorRows>((model.width - 1) % kFactorRows + 1,
+                                  [&]<int R>() { triangular_densities<T, R>(model, strip, out); });
+  }
+  for (Index k = 0; k < model.n_components; k += kFactorRows) {
+    with_size<kFactorRows>(std::min<Index>(kFactorRows, model.n_components - k),
+                           [&]<int R>() { linear_densities<T, R>(model, strip, k, out); });
+  }
 }
 
 // The logarithm of finite lanes that are at least 1, to within 4 machine epsilons.

@@ -64,6 +64,35 @@ void whiten_all(Stack<const double> covariances, Stack<double> whiteners,
   }
 }
 
+// Turns each row of `sums`, which holds a count and moments about a centre, into that count, a
+// mean, and a spread about the mean. An empty component stays at its centre.
+// Returns whether every mean's squared distance from its centre is within `limit` variances.
+bool centre_moments(Matrix<const double> sums, Matrix<const double> centres, double limit,
+                    Vector<double> counts, Matrix<double> means, Matrix<double> spreads) {
+  const Index n = centres.shape(0), d = centres.shape(1), size = spreads.shape(1);
+  require(Index(sums.shape(0)) == n && Index(sums.shape(1)) == 1 + d + size &&
+              Index(counts.size()) == n && means.size() == centres.size() &&
+              Index(spreads.shape(0)) == n && (size == d || size == d * d),
+          "shapes differ");
+  bool near = true;
+  for (Index k = 0; k < n; ++k) {
+    const double *first = sums.data() + k * (1 + d + size) + 1, *second = first + d;
+    double* spread = spreads.data() + k * size;
+    counts.data()[k] = first[-1];
+    const double scale = 1 / std::max(first[-1], 1e-300);
+    for (Index i = 0; i < d; ++i) {
+      const double shift = first[i] * scale;
+      const Index diagonal = size == d ? i : i * d + i;
+      means.data()[k * d + i] = centres.data()[k * d + i] + shift;
+      for (Index j = 0; size > d && j < d; ++j)
+        spread[i * d + j] = second[i * d + j] * scale - shift * (first[j] * scale);
+      if (size == d) spread[i] = second[i] * scale - shift * shift;
+      near &= shift * shift <= limit * spread[diagonal];
+    }
+  }
+  return near;
+}
+
 void rotate(double* a, double* b, Index count, Index stride, double cosine, double sine) {
   for (Index at = 0; at < count * stride; at += stride) {
     const double first = a[at], second = b[at];
@@ -108,6 +137,7 @@ void rotate_axes(Stack<double> scatters, Matrix<const double> variances, Matrix<
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
   module.def("whiten_all", &whiten_all, exact, exact, exact);
+  module.def("centre_moments", &centre_moments, exact, exact, nb::arg(), exact, exact, exact);
   module.def("rotate_axes", &rotate_axes, exact, exact, exact, nb::arg(), nb::arg());
 });
 

@@ -58,7 +58,7 @@ HINGEMIX_INLINE V interleave(V a, V b, std::integer_sequence<int, Lane...>) {
 #endif
 }
 
-// Writes the first Count columns of a square of kLanes rows as vectors, one strip's row apart.
+// Writes the first `count` columns, at most Count, of a square of kLanes rows into a strip.
 template <class T, int Count>
 HINGEMIX_INLINE void transpose_square(const T* rows, Index stride, Index count, T* columns) {
   constexpr int lanes = kLanes<T>;
@@ -109,9 +109,12 @@ class Tile {
   void transpose(Index s) {
     constexpr int lanes = kLanes<T>;
     const Index d = width;
+    if (d == 1) return void(std::copy_n(row(s * kStripRows<T>), kStripRows<T>, strips_.data() + s * kStripRows<T>));
     for (int i = 0; i < kStripRows<T>; i += lanes) {
       const T* source = row(s * kStripRows<T> + i);
       T* target = strips_.data() + s * d * kStripRows<T> + i;
+      // Asked for now, these rows of the next strip arrive while this one is worked on.
+      prefetch_bytes(source + kStripRows<T> * d, lanes * d * sizeof(T));
       Index j = 0;
       for (; d - j > lanes / 2; j += lanes)
         transpose_square<T, lanes>(source + j, d, d - j, target + j * kStripRows<T>);

@@ -142,7 +142,7 @@ class Run:
         """One iteration."""
         self.statistics = statistics = self.source.statistics(self.mixture)
         self.previous, self.mixture = self.mixture, self.maximise(statistics, self.mixture)
-        bound = statistics.log_likelihood / float(statistics.counts.sum())
+        bound = statistics.log_likelihood / statistics.total
         self.change, self.lower_bound = abs(bound - self.lower_bound), bound
         self.lower_bounds.append(bound)
 
@@ -185,7 +185,7 @@ class AfterPast:
     def statistics(self, mixture: Mixture) -> Statistics:
         new = self.batch.statistics(mixture)
         both = self.past + new.in_layout(self.layout)
-        both.log_likelihood = new.log_likelihood * float(both.counts.sum() / new.counts.sum())
+        both.log_likelihood = new.log_likelihood * both.total / new.total
         return both
 
     def sample(self, size: int, random: np.random.RandomState) -> "Rows":

@@ -60,7 +60,7 @@ class Candidate:
         """Its "bic" or "icl"."""
         found = self.statistics
         likelihood = found.log_likelihood - (found.doubt if criterion == "icl" else 0)
-        return bic(likelihood, self.n_parameters, float(found.counts.sum()))
+        return bic(likelihood, self.n_parameters, found.total)
 
 
 @dataclass

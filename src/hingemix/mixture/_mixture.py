@@ -42,11 +42,9 @@ class Mixture:
         """Raises ``LinAlgError`` unless every covariance is positive definite."""
         if covariances.ndim == 3:
             whiteners, log_determinants = whiten(covariances)
-        elif covariances.min() > 0:
-            whiteners, log_determinants = covariances**-0.5, np.log(covariances).sum(axis=1)
         else:
-            raise np.linalg.LinAlgError("A variance is not positive.")
-        if not math.isfinite(log_determinants.sum()):
+            whiteners, log_determinants = covariances**-0.5, np.log(covariances).sum(axis=1)
+        if not math.isfinite(sum(log_determinants.tolist())):
             raise np.linalg.LinAlgError("A covariance is not positive definite.")
         return cls(weights, means, covariances, whiteners, log_determinants, axes)
 

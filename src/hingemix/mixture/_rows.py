@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hingemix._compute import em_pass
-from hingemix._compute.em_pass import DIAGONAL, EVENLY, POSTERIOR, TRIANGULAR, Densities
+from hingemix._compute.em_pass import DIAGONAL, EVENLY, POSTERIOR, TRIANGULAR, Densities, Moments
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
 from hingemix.mixture._layouts import Layout, diagonals, outer_squares
@@ -107,12 +107,17 @@ class Rows:
             moments = em_pass.moments(
                 self.X, self.weights, labels, rule, densities, centres, self.workers
             )
-            found = Statistics.from_moments(moments, centres, diagonal=densities.form == DIAGONAL)
-            shifts = found.means - centres
-            if (shifts * shifts <= self._limit * diagonals(found.spreads)).all():
+            found, is_accurate = self._centred(moments, densities.form, centres)
+            if is_accurate:
                 break
             centres = found.means.astype(self.precision)
         return found
+
+    def _centred(self, moments: Moments, form: int, centres: NDArray) -> tuple[Statistics, bool]:
+        counts, means, spreads, is_accurate = em_pass.centre(moments.sums, centres, self._limit)
+        if form == TRIANGULAR:
+            spreads = spreads.reshape(*centres.shape, -1)
+        return Statistics(counts, means, spreads, *moments[1:]), is_accurate
 
     @cached_property
     def _limit(self) -> float:
@@ -174,5 +179,5 @@ class Rows:
         labels = np.full(len(self.X), -1) if self.labels is None else self.labels
         densities = mixture.densities(np.float64)
         moments = em_pass.incomplete_moments(self.X, weights, labels, densities, self.workers)
-        found = Statistics.from_moments(moments, mixture.means, diagonal=densities.form == DIAGONAL)
+        found = self._centred(moments, densities.form, mixture.means)[0]
         return found.in_layout(Layout.SHARED) if mixture.is_shared else found

@@ -4,12 +4,11 @@ Blocks are merged by the pairwise update of Chan, Golub and LeVeque (1983), whic
 moment about a distant origin.
 """
 
+import math
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
-from hingemix._compute.em_pass import Moments
 from hingemix._compute.rows import Floats
 from hingemix.mixture._layouts import Layout, diagonals, outer_squares, pool
 
@@ -24,26 +23,19 @@ class Statistics:
     means: Floats
     #: Covariances about ``means``, in one of the layouts. A shared one is the weighted average.
     spreads: Floats
-    #: Weighted sums over the rows, as in ``Moments``.
+    #: Weighted sums over the rows, as in ``em_pass.Moments``.
     log_likelihood: float = 0.0
     doubt: float = 0.0
 
-    @classmethod
-    def from_moments(cls, moments: Moments, centres: Floats, *, diagonal: bool) -> Self:
-        """Moves the moments from ``centres`` to the means. An empty component stays in place."""
-        n_components, d = centres.shape
-        counts = moments.sums[:, 0].copy()
-        averages = moments.sums / np.maximum(counts, _TINY)[:, None]
-        shifts, seconds = averages[:, 1 : 1 + d], averages[:, 1 + d :]
-        if not diagonal:
-            seconds = seconds.reshape(n_components, d, d)
-        spreads = seconds - outer_squares(shifts, counts, seconds)
-        return cls(counts, centres + shifts, spreads, moments.log_likelihood, moments.doubt)
+    @property
+    def total(self) -> float:
+        """The weight of all rows."""
+        return math.fsum(self.counts.tolist())
 
     @property
     def weights(self) -> Floats:
         """The counts as fractions of their sum."""
-        return self.counts / max(self.counts.sum(), _TINY)
+        return self.counts / max(self.total, _TINY)
 
     def __add__(self, other: "Statistics") -> "Statistics":
         counts = self.counts + other.counts
