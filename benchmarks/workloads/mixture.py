@@ -97,7 +97,9 @@ def iteration_row(work, X, n_components, covariance_type="full"):
         f"EM iteration, {covariance_type}, {work}, {n_components} components, {X.dtype}",
         ours=lambda: per_iteration(GaussianMixture, ITERATIONS),
         # Its fit ends with one more E-step, which is counted in its favour as a whole iteration.
-        peers=[Peer("scikit-learn", lambda: per_iteration(mixture.GaussianMixture, ITERATIONS + 1))],
+        peers=[
+            Peer("scikit-learn", lambda: per_iteration(mixture.GaussianMixture, ITERATIONS + 1))
+        ],
         check=check_likelihood(X, slack=1e-3),
         memory_limit=memory_limit(X, n_components),
     )
@@ -109,7 +111,9 @@ def fit_row(work, X, n_components, covariance_type="full"):
     return Row(
         f"`GaussianMixture`, whole fit, {covariance_type}, {work}, {n_components} components",
         ours=lambda: GaussianMixture(n_components, **settings).fit(X),
-        peers=[Peer("scikit-learn", lambda: mixture.GaussianMixture(n_components, **settings).fit(X))],
+        peers=[
+            Peer("scikit-learn", lambda: mixture.GaussianMixture(n_components, **settings).fit(X))
+        ],
         check=check_likelihood(X, slack=0.02 * X.shape[1]),
         memory_limit=memory_limit(X, n_components),
     )

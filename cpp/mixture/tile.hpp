@@ -109,7 +109,9 @@ class Tile {
   void transpose(Index s) {
     constexpr int lanes = kLanes<T>;
     const Index d = width;
-    if (d == 1) return void(std::copy_n(row(s * kStripRows<T>), kStripRows<T>, strips_.data() + s * kStripRows<T>));
+    if (d == 1)
+      return void(
+          std::copy_n(row(s * kStripRows<T>), kStripRows<T>, strips_.data() + s * kStripRows<T>));
     for (int i = 0; i < kStripRows<T>; i += lanes) {
       const T* source = row(s * kStripRows<T> + i);
       T* target = strips_.data() + s * d * kStripRows<T> + i;

@@ -116,13 +116,18 @@ def score_and_fill(X: Floats, densities: Densities, workers: Workers) -> Scores:
 def centre(sums: Floats, centres: NDArray, limit: float) -> tuple[Floats, Floats, Floats, bool]:
     """Counts, means and flat spreads from moments about ``centres``.
 
-    The flag says whether each mean's squared distance from its centre is within ``limit`` variances.
+    The flag says whether each mean's squared shift is within ``limit`` variances.
     """
     n_components, d = centres.shape
     counts, means = np.empty(n_components), np.empty((n_components, d))
     spreads = np.empty((n_components, sums.shape[1] - 1 - d))
     centres = np.ascontiguousarray(centres, np.float64)
-    return counts, means, spreads, core().centre_moments(sums, centres, limit, counts, means, spreads)
+    return (
+        counts,
+        means,
+        spreads,
+        core().centre_moments(sums, centres, limit, counts, means, spreads),
+    )
 
 
 def whiten(covariances: Floats) -> tuple[Floats, Floats]:

@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix.mixture import _inputs, _scoring
-from hingemix.mixture._em import Maximiser
 from hingemix.mixture._families import CODES, SCIKIT_LEARN_CODES, Family
 from hingemix.mixture._layouts import as_matrices, compact, diagonals
+from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._rows import Rows
 
@@ -129,7 +129,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
             raise ValueError(f"n_samples must be a whole number of at least 1; got {n_samples!r}.")
         random = check_random_state(self.random_state)
         counts = random.multinomial(n_samples, mixture.weights / mixture.weights.sum())
-        X = random.standard_normal((n_samples, self.n_features_in_))
+        X = random.standard_normal((n_samples, mixture.means.shape[1]))
         for k, part in enumerate(np.split(X, np.cumsum(counts)[:-1])):
             whitener = mixture.whiteners[0 if mixture.is_shared else k]
             part[:] = part / whitener if mixture.is_diagonal else part @ np.linalg.inv(whitener).T

@@ -5,26 +5,23 @@ wᵢₖ ∝ πₖ N(xᵢ | μₖ, Σₖ). The M-step maximises Σᵢ Σₖ wᵢ�
 """
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hingemix._compute.rows import Floats
-from hingemix.mixture._families import Family
-from hingemix.mixture._layouts import Layout, diagonals, outer_squares
+from hingemix.mixture._layouts import Layout
+from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._mixture import Mixture
+from hingemix.mixture._rows import Rows
 from hingemix.mixture._statistics import Statistics
 
-if TYPE_CHECKING:
-    from hingemix.mixture._rows import Rows
-
-# Keeps an empty component's weight above zero.
-_LEAST_WEIGHT = 1e-18
-# Fractions of each variance that are added, in turn, until rounding leaves a matrix definite.
-_JITTERS = (0.0, *np.logspace(-14, 0, 8))
+# Below 2, steps of this many times their length still converge.
+_RELAXATION = 1.8
+# Above this change in the mean log-likelihood, EM needs no help and its path is not straight.
+_CRAWL = 0.02
 
 
 class Source(Protocol):
@@ -40,86 +37,8 @@ class Source(Protocol):
     def statistics(self, mixture: Mixture) -> Statistics:
         """One E-step, with spreads in the layout of the mixture's covariances."""
 
-    def sample(self, size: int, random: np.random.RandomState) -> "Rows":
+    def sample(self, size: int, random: np.random.RandomState) -> Rows:
         """Rows in memory that stand for all, about ``size`` of them at most."""
-
-
-class Maximiser:
-    """The M-step of one family.
-
-    ``reg_covar`` is added to the spreads before the family sees them, so that its constraint
-    holds exactly. Parameters named in ``fixed`` keep their current values.
-    """
-
-    def __init__(self, family: Family, reg_covar: float, fixed: Collection[str] = ()) -> None:
-        self.family, self.reg_covar, self.fixed = family, reg_covar, fixed
-        self._ridge: Floats | None = None
-
-    def __call__(self, statistics: Statistics, current: Mixture | None = None) -> Mixture:
-        shares = statistics.weights + _LEAST_WEIGHT
-        weights, means, spreads = (
-            shares,
-            statistics.means,
-            statistics.in_layout(self.family.layout).spreads,
-        )
-        if self.fixed and current is not None:
-            if "weights" in self.fixed:
-                weights = current.weights
-            if "means" in self.fixed:
-                means = current.means
-                spreads = spreads + outer_squares(statistics.means - means, shares, spreads)
-            if "covariances" in self.fixed:
-                return replace(current, weights=weights, means=means)
-        if self._ridge is None:
-            self._ridge = self._choose_ridge(statistics)
-        for jitter in _JITTERS:
-            padded = spreads + self._ridge if jitter == 0 else self._jittered(spreads, jitter)
-            try:
-                with np.errstate(all="ignore"):
-                    covariances, axes = self.family.covariances(padded, shares, current)
-                    return Mixture.from_covariances(weights, means, covariances, axes)
-            except np.linalg.LinAlgError:
-                continue
-        raise ValueError("The covariances are out of floating-point range. Rescale the data.")
-
-    def collapsed(self, statistics: Statistics, precision: DTypeLike) -> NDArray[np.bool_]:
-        """Which components are empty, or have a variance that only regularisation keeps up."""
-        weights, spreads = statistics.weights, statistics.in_layout(self.family.layout).spreads
-        empty = weights < 1e-12
-        if "covariances" in self.fixed:
-            return empty
-        variances = statistics.column_variances()
-        rounding = 1e-6 if precision == np.float32 else 1e-11
-        # A variance under reg_covar counts only if it is also small for its column.
-        floors = np.clip(self.reg_covar, 1e-18 * variances, 1e-4 * variances)
-        floors = floors + (4e-16 * statistics.means[weights.argmax()]) ** 2
-        floors = np.maximum(floors, rounding * diagonals(spreads))
-        return empty | self.family.unsupported(spreads, weights, floors)
-
-    def n_parameters(self, n_components: int, d: int) -> int:
-        """The number of parameters that are estimated."""
-        counts = {
-            "weights": n_components - 1,
-            "means": n_components * d,
-            "covariances": self.family.n_parameters(n_components, d),
-        }
-        return sum(count for name, count in counts.items() if name not in self.fixed)
-
-    def _choose_ridge(self, statistics: Statistics) -> Floats:
-        ridge = np.full(statistics.means.shape[1], float(self.reg_covar))
-        if self.reg_covar == 0:
-            # Too small to change a sound fit, but it keeps a collapsed one finite.
-            variances = statistics.column_variances()
-            ridge = 1e-22 * np.where(variances > 1e-280, variances, 1.0)
-        return ridge if self.family.layout is Layout.DIAGONAL else np.diag(ridge)
-
-    def _jittered(self, spreads: Floats, jitter: float) -> Floats:
-        sizes = np.abs(diagonals(spreads))
-        # The second term is for eigenvalues, whose error follows the largest variance.
-        extra = 2 * jitter * sizes + jitter**2 * sizes.max(axis=1, keepdims=True)
-        if spreads.ndim == 3:
-            extra = extra[:, :, None] * np.eye(spreads.shape[1])
-        return spreads + extra + self._ridge
 
 
 @dataclass
@@ -129,7 +48,7 @@ class Run:
     source: Source
     maximise: Maximiser
     mixture: Mixture
-    #: Those from which ``mixture`` was computed.
+    #: What the last E-step found.
     statistics: Statistics | None = None
     #: The mean log-likelihood that each iteration's E-step found.
     lower_bounds: list[float] = field(default_factory=list)
@@ -140,9 +59,13 @@ class Run:
 
     def step(self) -> None:
         """One iteration."""
-        self.statistics = statistics = self.source.statistics(self.mixture)
-        self.previous, self.mixture = self.mixture, self.maximise(statistics, self.mixture)
+        statistics = self.source.statistics(self.mixture)
+        self._record(statistics)
+        self.mixture = self.maximise(statistics, self.mixture)
+
+    def _record(self, statistics: Statistics) -> None:
         bound = statistics.log_likelihood / statistics.total
+        self.statistics, self.previous = statistics, self.mixture
         self.change, self.lower_bound = abs(bound - self.lower_bound), bound
         self.lower_bounds.append(bound)
 
@@ -161,6 +84,32 @@ class Run:
         if self.statistics is None:
             return np.zeros(len(self.mixture.weights), dtype=bool)
         return self.maximise.collapsed(self.statistics, self.source.precision)
+
+
+@dataclass
+class OverrelaxedRun(Run):
+    """EM that lengthens its steps where it crawls (Salakhutdinov and Roweis 2003).
+
+    It is the statistics that are extrapolated, so the family's constraint still holds. A step
+    that lowers the likelihood is replaced by the plain one.
+    """
+
+    #: The statistics that ``mixture`` was in fact computed from.
+    target: Statistics | None = None
+
+    def step(self) -> None:
+        statistics = self.source.statistics(self.mixture)
+        is_lower = statistics.log_likelihood / statistics.total < self.lower_bound
+        if is_lower and self.statistics is not None and self.target is not self.statistics:
+            self.mixture, self.target = self.maximise(self.statistics, self.previous), None
+            statistics = self.source.statistics(self.mixture)
+        self._record(statistics)
+        if self.target is not None and self.change < _CRAWL:
+            self.change /= _RELAXATION
+            self.target = statistics.beyond(self.target, _RELAXATION - 1)
+        else:
+            self.target = statistics
+        self.mixture = self.maximise(self.target, self.mixture)
 
 
 @dataclass
@@ -188,5 +137,5 @@ class AfterPast:
         both.log_likelihood = new.log_likelihood * both.total / new.total
         return both
 
-    def sample(self, size: int, random: np.random.RandomState) -> "Rows":
+    def sample(self, size: int, random: np.random.RandomState) -> Rows:
         return self.batch.sample(size, random)

@@ -18,9 +18,10 @@ from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
 from hingemix.mixture import _inputs
 from hingemix.mixture._distribution import COVARIANCE_TYPES, MixtureDistribution
-from hingemix.mixture._em import AfterPast, Maximiser, Run, Source
+from hingemix.mixture._em import AfterPast, Run, Source
 from hingemix.mixture._families import Family
 from hingemix.mixture._layouts import Layout
+from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._rows import Rows
 from hingemix.mixture._starts import Sample, sample_size

@@ -3,10 +3,10 @@
 1. On a sample, each model runs a few iterations from every start, and the best goes on. What one
    family finds is a start for the next.
 2. Each model continues on all rows.
-3. The leading models try every solution of their size, and converge tightly.
+3. The leading models try every solution of their size, and that of the next size less each
+   component in turn, and converge tightly.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -15,9 +15,10 @@ import numpy as np
 
 from hingemix._compute.threads import Workers
 from hingemix.mixture._distribution import bic
-from hingemix.mixture._em import Maximiser, Run, Source
+from hingemix.mixture._em import OverrelaxedRun, Run, Source
 from hingemix.mixture._families import Family
 from hingemix.mixture._layouts import Layout
+from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._proposals import distinct, propose
 from hingemix.mixture._rows import Rows
 from hingemix.mixture._starts import Sample
@@ -25,13 +26,18 @@ from hingemix.mixture._statistics import Statistics
 
 #: A size and a family.
 Cell: TypeAlias = tuple[int, Family]
+Heats: TypeAlias = tuple[tuple[int, int], ...]
 
 # These go first, and their solutions start the others.
 _SCOUTS = ("VVV", "EEE", "VVI", "VII")
-_TRIAL_STEPS = 3
-_SCOUT_TRIAL_STEPS = 10
-_N_FINALISTS = 3
-_FINAL_TIGHTENING = 0.01
+# After each number of steps, this many starts stay in the race.
+_QUICK_HEATS = ((3, 1),)
+_LONG_HEATS = ((4, 3), (10, 1))
+# Multiples of tol for a fit that will go on with more rows, and for a leading model.
+_ROUGH, _TIGHT = 10, 0.01
+_MOST_LEADERS = 5
+# Below this many operations in a pass, threads would only wait for each other's Python.
+_OPERATIONS_FOR_THREADS = 1_000_000
 
 
 @dataclass
@@ -88,7 +94,10 @@ class Grid:
         starts = {size: distinct([s for one in rounds for s in one[size]]) for size in sizes}
         everything = rows if n_rows <= n_wanted else source
 
-        explored = self.workers.map(lambda size: self._explore(rows, size, starts[size]), sizes)
+        work = len(rows.X) * sizes[0] * (d * d + 32) * (4 if rows.has_gaps else 1)
+        workers = self.workers if work > _OPERATIONS_FOR_THREADS else Workers(1)
+        tol = self.tol * (1 if everything is rows else _ROUGH)
+        explored = workers.map(lambda size: self._explore(rows, size, starts[size], tol), sizes)
         on_sample = {cell: one for part in explored for cell, one in part.items()}
         finished = self.workers.map(
             lambda one: self._finish(one, everything), list(on_sample.values())
@@ -97,33 +106,37 @@ class Grid:
         self._refine_leaders(found, rows, everything)
         return found
 
-    def _explore(self, rows: Rows, size: int, starts: list[Statistics]) -> dict[Cell, Candidate]:
+    def _explore(
+        self, rows: Rows, size: int, starts: list[Statistics], tol: float
+    ) -> dict[Cell, Candidate]:
         families = [family for other, family in self.cells if other == size]
         scouts = [Family(code) for code in _SCOUTS if Family(code) in families]
         found, solutions = {}, []
         for family in scouts:
-            one = self._race(rows, family, distinct([*solutions, *starts]), _SCOUT_TRIAL_STEPS)
+            one = self._race(rows, family, distinct([*solutions, *starts]), _LONG_HEATS, tol)
             found[size, family] = one
             if not one.degenerate:
                 solutions.append(_as_start(one, rows))
         solutions = distinct(solutions if len(solutions) == len(_SCOUTS) else solutions + starts)
         for family in families:
             if family not in scouts:
-                found[size, family] = self._race(rows, family, solutions, _TRIAL_STEPS)
+                found[size, family] = self._race(rows, family, solutions, _QUICK_HEATS, tol)
         self.advance(len(families))
         return found
 
     def _race(
-        self, source: Source, family: Family, starts: Sequence[Statistics], n_steps: int
+        self, source: Source, family: Family, starts: Sequence[Statistics], heats: Heats, tol: float
     ) -> Candidate:
         """The start that leads after a few steps goes on; if it collapses, the next does."""
         maximise = Maximiser(family, self.reg_covar)
-        runs = [Run(source, maximise, maximise(start)) for start in starts]
+        runs = [OverrelaxedRun(source, maximise, maximise(start)) for start in starts]
+        n_racing = len(runs)
+        for n_steps, n_staying in heats:
+            racing = [run.iterate(tol, min(n_steps, self.max_iter)) for run in runs[:n_racing]]
+            runs[:n_racing] = sorted(racing, key=lambda run: -run.lower_bound)
+            n_racing = n_staying
         for run in runs:
-            run.iterate(self.tol, min(n_steps, self.max_iter))
-        runs.sort(key=lambda run: -run.lower_bound)
-        for run in runs:
-            if not (one := self._converge(run, self.tol)).degenerate:
+            if not (one := self._converge(run, tol)).degenerate:
                 return one
         return Candidate(runs[0], True, False)
 
@@ -137,7 +150,9 @@ class Grid:
 
     def _finish(self, one: Candidate, source: Source) -> Candidate:
         if one.run.source is not source:
-            one = self._converge(Run(source, one.run.maximise, one.run.mixture), self.tol)
+            one = self._converge(
+                OverrelaxedRun(source, one.run.maximise, one.run.mixture), self.tol
+            )
         self.advance(1)
         return one
 
@@ -146,26 +161,37 @@ class Grid:
 
         def refine(cell: Cell) -> Candidate:
             peers = [one for key, one in found.items() if key[0] == cell[0] and not one.degenerate]
-            starts = distinct([_as_start(one, rows) for one in peers])
-            rival = self._race(rows, cell[1], starts, _SCOUT_TRIAL_STEPS)
+            starts = [_as_start(one, rows) for one in peers]
+            if (larger := found.get((cell[0] + 1, cell[1]))) is not None:
+                whole, components = _as_start(larger, rows), np.arange(cell[0] + 1)
+                starts += [whole.take(components[components != k]) for k in components]
+            starts = distinct(starts)
+            rival = self._race(rows, cell[1], starts, _LONG_HEATS, self.tol)
             if source is not rows:
-                rival = self._converge(Run(source, rival.run.maximise, rival.run.mixture), self.tol)
+                rival = self._converge(
+                    OverrelaxedRun(source, rival.run.maximise, rival.run.mixture), self.tol
+                )
             pair = [found[cell]] if rival.degenerate else [found[cell], rival]
             best = min(pair, key=lambda one: one.score(self.criterion))
-            return self._converge(best.run, self.tol * _FINAL_TIGHTENING)
+            # On few rows, further digits are almost free.
+            return self._converge(best.run, self.tol * (_TIGHT**2 if source is rows else _TIGHT))
 
         # A leader may collapse when it is fitted further, and then another takes its place.
-        while leaders := [
-            c for c in ranking(found, self.criterion)[:_N_FINALISTS] if c not in refined
-        ]:
+        while leaders := [cell for cell in self._leaders(found) if cell not in refined]:
             found.update(zip(leaders, self.workers.map(refine, leaders), strict=True))
             refined.update(leaders)
 
-
-def ranking(found: dict[Cell, Candidate], criterion: str) -> list[Cell]:
-    """The cells that are not degenerate, best first."""
-    scores = {cell: one.score(criterion) for cell, one in found.items() if not one.degenerate}
-    return sorted((cell for cell in scores if math.isfinite(scores[cell])), key=scores.__getitem__)
+    def _leaders(self, found: dict[Cell, Candidate]) -> list[Cell]:
+        """The best model, and those near enough that a better fit might put them ahead."""
+        scores = {
+            cell: one.score(self.criterion) for cell, one in found.items() if not one.degenerate
+        }
+        ranked = sorted(scores, key=scores.__getitem__)[:_MOST_LEADERS]
+        return [
+            cell
+            for cell in ranked
+            if scores[cell] - scores[ranked[0]] < 30 + 0.02 * found[cell].statistics.total
+        ]
 
 
 def _as_start(one: Candidate, rows: Rows) -> Statistics:

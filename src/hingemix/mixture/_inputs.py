@@ -12,7 +12,7 @@ from hingemix._compute.em_pass import whiten
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._validation import check_weights
-from hingemix.mixture._layouts import as_matrices, diagonals
+from hingemix.mixture._layouts import all_definite, as_matrices, diagonals
 from hingemix.mixture._rows import Rows, blocks_of
 
 # Squares of larger values leave the range of float64, and of float32.
@@ -145,7 +145,7 @@ def check_definite(
     roots, mirrored = np.sqrt(diagonals(array)), array.transpose(0, 2, 1)
     skew = np.abs(array - mirrored) / (roots[:, :, None] * roots[:, None, :])
     array = (array + mirrored) / 2
-    if skew.max() > 1e-4 or np.isnan(whiten(array)[1]).any():
+    if skew.max() > 1e-4 or not all_definite(array):
         raise ValueError(f"The parameter '{name}' should be symmetric, positive-definite.")
     return array
 

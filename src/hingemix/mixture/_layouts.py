@@ -1,9 +1,11 @@
 """The three ways in which the covariances of K components in d dimensions are held."""
 
+import math
 from enum import Enum, auto
 
 import numpy as np
 
+from hingemix._compute.em_pass import whiten
 from hingemix._compute.rows import Floats
 
 
@@ -21,6 +23,13 @@ class Layout(Enum):
 def diagonals(covariances: Floats) -> Floats:
     """The variances, one row for each matrix."""
     return covariances if covariances.ndim == 2 else covariances.diagonal(axis1=1, axis2=2)
+
+
+def all_definite(covariances: Floats) -> bool:
+    """Whether every covariance is positive definite."""
+    if covariances.ndim == 2:
+        return bool(covariances.min() > 0)
+    return math.isfinite(sum(whiten(covariances)[1].tolist()))
 
 
 def as_matrices(covariances: Floats, n_components: int) -> Floats:

@@ -12,9 +12,9 @@ import numpy as np
 
 from hingemix._compute.em_pass import whiten
 from hingemix._compute.rows import Floats, Indices
-from hingemix.mixture._em import Maximiser
 from hingemix.mixture._families import Family
 from hingemix.mixture._layouts import as_matrices, pool
+from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._starts import Sample
 from hingemix.mixture._statistics import Statistics
 
@@ -101,30 +101,24 @@ def _agglomerate(pieces: Statistics, prior: _Prior, sizes: set[int]) -> dict[int
         return weights * whiten(_shrunk(groups.spreads, weights, prior))[1]
 
     def merge_costs(one: int, others: Indices) -> Floats:
-        both = _pick(pieces, np.full(len(others), one)) + _pick(pieces, others)
+        both = pieces.take(np.full(len(others), one)) + pieces.take(others)
         return np.nan_to_num(costs(both) - own[one] - own[others], nan=1e300)
 
-    pieces = _pick(pieces, alive := np.arange(len(pieces.counts)))
+    pieces = pieces.take(alive := np.arange(len(pieces.counts)))
     own, table = costs(pieces), np.full((len(alive), len(alive)), np.inf)
     for one in range(1, len(alive)):
         table[one, :one] = merge_costs(one, alive[:one])
     found = {}
     while True:
         if len(alive) in sizes:
-            found[len(alive)] = _pick(pieces, alive)
+            found[len(alive)] = pieces.take(alive)
         if len(alive) == min(sizes):
             return found
         one, other = divmod(int(table.argmin()), len(table))
-        both = _pick(pieces, np.array([one])) + _pick(pieces, np.array([other]))
+        both = pieces.take(np.array([one])) + pieces.take(np.array([other]))
         pieces.counts[one], pieces.means[one] = both.counts[0], both.means[0]
         pieces.spreads[one], own[one] = both.spreads[0], costs(both)[0]
         alive = alive[alive != other]
         table[[one, other]] = table[:, [one, other]] = np.inf
         if len(others := alive[alive != one]):
             table[one, others] = merge_costs(one, others)
-
-
-def _pick(statistics: Statistics, components: Indices) -> Statistics:
-    return Statistics(
-        statistics.counts[components], statistics.means[components], statistics.spreads[components]
-    )

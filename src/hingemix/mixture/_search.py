@@ -39,7 +39,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         ICL also penalises overlap between the components.
     tol : float, default=1e-4
         EM stops when the mean log-likelihood changes by less than this. The leading models go
-        on to a hundredth of it.
+        on to a hundredth of it or less.
     reg_covar : float, default=0.0
         As in ``GaussianMixture``. With 0, the choice does not depend on the data's unit.
     max_iter : int, default=1000
@@ -134,6 +134,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         with Workers(self.n_jobs) as workers, single_threaded_blas():
             rows = _inputs.check_rows(self, X, workers, sample_weight, reset=True, min_rows=2)
             _inputs.check_observed(rows)
+            _warn_of_small_weights(rows.weights)
             # Families that coincide, as they do for one component, are fitted once.
             table = {
                 (size, name): (size, Family.named(name).simplest_equal(size, rows.shape[1]))
@@ -247,6 +248,15 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
                 ConvergenceWarning,
                 stacklevel=4,
             )
+
+
+def _warn_of_small_weights(weights: Floats | None) -> None:
+    if weights is not None and weights.sum() < 0.1 * np.count_nonzero(weights):
+        warnings.warn(
+            f"The weights sum to {weights.sum():g}, which the criterion takes as the number of "
+            "rows. Unless that is meant, scale them to a mean of 1.",
+            stacklevel=3,
+        )
 
 
 def _columns(table: dict[tuple[int, str], Candidate]) -> dict[str, Any]:

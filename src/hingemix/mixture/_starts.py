@@ -18,7 +18,7 @@ _LLOYD_TOLERANCE = 1e-4
 
 def sample_size(n_components: int, d: int) -> int:
     """Enough rows to place the components, however many rows there are."""
-    return max(8192, n_components * max(256, 2 * d))
+    return max(8192, n_components * max(64, 2 * d))
 
 
 class Sample:

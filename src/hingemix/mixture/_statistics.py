@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hingemix._compute.rows import Floats
-from hingemix.mixture._layouts import Layout, diagonals, outer_squares, pool
+from hingemix._compute.rows import Floats, Indices
+from hingemix.mixture._layouts import Layout, all_definite, diagonals, outer_squares, pool
 
 _TINY = 1e-300
 
@@ -56,6 +56,18 @@ class Statistics:
             self.log_likelihood + other.log_likelihood,
             self.doubt + other.doubt,
         )
+
+    def take(self, components: Indices) -> "Statistics":
+        """A copy of some components' statistics. They must not share a spread."""
+        return Statistics(self.counts[components], self.means[components], self.spreads[components])
+
+    def beyond(self, start: "Statistics", fraction: float) -> "Statistics":
+        """Further along the line from ``start``; or these, if no rows could give the result."""
+        counts = self.counts + fraction * (self.counts - start.counts)
+        spreads = self.spreads + fraction * (self.spreads - start.spreads)
+        if min(counts.tolist()) <= 0 or not all_definite(spreads):
+            return self
+        return Statistics(counts, self.means + fraction * (self.means - start.means), spreads)
 
     def in_layout(self, layout: Layout) -> "Statistics":
         """The same, less what a cheaper layout does not hold."""
