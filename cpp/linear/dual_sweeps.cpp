@@ -49,6 +49,8 @@ struct DualSweeps {
   Vector<const double> norms, along_centre;
   // What a unit of the total adds to the offset at once, and again after each sweep.
   double coupling, pull;
+  // Between one and two: about how much longer a step is than the best one for its row alone.
+  double relaxation;
   Vector<double> multipliers, weights;
   Matrix<double> state;
   std::uint64_t random_state;
@@ -119,7 +121,7 @@ struct DualSweeps {
     }
   }
 
-  // Maximises the dual over one row's multiplier. False if the row can leave the active set.
+  // Raises the dual through one row's multiplier. False if the row can leave the active set.
   template <class View>
   bool update(const View& view, Index k) {
     const Index i = selection.data()[k];
@@ -136,9 +138,10 @@ struct DualSweeps {
     if (violation <= 0) return violation >= -shrink_beyond;
     sweep_violation = std::max(sweep_violation, violation);
 
-    const V cost = read<V>(loss.costs.data(), k), stiffness = cost * norm;
-    const V fresh =
-        loss.clip(loss.excess(residual + stiffness * old) / (stiffness + loss.softness), side);
+    const V cost = read<V>(loss.costs.data(), k), stiffness = cost * (norm / relaxation);
+    // The next row waits for this one's result, but the division need not wait for the last row's.
+    const V give = 1 / (stiffness + loss.softness);
+    const V fresh = loss.clip(loss.excess(residual + stiffness * old) * give, side);
     const V change = cost * (fresh - old), before = loss.payoff(old, residual);
     const V gap = cost * (loss.payoff(loss.respond(residual, side), residual) - before);
     write(sweep_gap, 0, read<V>(sweep_gap, 0) + gap);
@@ -190,8 +193,8 @@ struct DualSweeps {
 template <class V>
 void construct(DualSweeps<V>* self, const Rows& rows, Selection selection, double scale,
                const Loss& loss, Vector<const double> norms, Vector<const double> along_centre,
-               double coupling, double pull, Vector<double> multipliers, Vector<double> weights,
-               Matrix<double> state, std::uint64_t seed) {
+               double coupling, double pull, double relaxation, Vector<double> multipliers,
+               Vector<double> weights, Matrix<double> state, std::uint64_t seed) {
   constexpr Index lanes = DualSweeps<V>::kProblems;
   require_selection(rows, selection);
   require(norms.size() == selection.size() && along_centre.size() == selection.size() &&
@@ -200,8 +203,8 @@ void construct(DualSweeps<V>* self, const Rows& rows, Selection selection, doubl
               Index(weights.size()) == lanes * rows.n_columns() && state.shape(0) == kStateRows &&
               state.shape(1) == lanes,
           "shapes differ");
-  new (self) DualSweeps<V>{rows,     selection, scale,       loss,    norms, along_centre,
-                           coupling, pull,      multipliers, weights, state, seed};
+  new (self) DualSweeps<V>{rows, selection,  scale,       loss,    norms, along_centre, coupling,
+                           pull, relaxation, multipliers, weights, state, seed};
 }
 
 template <class V>
@@ -209,8 +212,8 @@ void bind(nb::module_& module, const char* name) {
   const auto any = nb::arg();
   const auto exact = nb::arg().noconvert();
   nb::class_<DualSweeps<V>>(module, name)
-      .def("__init__", &construct<V>, any, exact, any, any, exact, exact, any, any, exact, exact,
-           exact, any)
+      .def("__init__", &construct<V>, any, exact, any, any, exact, exact, any, any, any, exact,
+           exact, exact, any)
       .def("activate", &DualSweeps<V>::activate, exact, ReleaseGil())
       .def("run", &DualSweeps<V>::run, ReleaseGil());
 }

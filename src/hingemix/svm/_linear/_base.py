@@ -30,7 +30,7 @@ from hingemix.svm._linear._solve import Solver, Start
 #: Larger values, targets or costs could overflow the products that the solvers form.
 LARGEST_VALUE = 1e50
 # Below this many stored values, threads cost more than they save.
-_SMALL_DATA = 20_000
+_SMALL_DATA = 200_000
 
 
 class LinearSVM(BaseEstimator):
@@ -128,9 +128,9 @@ class LinearSVM(BaseEstimator):
 
         def start(k: int) -> Start:
             theta = np.append(coef[k], intercept[k] / constant if constant else 0.0)
-            if kept is None or kept.shape[1] != X.shape[0] or not kept[k].nnz:
+            if kept is None or kept.shape[1] != X.shape[0] or not (row := kept[[k]]).nnz:
                 return Start(theta, None)
-            return Start(theta, kept[k].toarray()[0, selection])
+            return Start(theta, row.toarray()[0, selection])
 
         return start
 

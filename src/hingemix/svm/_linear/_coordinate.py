@@ -1,7 +1,7 @@
 """Dual coordinate ascent with shrinking, for the squared-norm penalty.
 
 Hsieh, Chang, Lin, Keerthi and Sundararajan, "A dual coordinate descent method for large-scale
-linear SVM" (2008). Each step maximises the dual over one multiplier and updates the weights.
+linear SVM" (2008). Each step raises the dual through one multiplier and updates the weights.
 
 A free intercept adds the constraint that the costs times the multipliers sum to zero. The sweeps
 pay a quadratic price for that sum, and the intercept is its Lagrange multiplier, updated after each
@@ -45,16 +45,18 @@ class Sweeps:
             lanes, kind = core().LINEAR_LANES, core().LinearLaneSweeps
             losses = [problems[min(lane, len(problems) - 1)].loss for lane in range(lanes)]
             interleaved = {
-                name: np.stack([getattr(each, name) for each in losses], axis=1).ravel()
+                name: np.array([getattr(each, name) for each in losses]).T.ravel()
                 for name in ("targets", "sides", "costs")
             }
             loss = replace(loss, **interleaved)
         self.multipliers = np.zeros((len(design), lanes))
         self.weights = _aligned_zeros(design.n_features, lanes)
         self.state = np.zeros((4, lanes))
+        # Overshooting helps where rows are nearly dependent, as most are in tall data.
+        relaxation = 1.6 if len(design) > 2 * design.n_features else 1.25
         self.native = kind(
             *(design.rows, design.selection, design.scale, loss.native, *self._geometry()),
-            *(self.multipliers.ravel(), self.weights.ravel(), self.state, seed),
+            *(relaxation, self.multipliers.ravel(), self.weights.ravel(), self.state, seed),
         )
 
     def _geometry(self) -> tuple[Floats, Floats, float, float]:
@@ -110,7 +112,7 @@ def ascend_together(problems: list[Problem], limits: Limits, seed: int) -> Sweep
     """Good starts for several problems on the same rows, which read each row once for all."""
     sweeps, count = Sweeps(problems, seed), len(problems[0].design)
     visits = max(_PASSES_TOGETHER * count, _WORK_TOGETHER / _work.visit(sweeps.design))
-    sweeps.run(np.arange(count), visits, limits.tol / 3, limits)
+    sweeps.run(np.arange(count), visits, limits.tol / 2, limits)
     return sweeps
 
 

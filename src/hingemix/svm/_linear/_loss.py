@@ -72,7 +72,8 @@ class Loss:
 
     def clip(self, multipliers: Floats) -> Floats:
         """The nearest multipliers that are allowed."""
-        return np.where(self.sides * multipliers < 0, 0, multipliers.clip(-self.cap, self.cap))
+        allowed = np.where(self.sides * multipliers < 0, 0.0, multipliers)
+        return allowed if self.cap == np.inf else allowed.clip(-self.cap, self.cap)
 
     def balance(self, multipliers: Floats) -> Floats:
         """Shrink the heavier sign until the costs times the multipliers add up to zero."""

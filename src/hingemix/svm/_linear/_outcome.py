@@ -57,4 +57,4 @@ def stack_multipliers(outcomes: list[Outcome], n_rows: int) -> Matrix | None:
         return None
     values = np.concatenate([outcome.multipliers for outcome in outcomes])
     columns = np.concatenate([outcome.support for outcome in outcomes])
-    return sparse.csr_matrix((values, columns, starts), shape=(len(outcomes), n_rows))
+    return sparse.csr_array((values, columns, starts), shape=(len(outcomes), n_rows))

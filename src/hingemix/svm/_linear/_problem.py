@@ -85,7 +85,8 @@ class Problem:
             theta[-1] = (
                 (low + high) / 2 if fits_tube else np.average(loss.targets, None, loss.costs)
             )
-        return self.point(theta, np.full(len(self.design), theta[-1]))
+        scores = np.full(len(self.design), theta[-1])
+        return Point(theta, scores, loss.value(scores))
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from hingemix.svm._linear._problem import Limits, Problem, Record
 # About how many steps Newton's method takes for a smooth loss and for a kinked one, and how many
 # products with the Hessian a step takes without a factorisation.
 _SMOOTH_STEPS, _KINKED_STEPS, _PRODUCTS_PER_STEP = 6, 30, 40
-_LEAST_SWEEPS = 15
+_LEAST_SWEEPS = 11
 _STIFFNESS_PER_SWEEP = 300
 # Below this tolerance a small problem goes to Newton's method, which ends exactly on the optimum.
 _TIGHT = 1e-7
