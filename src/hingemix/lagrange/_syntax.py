@@ -1,0 +1,180 @@
+"""Reads formulas into trees of plain lists. Nothing here computes with what it reads.
+
+    sum     = product (("+" | "-") product)*
+    product = signed (("*" | "/") signed | power)*        the last form is 2x or (a)(b)
+    signed  = ("+" | "-") signed | power
+    power   = atom ("^" signed)?
+    atom    = number | name | function "(" sum ")" | "(" sum ")"
+
+A tree is ["number", text], ["variable", name] or [operation, *trees].
+"""
+
+import re
+from typing import Any, NoReturn, TypeAlias
+
+Tree: TypeAlias = list[Any]
+
+MAX_LENGTH = 2000
+MAX_DEPTH = 30
+MAX_DIGITS = 100
+FUNCTIONS = (
+    *("sqrt", "exp", "log", "ln", "abs", "sin", "cos", "tan"),
+    *("asin", "acos", "atan", "sinh", "cosh", "tanh"),
+)
+RELATIONS = ("=", "<=", ">=", "<", ">")
+
+_MINUS_ONE = ["number", "-1"]
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_TOKEN = re.compile(rf"{_NUMBER}|[^\W\d_]\w*|\*\*|[<>=!]=|\S")
+_SPELLINGS = {"**": "^", "==": "=", "≤": "<=", "≥": ">=", "−": "-", "·": "*", "×": "*", "√": "sqrt"}
+_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+
+
+def parse_objective(text: str) -> Tree:
+    """The tree of a formula with no relation in it."""
+    parser = _Parser(text)
+    tree = parser.sum()
+    if parser.next in RELATIONS:
+        parser.fail(f"the objective comes first and is a formula without {parser.next!r}")
+    parser.expect("")
+    return tree
+
+
+def parse_constraint(text: str) -> list[tuple[Tree, str]]:
+    """One standard form for each link of a chain such as 0 <= x <= 1. No relation means = 0."""
+    parser = _Parser(text)
+    left, links = parser.sum(), []
+    while parser.next in RELATIONS:
+        relation, right = parser.take(), parser.sum()
+        links.append(standard_form(left, relation, right))
+        left = right
+    parser.expect("")
+    return links or [(left, "=")]
+
+
+def standard_form(left: Tree, relation: str, right: Tree) -> tuple[Tree, str]:
+    """G and the relation of G = 0, G <= 0 or G < 0."""
+    if ">" in relation:
+        left, right = right, left
+    return ["add", left, ["multiply", _MINUS_ONE, right]], relation.replace(">", "<")
+
+
+def variable_names(tree: Tree) -> set[str]:
+    """The names of the variables in a tree."""
+    if tree[0] == "variable":
+        return {tree[1]}
+    return {name for part in tree[1:] if isinstance(part, list) for name in variable_names(part)}
+
+
+def check_names(names: set[str], texts: list[str]) -> None:
+    """Refuse names, such as xy or sinx, that were almost surely meant as something else."""
+    for name in sorted(names):
+        meant = [f"{f}({x})" for f in FUNCTIONS for x in names | set("xyz") if name == f + x]
+        if len(name) > 1 and set(name) <= names | set("xyz"):
+            meant.append("*".join(name))
+        if meant and any(name in _TOKEN.findall(text) for text in texts):
+            raise ValueError(f"{name!r} would be a variable of its own. Write {meant[0]}.")
+    if "e" in names and any(re.search(r"\be *(\^|\*\*)[ (+-]*[^\W\d]", text) for text in texts):
+        raise ValueError("e is both a variable and the base of e^x. For the number, write exp(1).")
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_LENGTH:
+            raise ValueError(
+                f"A formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}."
+            )
+        self.text, self.depth = text, 0
+        plain = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda run: f"^({run[0].translate(_SUPERSCRIPTS)})", text)
+        tokens = _TOKEN.findall(plain.replace("π", " pi "))
+        self.pending = ["", *(_SPELLINGS.get(token, token) for token in reversed(tokens))]
+
+    @property
+    def next(self) -> str:
+        return self.pending[-1]
+
+    def take(self) -> str:
+        return self.pending.pop()
+
+    def fail(self, reason: str) -> NoReturn:
+        raise ValueError(f"Cannot read {self.text!r}: {reason}.")
+
+    def unexpected(self, wanted: str) -> NoReturn:
+        found = repr(self.next) if self.next else "the end"
+        hint = " (give constraints one by one, and decimals with a point)" * (self.next == ",")
+        self.fail(f"expected {wanted} but found {found}{hint}")
+
+    def expect(self, token: str) -> None:
+        if self.next != token:
+            self.unexpected(repr(token) if token else "an operator")
+        self.take()
+
+    def sum(self) -> Tree:
+        terms = [self.product()]
+        while self.next in ("+", "-"):
+            terms.append(self.product())
+        return ["add", *terms] if len(terms) > 1 else terms[0]
+
+    def product(self) -> Tree:
+        factors = [self.signed()]
+        while True:
+            if self.next in ("*", "/"):
+                operator, factor = self.take(), self.signed()
+                factors.append(factor if operator == "*" else ["power", factor, _MINUS_ONE])
+            elif self.next == "(" or self.next.isidentifier():
+                factors.append(self.power())
+            else:
+                return ["multiply", *factors] if len(factors) > 1 else factors[0]
+
+    def signed(self) -> Tree:
+        negative = False
+        while self.next in ("+", "-"):
+            negative ^= self.take() == "-"
+        return ["multiply", _MINUS_ONE, self.power()] if negative else self.power()
+
+    def power(self) -> Tree:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            self.fail(f"it is nested more than {MAX_DEPTH} deep")
+        tree = self.atom()
+        if self.next == "^":
+            self.take()
+            exponent = self.signed()
+            natural = tree == ["variable", "e"] and variable_names(exponent)
+            tree = ["exp", exponent] if natural else ["power", tree, exponent]
+        self.depth -= 1
+        return tree
+
+    def atom(self) -> Tree:
+        if self.next == "(":
+            self.take()
+            tree = self.sum()
+            self.expect(")")
+            return tree
+        if re.fullmatch(_NUMBER, self.next):
+            return self.number(self.take())
+        if not (self.next.isidentifier() and self.next[0].isalpha()):
+            self.unexpected("a number, a name or '('")
+        return self.name(self.take())
+
+    def number(self, token: str) -> Tree:
+        digits, _, exponent = token.lower().partition("e")
+        if len(digits) + abs(float(exponent or 0)) > MAX_DIGITS:
+            self.fail(f"a number has more than {MAX_DIGITS} digits")
+        return ["number", token]
+
+    def name(self, token: str) -> Tree:
+        if token in FUNCTIONS:
+            if self.next != "(":
+                self.fail(f"{token} needs brackets, as in {token}(x) or {token}(x)^2")
+            return [token, self.atom()]
+        if token == "pi":
+            return ["pi"]
+        # x(1 - x) is a product, but f(x) and floor(x + 1) are calls.
+        short = re.fullmatch(r"\w(_?\d+)?", token)
+        if self.next == "(" and (not short or self.pending[-3:-2] in ([")"], [","])):
+            self.fail(
+                f"{token!r} is not one of the functions {', '.join(FUNCTIONS)}; "
+                "for a product, put * before the bracket"
+            )
+        return ["variable", token]

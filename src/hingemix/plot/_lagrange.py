@@ -1,0 +1,84 @@
+"""Contours of an objective of two variables, with its constraints and stationary points."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from hingemix.plot._axes import BLUE, GREEN, GREY, ORANGE, PINK, axes_or_new, plain
+
+if TYPE_CHECKING:
+    from hingemix.lagrange._stationary import StationaryPoints
+
+_MARKS = {
+    "minimum": ("v", BLUE),
+    "maximum": ("^", ORANGE),
+    "saddle": ("D", GREEN),
+    "undetermined": ("o", PINK),
+}
+
+
+def lagrange_contours(
+    result: StationaryPoints,
+    *,
+    limits: tuple[float, float, float, float] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a problem of two variables. What its inequalities rule out is shaded.
+
+    Parameters
+    ----------
+    result : list
+        What ``hingemix.lagrange.stationary_points`` returned.
+    limits : (left, right, bottom, top), optional
+        By default, a square around the points.
+    ax : Axes, optional
+    """
+    from hingemix.lagrange._numbers import evaluate
+
+    if len(result.variables) != 2:
+        raise ValueError(
+            f"A contour plot needs two variables; the problem has {len(result.variables)}."
+        )
+    ax = axes_or_new(ax)
+    places = np.array([list(each.point.values()) for each in result], dtype=float).reshape(-1, 2)
+    left, right, bottom, top = limits or _square_around(places)
+    x, y = np.meshgrid(np.linspace(left, right, 400), np.linspace(bottom, top, 400))
+    grid = dict(zip(result.variables, (x, y), strict=True))
+    with np.errstate(all="ignore"):
+        height, *walls = (
+            np.ma.masked_invalid(evaluate(function, grid, np) + 0 * x)
+            for function in [result.objective, *(function for function, _ in result.constraints)]
+        )
+    if height.count():
+        # Quantiles spread the lines evenly, however steep the objective is at the edges.
+        levels = np.quantile(height.compressed(), np.linspace(0.04, 0.96, 9))
+        levels = np.unique([float(f"{level:.3g}") for level in levels])
+        lines = ax.contour(x, y, height, levels, colors=GREY, linewidths=0.6)
+        ax.clabel(lines, fmt="%g", fontsize="x-small")
+    for wall, (_, relation) in zip(walls, result.constraints, strict=True):
+        if relation != "=":
+            ax.contourf(x, y, wall, [0, np.inf], colors=GREY, alpha=0.15)
+        style = "dashed" if relation == "<" else "solid"
+        ax.contour(x, y, wall, [0], colors="black", linewidths=1.6, linestyles=style)
+    for kind, (marker, colour) in _MARKS.items():
+        if chosen := [i for i, each in enumerate(result) if each.kind == kind]:
+            ax.plot(*places[chosen].T, marker, color=colour, markersize=9, mec="white", label=kind)
+    if result:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    ax.set(xlim=(left, right), ylim=(bottom, top), title=plain(f"f = {result.objective}", 60))
+    ax.set(xlabel=plain(result.variables[0]), ylabel=plain(result.variables[1]))
+    ax.set_box_aspect(1)
+    ax.grid(False)
+    return ax
+
+
+def _square_around(places: NDArray) -> tuple[float, float, float, float]:
+    if not len(places):
+        return -3, 3, -3, 3
+    x, y = (places.min(axis=0) + places.max(axis=0)) / 2
+    reach = 0.9 * np.ptp(places, axis=0).max() or 1.5 * np.abs(places).max() or 2
+    return x - reach, x + reach, y - reach, y + reach
