@@ -1,0 +1,130 @@
+"""A linear SVM as a network's last layer.
+
+``LinearSVC`` minimises ½‖W‖² + C Σ loss over N rows. Divided by CN, that is the mean loss plus
+‖W‖² / 2CN, of which a mini-batch gives an unbiased estimate.
+"""
+
+import math
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from hingemix.svm._linear import LinearSVC
+from hingemix.torch._loss import HingeLoss
+
+
+class SVMHead(nn.Linear):
+    """A linear layer that gives an SVM's scores, and knows the objective that trains them.
+
+    Parameters
+    ----------
+    in_features : int
+        The width of the layer below.
+    n_classes : int, default=2
+        Two classes have one score, of shape ``(N,)``, and labels of ±1. More have a score each.
+    C : float, default=1.0
+        The weight of the loss against the penalty, as in ``LinearSVC``.
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+    bias : bool, default=True
+        Whether there is an intercept. It is not penalised.
+    device, dtype : optional
+        As for ``torch.nn.Linear``.
+
+    Attributes
+    ----------
+    classes : ndarray
+        The labels that ``to_linear_svc`` gives the classes.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        n_classes: int = 2,
+        *,
+        C: float = 1.0,
+        loss: str = "squared_hinge",
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        if n_classes < 2:
+            raise ValueError(f"n_classes must be at least 2; got {n_classes}.")
+        if not 0 < C < math.inf:
+            raise ValueError(f"C must be a positive, finite number; got {C}.")
+        if loss not in ("hinge", "squared_hinge"):
+            raise ValueError(f'loss must be "hinge" or "squared_hinge"; got {loss!r}.')
+        super().__init__(in_features, 1 if n_classes == 2 else n_classes, bias, device, dtype)
+        self.C = C
+        self.loss = loss
+        self.classes = np.array([-1, 1]) if n_classes == 2 else np.arange(n_classes)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input).squeeze(-1)
+
+    def penalty(self) -> Tensor:
+        """Half the squared norm of the weights."""
+        return self.weight.square().sum() / 2
+
+    def objective(self, scores: Tensor, target: Tensor, n_rows: int) -> Tensor:
+        """A batch's mean loss plus its share of the penalty, for a training set of ``n_rows``.
+
+        On the whole set this is ``LinearSVC``'s objective divided by ``C * n_rows``.
+        """
+        if not n_rows > 0:
+            raise ValueError(f"n_rows must be the size of the training set; got {n_rows}.")
+        mean_loss = HingeLoss(squared=self.loss == "squared_hinge")(scores, target)
+        return mean_loss + self.penalty() / (self.C * n_rows)
+
+    @classmethod
+    def from_linear_svc(
+        cls,
+        model: LinearSVC,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Self:
+        """A head with the weights, classes, ``C`` and loss of a fitted ``LinearSVC``."""
+        if not (hasattr(model, "loss") and hasattr(model, "multi_class")):
+            raise ValueError(f"Expected a LinearSVC; got {type(model).__name__}.")
+        check_is_fitted(model)
+        coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
+        head = cls(
+            coef.shape[1],
+            len(model.classes_),
+            C=model.C,
+            loss=model.loss,
+            bias=model.fit_intercept,
+            device=device,
+            dtype=dtype,
+        )
+        head.classes = model.classes_.copy()
+        with torch.no_grad():
+            head.weight.copy_(torch.from_numpy(coef.copy()))
+            if head.bias is not None:
+                head.bias.copy_(torch.from_numpy(model.intercept_.copy()))
+        return head
+
+    def to_linear_svc(self, classes: ArrayLike | None = None) -> LinearSVC:
+        """A fitted ``LinearSVC`` with these weights, whose labels are ``classes`` if given.
+
+        No solver has run, so it has no ``certificate_``.
+        """
+        labels = np.array(self.classes if classes is None else classes)
+        if labels.shape != self.classes.shape or not np.array_equal(labels, np.unique(labels)):
+            raise ValueError(f"classes must be {len(self.classes)} distinct labels, sorted.")
+        model = LinearSVC(C=self.C, loss=self.loss, fit_intercept=self.bias is not None)
+        bias = torch.zeros(self.out_features) if self.bias is None else self.bias
+        model.coef_, model.intercept_ = (
+            each.detach().cpu().double().numpy().copy() for each in (self.weight, bias)
+        )
+        model.classes_, model.n_features_in_ = labels, self.in_features
+        model.n_iter_, model._multipliers = 0, None
+        return model
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, C={self.C}, loss={self.loss!r}"
