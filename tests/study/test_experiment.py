@@ -74,7 +74,10 @@ def test_measurements_match_numpy(n_classes, storage):
 
     errors = [
         100 - 100 * model.fit(search.X, search.codes).score(validation.X, validation.codes)
-        for model in (PegasosClassifier(each, epochs=3, random_state=0) for each in QUICK.grid)
+        for model in (
+            PegasosClassifier(each, epochs=3, fit_intercept=False, random_state=0)
+            for each in QUICK.grid
+        )
     ]
     assert study.validation_errors == pytest.approx(errors)
     assert study.best_lambda == QUICK.grid[np.argmin(errors)]

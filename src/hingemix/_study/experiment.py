@@ -80,6 +80,7 @@ def _validation_errors(splits: Splits, settings: Settings, workers: Workers) -> 
         model = PegasosClassifier(
             lamda,
             epochs=settings.epochs_per_lambda,
+            fit_intercept=False,
             random_state=settings.seed,
             n_jobs=max(1, workers.count // len(settings.grid)),
         ).fit(splits.search.X, splits.search.codes)
@@ -98,6 +99,7 @@ def _final_run(
     model = PegasosClassifier(
         lamda,
         epochs=settings.epochs,
+        fit_intercept=False,
         curve_points=min(settings.curve_points, max(2, _MOST_RECORDED_WEIGHTS // n_weights)),
         random_state=settings.seed,
         n_jobs=workers.count,
