@@ -37,8 +37,10 @@ def _likely_scales(values: NDArray[np.floating]) -> list[float]:
         return []
     scales = [1.0, 1 / 255]
     if len(levels) > 1 and (step := np.diff(levels).min()) >= max(levels[-1] / 256, 1e-100):
-        scales.append(float(levels[-1] / round(levels[-1] / step)))
-    return scales
+        count = round(levels[-1] / step)
+        # A whole divisor is known exactly, while the quotient is already two roundings off.
+        scales += [1 / max(1, round(count / levels[-1])), float(levels[-1] / count)]
+    return list(dict.fromkeys(scales))
 
 
 def _quantise(

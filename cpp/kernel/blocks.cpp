@@ -1,0 +1,166 @@
+// Kernel blocks, a tile at a time. Each tile is finished and used while it is still in cache.
+#include "kernel/byte_columns.hpp"
+#include "kernel/float_columns.hpp"
+#include "kernel/function.hpp"
+#include "kernel/indices.hpp"
+#include "kernel/sparse_columns.hpp"
+
+namespace hingemix {
+namespace {
+
+// The block between any rows and a fixed list of columns, which is packed once.
+template <class Columns>
+class KernelColumns {
+  using T = typename Columns::Value;
+  static constexpr int kRows = Columns::kRows, kWidth = Columns::kWidth;
+
+ public:
+  KernelColumns(const Rows& source, Vector<const Index> columns, Vector<const double> centre,
+                KernelFunction function)
+      : count_(columns.size()),
+        n_features_(source.n_columns()),
+        function_(function),
+        columns_(source, checked(columns, source.n_rows()), centre.data()) {}
+
+  // out[slots[i], offset + j] = K(rows[i], column j)
+  void fill(const Rows& source, Vector<const Index> rows, Matrix<T> out, Vector<const Index> slots,
+            Index offset) const {
+    const RowList targets = checked(slots, out.shape(0));
+    const Index stride = out.shape(1), n_rows = rows.size();
+    require(slots.size() == rows.size() && offset >= 0 && offset + count_ <= stride,
+            "shapes differ");
+    sweep(source, rows, [&](Index first_row, Index first_column, const T* tile) {
+      const Index width = std::min<Index>(kWidth, count_ - first_column);
+      T* corner = out.data() + offset + first_column;
+      for (Index i = first_row; i < std::min(first_row + kRows, n_rows); ++i, tile += kWidth) {
+        if (i + kRows < n_rows)
+          prefetch_bytes(corner + targets[i + kRows] * stride, sizeof(T[kWidth]));
+        if (width == kWidth) {
+          std::memcpy(corner + targets[i] * stride, tile, sizeof(T[kWidth]));
+        } else {
+          std::copy_n(tile, width, corner + targets[i] * stride);
+        }
+      }
+    });
+  }
+
+  // out[m, offset + j] += sum over i of weights[m, i] * K(rows[i], column j), in float64
+  void accumulate(const Rows& source, Vector<const Index> rows, Matrix<const double> weights,
+                  Matrix<double> out, Index offset) const {
+    const Index n_outputs = out.shape(0), stride = out.shape(1), n_rows = rows.size();
+    require(Index(weights.shape(0)) == n_outputs && weights.shape(1) == rows.size() &&
+                offset >= 0 && offset + count_ <= stride,
+            "shapes differ");
+    sweep(source, rows, [&](Index first_row, Index first_column, const T* tile) {
+      const Index width = std::min<Index>(kWidth, count_ - first_column);
+      const Index height = std::min<Index>(kRows, n_rows - first_row);
+      for (Index m = 0; m < n_outputs; ++m) {
+        const double* factors = weights.data() + m * n_rows + first_row;
+        double* sums = out.data() + m * stride + offset + first_column;
+        if (width == kWidth) {
+          add_rows(tile, factors, height, sums);
+        } else {
+          double whole[kWidth] = {};
+          std::copy_n(sums, width, whole);
+          add_rows(tile, factors, height, whole);
+          std::copy_n(whole, width, sums);
+        }
+      }
+    });
+  }
+
+ private:
+  static HINGEMIX_INLINE void add_rows(const T* tile, const double* factors, Index height,
+                                       double* out) {
+    constexpr int lanes = kLanes<double>, n_vectors = kWidth / lanes;
+    Vec<double> sums[n_vectors];
+    for (int v = 0; v < n_vectors; ++v) sums[v] = load(out + v * lanes);
+    for (Index r = 0; r < height; ++r) {
+      for (int v = 0; v < n_vectors; ++v)
+        sums[v] += factors[r] * load_as<double>(tile + r * kWidth + v * lanes);
+    }
+    for (int v = 0; v < n_vectors; ++v) store(out + v * lanes, sums[v]);
+  }
+
+  // Each column meets the rows in their given order, so no sum depends on how work is divided.
+  template <class Use>
+  void sweep(const Rows& source, const Vector<const Index>& indices, Use use) const {
+    require(source.n_columns() == n_features_, "the numbers of features differ");
+    const RowList rows = checked(indices, source.n_rows());
+    const Index n_rows = rows.size(), n_blocks = n_rows / columns_.rows_per_block() + 1;
+    const Index step = round_up(n_rows / n_blocks + 1, kRows);
+    alignas(kCacheLine) T tile[kRows * kWidth];
+    for (Index start = 0; start < n_rows; start += step) {
+      const Index height = std::min(step, n_rows - start);
+      typename Columns::Block block(columns_, source, rows.subspan(start, height));
+      for (Index column = 0; column < count_; column += kWidth) {
+        block.open(column);
+        for (Index row = 0; row < height; row += kRows) {
+          block.tile(row, function_.takes_distances(), tile);
+          function_.apply(tile, kRows * kWidth);
+          use(start + row, column, tile);
+        }
+      }
+    }
+  }
+
+  Index count_, n_features_;
+  KernelFunction function_;
+  Columns columns_;
+};
+
+template <class Columns>
+void bind_columns(nb::module_& module, const char* name) {
+  using Bound = KernelColumns<Columns>;
+  const auto exact = nb::arg().noconvert();
+  nb::class_<Bound>(module, name)
+      .def(
+          "__init__",
+          [](Bound* self, const Rows& source, Vector<const Index> columns,
+             Vector<const double> centre, KernelFunction function) {
+            require(Index(centre.size()) == source.n_columns(), "the centre has the wrong length");
+            nb::gil_scoped_release unlocked;
+            new (self) Bound(source, columns, centre, function);
+          },
+          nb::arg(), exact, exact, nb::arg())
+      .def("fill", &Bound::fill, nb::arg(), exact, exact, exact, nb::arg(), ReleaseGil())
+      .def("accumulate", &Bound::accumulate, nb::arg(), exact, exact, exact, nb::arg(),
+           ReleaseGil());
+}
+
+template <class T>
+void apply_function(const KernelFunction& function, Vector<const T> values, Vector<T> out) {
+  require(values.size() == out.size(), "lengths differ");
+  constexpr Index stretch = 1024;
+  alignas(kCacheLine) T piece[stretch] = {};
+  for (Index start = 0; start < Index(out.size()); start += stretch) {
+    const Index count = std::min<Index>(stretch, out.size() - start);
+    std::copy_n(values.data() + start, count, piece);
+    function.apply(piece, round_up(count, kLanes<T>));
+    std::copy_n(piece, count, out.data() + start);
+  }
+}
+
+const Bindings bindings([](nb::module_& module) {
+  const auto exact = nb::arg().noconvert();
+  nb::class_<KernelFunction> function(module, "KernelFunction");
+  nb::enum_<KernelFunction::Kind>(function, "Kind")
+      .value("linear", KernelFunction::kLinear)
+      .value("poly", KernelFunction::kPolynomial)
+      .value("sigmoid", KernelFunction::kSigmoid)
+      .value("rbf", KernelFunction::kRbf)
+      .value("distance", KernelFunction::kDistance);
+  function.def(nb::init<KernelFunction::Kind, double, double, int>())
+      .def("apply", &apply_function<float>, exact, exact, ReleaseGil())
+      .def("apply", &apply_function<double>, exact, exact, ReleaseGil());
+  module.attr("MAX_BYTE_FEATURES") = kMaxByteFeatures;
+  bind_columns<ByteColumns<float>>(module, "ByteColumns32");
+  bind_columns<ByteColumns<double>>(module, "ByteColumns64");
+  bind_columns<FloatColumns<float>>(module, "FloatColumns32");
+  bind_columns<FloatColumns<double>>(module, "FloatColumns64");
+  bind_columns<SparseColumns<float>>(module, "SparseColumns32");
+  bind_columns<SparseColumns<double>>(module, "SparseColumns64");
+});
+
+}  // namespace
+}  // namespace hingemix

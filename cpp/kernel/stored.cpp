@@ -1,0 +1,98 @@
+// Loops over kernel values that are already in memory: a cache, or a precomputed matrix.
+#include "kernel/indices.hpp"
+
+namespace hingemix {
+namespace {
+
+template <int kCount, class T>
+void add_stored_rows(const T* corner, Index stride, const Index* rows, const double* weights,
+                     Index width, double* out) {
+  constexpr int lanes = kLanes<double>;
+  const T* lines[kCount];
+  double factors[kCount];
+  for (int r = 0; r < kCount; ++r) lines[r] = corner + rows[r] * stride, factors[r] = weights[r];
+  Index j = 0;
+  for (; j + lanes <= width; j += lanes) {
+    Vec<double> sums = load(out + j);
+    for (int r = 0; r < kCount; ++r) sums += factors[r] * load_as<double>(lines[r] + j);
+    store(out + j, sums);
+  }
+  // The tail goes through vectors too, so that it rounds exactly as the rest does.
+  for (int r = 0; r < kCount; ++r) {
+    for (Index k = j; k < width; ++k)
+      out[k] = (out[k] + factors[r] * broadcast<double>(lines[r][k]))[0];
+  }
+}
+
+// out[j] += sum over i of weights[i] * values[rows[i], offset + j], in the order of the rows
+template <class T>
+void accumulate_stored(Matrix<const T> values, Vector<const Index> indices,
+                       Vector<const double> weights, Index offset, Vector<double> out) {
+  constexpr int together = 8;
+  const RowList rows = checked(indices, values.shape(0));
+  const Index stride = values.shape(1), width = out.size(), count = rows.size();
+  require(weights.size() == rows.size() && offset >= 0 && offset + width <= stride,
+          "shapes differ");
+  const T* corner = values.data() + offset;
+  Index i = 0;
+  for (; i + together <= count; i += together)
+    add_stored_rows<together>(corner, stride, &rows[i], weights.data() + i, width, out.data());
+  for (; i < count; ++i)
+    add_stored_rows<1>(corner, stride, &rows[i], weights.data() + i, width, out.data());
+}
+
+// out[slots[i], offset + j] = values[rows[i], columns[j]]
+template <class T>
+void gather_stored(Matrix<const T> values, Vector<const Index> row_indices,
+                   Vector<const Index> column_indices, Matrix<T> out,
+                   Vector<const Index> slot_indices, Index offset) {
+  const RowList rows = checked(row_indices, values.shape(0));
+  const RowList columns = checked(column_indices, values.shape(1));
+  const RowList slots = checked(slot_indices, out.shape(0));
+  require(slots.size() == rows.size() && offset >= 0 && offset + columns.size() <= out.shape(1),
+          "shapes differ");
+  // Scattered reads defeat the hardware's prefetching, so fetch rows that will be read densely.
+  const Index row_bytes = values.shape(1) * sizeof(T);
+  const bool dense = std::ssize(columns) * kCacheLine >= row_bytes;
+  for (Index i = 0; i < std::ssize(rows); ++i) {
+    if (dense && i + 1 < std::ssize(rows))
+      prefetch_bytes(values.data() + rows[i + 1] * values.shape(1), row_bytes);
+    const T* line = values.data() + rows[i] * values.shape(1);
+    T* target = out.data() + slots[i] * out.shape(1) + offset;
+    for (const Index column : columns) *target++ = line[column];
+  }
+}
+
+// Copies the first `size` values of each listed row into the column of the same number.
+template <class T>
+void mirror_rows(Matrix<T> square, Vector<const Index> indices, Index size) {
+  constexpr Index band = kCacheLine / sizeof(T);
+  const Index stride = square.shape(1);
+  require(size <= Index(square.shape(0)) && size <= stride, "shapes differ");
+  const RowList rows = checked(indices, size);
+  T* values = square.data();
+  for (Index start = 0; start < size; start += band) {
+    const Index end = std::min(size, start + band);
+    for (const Index i : rows) {
+      for (Index j = start; j < end; ++j) values[j * stride + i] = values[i * stride + j];
+    }
+  }
+}
+
+template <class T>
+void bind_stored(nb::module_& module) {
+  const auto exact = nb::arg().noconvert();
+  module.def("accumulate_stored", &accumulate_stored<T>, exact, exact, exact, nb::arg(), exact,
+             ReleaseGil());
+  module.def("gather_stored", &gather_stored<T>, exact, exact, exact, exact, exact, nb::arg(),
+             ReleaseGil());
+  module.def("mirror_rows", &mirror_rows<T>, exact, exact, nb::arg(), ReleaseGil());
+}
+
+const Bindings bindings([](nb::module_& module) {
+  bind_stored<float>(module);
+  bind_stored<double>(module);
+});
+
+}  // namespace
+}  // namespace hingemix

@@ -1,0 +1,53 @@
+// What the three kinds of packed columns have in common.
+//
+// The rows that index a kernel block's columns are packed once, into panels of kWidth. A `Block`
+// gathers some of the rows that index its rows. `Block::tile` then writes the dot products or
+// squared distances of kRows of those with the panel that `Block::open` chose.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+#include <span>
+
+#include "buffer.hpp"
+#include "rows.hpp"
+
+namespace hingemix {
+
+using RowList = std::span<const Index>;
+
+// With six rows, the sums fill three quarters of the registers.
+inline constexpr int kTileVectors = kVectorRegisters / 8;
+
+// A gathered block of about this many bytes stays in the second-level cache beside a panel.
+inline constexpr Index kBlockBytes = 512 << 10;
+
+template <class T>
+HINGEMIX_INLINE Vec<T> squared_distance(Vec<T> dot, T row_norm, Vec<T> column_norms) {
+  const Vec<T> norms = column_norms + row_norm;
+  const Vec<T> distance = norms - T(2) * dot;
+  if constexpr (std::is_same_v<T, float>) return lane_max(distance, Vec<T>{});
+  // Rounding must not part a row from its copy, however far both are from the centre.
+  return distance > norms * (4 * std::numeric_limits<T>::epsilon()) ? distance : Vec<T>{};
+}
+
+// Fetches the next panel a piece at a time, while the tiles of this one are computed.
+class Lookahead {
+ public:
+  void aim(const void* start, Index bytes, Index n_pieces) {
+    next_ = static_cast<const char*>(start);
+    end_ = next_ + bytes;
+    piece_ = std::min<Index>(round_up(bytes / n_pieces + 1, kCacheLine), 64 * kCacheLine);
+  }
+  void advance() {
+    const char* stop = next_ + std::min<Index>(piece_, end_ - next_);
+    for (const char* at = next_; at < stop; at += kCacheLine) __builtin_prefetch(at, 0, 2);
+    next_ = stop;
+  }
+
+ private:
+  const char *next_ = nullptr, *end_ = nullptr;
+  Index piece_ = 0;
+};
+
+}  // namespace hingemix

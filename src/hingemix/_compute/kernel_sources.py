@@ -1,0 +1,154 @@
+"""Sources of kernel values: rows of features, a stored matrix, or the caller's function.
+
+A source packs a list of columns once. The packed columns then give their block with any rows,
+either written out or multiplied by weights.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from hingemix._compute.native import core
+from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import spans
+
+_VALUES_PER_CALL = 1 << 20
+
+
+class Columns(Protocol):
+    def fill(self, rows: Indices, out: NDArray, slots: Indices, offset: int) -> None:
+        """``out[slots[i], offset + j] = K(rows[i], column j)``"""
+
+    def accumulate(self, rows: Indices, weights: Floats, out: Floats, offset: int) -> None:
+        """``out[m, offset + j] += weights[m] @ K(rows, column j)``"""
+
+
+class KernelSource(Protocol):
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def cost(self) -> float:
+        """The work of one kernel value, in float32 multiplications."""
+
+    def pack(self, columns: Indices) -> Columns: ...
+
+
+@dataclass(frozen=True)
+class FeatureSource:
+    """A built-in kernel between the rows of two matrices, in native views."""
+
+    left: Any
+    right: Any
+    arithmetic: str  # "Byte", "Float" or "Sparse"
+    centre: Floats
+    function: Any
+    cost: float
+    dtype: np.dtype
+    #: For each row, about the largest rounding error of its kernel values; None in float64.
+    errors: Floats | None = None
+
+    def pack(self, columns: Indices) -> Columns:
+        packer = getattr(core(), f"{self.arithmetic}Columns{8 * self.dtype.itemsize}")
+        return _FeatureColumns(self.left, packer(self.right, columns, self.centre, self.function))
+
+    def in_float64(self) -> "FeatureSource":
+        return replace(self, dtype=np.dtype(np.float64), errors=None)
+
+
+@dataclass(frozen=True)
+class _FeatureColumns:
+    left: Any
+    packed: Any
+
+    def fill(self, rows: Indices, out: NDArray, slots: Indices, offset: int) -> None:
+        self.packed.fill(self.left, rows, out, slots, offset)
+
+    def accumulate(self, rows: Indices, weights: Floats, out: Floats, offset: int) -> None:
+        self.packed.accumulate(self.left, rows, weights, out, offset)
+
+
+class _WrittenColumns:
+    """Columns that can only be written out, so their products go through a small block."""
+
+    def __init__(self, write: Callable[..., None], columns: Indices, dtype: np.dtype) -> None:
+        self._write, self._columns, self._dtype = write, columns, dtype
+
+    def fill(self, rows: Indices, out: NDArray, slots: Indices, offset: int) -> None:
+        self._write(rows, self._columns, out, slots, offset)
+
+    def accumulate(self, rows: Indices, weights: Floats, out: Floats, offset: int) -> None:
+        width = len(self._columns)
+        for span in spans(len(rows), _VALUES_PER_CALL // width + 1):
+            slots = np.arange(span.stop - span.start)
+            block = np.empty((len(slots), width), self._dtype)
+            self.fill(rows[span], block, slots, 0)
+            for factors, sums in zip(weights[:, span], out, strict=True):
+                core().accumulate_stored(block, slots, factors, 0, sums[offset : offset + width])
+
+
+@dataclass(frozen=True)
+class StoredSource:
+    """A kernel matrix in memory, in float32 or float64."""
+
+    matrix: NDArray
+    # A scattered read costs about as much as this many multiplications.
+    cost: float = 64
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.matrix.dtype
+
+    def pack(self, columns: Indices) -> Columns:
+        if columns[-1] - columns[0] == len(columns) - 1 and (np.diff(columns) == 1).all():
+            return _StoredRun(self, columns)
+        return _WrittenColumns(self.write, columns, self.dtype)
+
+    def write(self, *arguments: Any) -> None:
+        core().gather_stored(self.matrix, *arguments)
+
+
+class _StoredRun(_WrittenColumns):
+    """Neighbouring columns of a stored matrix, whose products need no copy."""
+
+    def __init__(self, source: StoredSource, columns: Indices) -> None:
+        super().__init__(source.write, columns, source.dtype)
+        self._matrix = source.matrix
+
+    def accumulate(self, rows: Indices, weights: Floats, out: Floats, offset: int) -> None:
+        first, place = int(self._columns[0]), slice(offset, offset + len(self._columns))
+        for factors, sums in zip(weights, out, strict=True):
+            core().accumulate_stored(self._matrix, rows, factors, first, sums[place])
+
+
+@dataclass(frozen=True)
+class CallableSource:
+    """The caller's function of two sets of samples, which need not be numeric."""
+
+    function: Callable[[Any, Any], Any]
+    left: Any
+    right: Any
+    cost: float = 1024
+    dtype = np.dtype(np.float64)
+
+    def pack(self, columns: Indices) -> Columns:
+        return _WrittenColumns(self._write, columns, self.dtype)
+
+    def _write(
+        self, rows: Indices, columns: Indices, out: NDArray, slots: Indices, offset: int
+    ) -> None:
+        right = _safe_indexing(self.right, columns)
+        for span in spans(len(rows), _VALUES_PER_CALL // len(columns) + 1):
+            # The samples to predict come first, as they do in scikit-learn.
+            block = self.function(right, _safe_indexing(self.left, rows[span]))
+            block = block.toarray() if sparse.issparse(block) else np.asarray(block)
+            if block.shape != (expected := (len(columns), span.stop - span.start)):
+                raise ValueError(f"The kernel returned the shape {block.shape}, not {expected}.")
+            if not np.isfinite(block).all():
+                raise ValueError("The kernel returned NaN or infinity.")
+            out[slots[span], offset : offset + len(columns)] = block.T

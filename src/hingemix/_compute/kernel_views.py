@@ -1,0 +1,153 @@
+"""Views of a kernel source: the square matrix among some of its rows, as a solver needs it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hingemix._compute.kernel_cache import Arena, RowCache
+from hingemix._compute.kernel_sources import Columns, KernelSource, StoredSource
+from hingemix._compute.native import core
+from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers, checkpoint, spans
+
+# Work is counted in float32 multiplications, and finishing a kernel value takes about this many.
+_FINISHING_COST = 24
+_READING_COST = 12
+# Less than this is not worth waking a thread for, and more would delay Ctrl-C.
+_LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
+# Values that cost less than this are computed again sooner than they are stored and read.
+_LEAST_COST_TO_CACHE = 48
+_PANEL_WIDTH = 64
+
+
+class PackedColumns:
+    """A list of columns, packed in pieces that threads work on side by side."""
+
+    def __init__(
+        self, source: KernelSource, columns: Indices, workers: Workers, n_rows: int
+    ) -> None:
+        """``n_rows`` is about how many rows each block will have."""
+        self._workers, self._cost = workers, source.cost + _FINISHING_COST
+        pieces = _column_pieces(len(columns), n_rows * self._cost, workers)
+        self._width = pieces[0].stop
+        self._pieces = workers.map(lambda span: (source.pack(columns[span]), span.start), pieces)
+
+    def fill(self, rows: Indices, out: NDArray, slots: Indices) -> None:
+        """``out[slots[i], j] = K(rows[i], column j)``"""
+        self._sweep(len(rows), lambda piece, at, run: piece.fill(rows[run], out, slots[run], at))
+
+    def accumulate(self, rows: Indices, weights: Floats, out: Floats) -> None:
+        """``out[m, j] += weights[m] @ K(rows, column j)``"""
+
+        def add(piece: Columns, at: int, run: slice) -> None:
+            piece.accumulate(rows[run], np.ascontiguousarray(weights[:, run]), out, at)
+
+        self._sweep(len(rows), add)
+
+    def _sweep(self, n_rows: int, visit: Callable[[Columns, int, slice], None]) -> None:
+        work_per_row = self._width * self._cost
+        runs = spans(n_rows, max(48, int(_MOST_WORK / work_per_row)))
+
+        def sweep_piece(piece: tuple[Columns, int]) -> None:
+            for run in runs:
+                checkpoint()
+                visit(*piece, run)
+
+        if len(self._pieces) > 1 and n_rows * work_per_row >= _LEAST_WORK:
+            self._workers.map(sweep_piece, self._pieces)
+        else:
+            for piece in self._pieces:
+                sweep_piece(piece)
+
+
+def _column_pieces(n_columns: int, work_per_column: float, workers: Workers) -> list[slice]:
+    n_pieces = max(1, min(workers.count, int(n_columns * work_per_column / _LEAST_WORK)))
+    return spans(n_columns, -(-n_columns // (n_pieces * _PANEL_WIDTH)) * _PANEL_WIDTH)
+
+
+class KernelView:
+    """The kernel among ``rows`` of a source. Positions count along ``rows``.
+
+    With ``copies=2`` each row has two positions, n apart, as regression's two multipliers do.
+    """
+
+    def __init__(
+        self,
+        source: KernelSource,
+        rows: Indices,
+        workers: Workers,
+        arena: Arena | None = None,
+        copies: int = 1,
+    ) -> None:
+        """Rows that are costly to compute are cached in ``arena``, if there is one."""
+        self.source, self.workers, self.copies = source, workers, copies
+        self.rows = rows if copies == 1 else np.tile(rows, copies)
+        self._distinct = rows
+        self._columns = PackedColumns(source, rows, workers, min(len(rows), 256))
+        self._cache = None
+        if arena is not None and source.cost >= _LEAST_COST_TO_CACHE:
+            self._cache = RowCache(len(rows), source.dtype, arena)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    def add_products(self, positions: Indices, weights: Floats, out: Floats) -> None:
+        """``out += weights @ K[positions]``, for distinct positions."""
+        if self.copies == 1:
+            self._add_distinct(positions, weights, out)
+            return
+        size = len(self._distinct)
+        merged, sums = np.bincount(positions % size, weights, size), np.zeros(size)
+        moved = np.flatnonzero(merged)
+        self._add_distinct(moved, merged[moved], sums)
+        out += np.tile(sums, self.copies)
+
+    def _add_distinct(self, positions: Indices, weights: Floats, out: Floats) -> None:
+        if self._cache is None:
+            self._columns.accumulate(self._distinct[positions], weights[None], out[None])
+            return
+        for run, slots in self._cache.fetch(positions, self._fill):
+            _add_stored(self._cache.values, slots, weights[run], out, self.workers)
+
+    def _fill(self, positions: Indices, out: NDArray, slots: Indices) -> None:
+        self._columns.fill(self._distinct[positions], out, slots)
+
+
+class StoredView(KernelView):
+    """A view whose whole matrix is in memory. It never changes, so threads may share it."""
+
+    def __init__(self, matrix: NDArray, workers: Workers, copies: int = 1) -> None:
+        self.matrix = matrix
+        self.source, self.workers, self.copies = StoredSource(matrix), workers, copies
+        self._distinct = np.arange(len(matrix))
+        self.rows = self._distinct if copies == 1 else np.tile(self._distinct, copies)
+
+    def _add_distinct(self, positions: Indices, weights: Floats, out: Floats) -> None:
+        _add_stored(self.matrix, positions, weights, out, self.workers)
+
+
+def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: Arena) -> NDArray:
+    """The kernel among ``rows``, with each of its rows padded by zeros."""
+    size = len(rows)
+    matrix = arena.take(size, size, source.dtype)
+    matrix[:, size:] = 0
+    if size:
+        PackedColumns(source, rows, workers, size).fill(rows, matrix, np.arange(size))
+    return matrix
+
+
+def _add_stored(
+    values: NDArray, slots: Indices, weights: Floats, out: Floats, workers: Workers
+) -> None:
+    add, work_per_column = core().accumulate_stored, len(slots) * _READING_COST
+    if workers.count == 1 and len(out) * work_per_column < _MOST_WORK:
+        add(values, slots, weights, 0, out)
+        return
+    pieces = _column_pieces(len(out), work_per_column, workers)
+    for run in spans(len(slots), max(8, _MOST_WORK // (_READING_COST * pieces[0].stop))):
+        workers.map(
+            lambda piece, run=run: add(values, slots[run], weights[run], piece.start, out[piece]),  # type: ignore[misc]
+            pieces,
+        )

@@ -1,0 +1,257 @@
+"""What the five kernel machines share: their parameters, the course of a fit, and Σ βᵢ K(xᵢ, x)."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from hingemix._compute.kernel_features import Kernel
+from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers
+from hingemix._validation import check_weights
+from hingemix.svm._certificate import worst_certificate
+from hingemix.svm._kernel.expansion import Term, kernel_sums, merge_terms
+from hingemix.svm._kernel.fitting import (
+    Bench,
+    BinaryFit,
+    Settings,
+    deadline_after,
+    run_jobs,
+    warn_unless_converged,
+)
+from hingemix.svm._kernel.samples import Training, check_samples
+from hingemix.svm._kernel.solver import Solver
+from hingemix.svm._kernel.stopping import Goal
+
+POSITIVE = Interval(Real, 0, None, closed="neither")
+FRACTION = Interval(Real, 0, 1, closed="right")
+
+
+class KernelMachine(BaseEstimator, ABC):
+    """A subclass says how its targets split into binary problems, and formulates each."""
+
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        "kernel": [StrOptions({"linear", "poly", "rbf", "sigmoid", "precomputed"}), callable],
+        "degree": [Interval(Integral, 0, 2**31, closed="left")],
+        "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")],
+        "coef0": [Interval(Real, None, None, closed="neither")],
+        "tol": [POSITIVE],
+        "shrinking": ["boolean"],
+        "cache_size": [POSITIVE],
+        "verbose": ["verbose"],
+        "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "max_gap": [Interval(Real, 0, math.inf, closed="right"), None],
+        "max_time": [POSITIVE, None],
+        "warm_start": ["boolean"],
+        "n_jobs": [Integral, None],
+    }
+    #: Dual variables for each row.
+    _copies: ClassVar[int] = 1
+
+    kernel: Any
+    degree: int
+    gamma: float | str
+    coef0: float
+    tol: float
+    shrinking: bool
+    cache_size: float
+    verbose: bool | int
+    max_iter: int
+    max_gap: float | None
+    max_time: float | None
+    warm_start: bool
+    n_jobs: int | None
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's ``locals()``, each under its own name."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = self.kernel != "precomputed"
+        return tags
+
+    def fit(self, X: Any, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model, and set ``certificate_``.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            With ``kernel="precomputed"``, the kernel matrix of the training rows.
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            A weight of 2 counts as two copies of the row.
+        """
+        fit_together([self], X, y, [sample_weight], sample_weight)
+        return self
+
+    @abstractmethod
+    def _read_target(self, X: Any, y: ArrayLike | None) -> NDArray:
+        """The checked targets; for a classifier, each row's position in ``classes_``."""
+
+    @abstractmethod
+    def _fit_binary(
+        self, y: NDArray, weights: Floats, start: Floats | None, index: int, bench: Bench
+    ) -> BinaryFit:
+        """Fit problem number ``index``. ``start`` is what ``_warm_coefficients`` returned."""
+
+    def _prepare(self, y: NDArray, weights: Floats) -> Floats:
+        """Each row's final weight."""
+        return weights
+
+    def _row_sets(self, y: NDArray, used: NDArray[np.bool_]) -> list[Indices]:
+        """The rows of each binary problem."""
+        return [np.flatnonzero(used)]
+
+    def _assemble(self, y: NDArray, fits: list[BinaryFit]) -> Floats:
+        """Set the fitted attributes that depend on the layout, and return the dual coefficients."""
+        (fit,) = fits
+        self.support_ = fit.rows.astype(np.int32)
+        self.n_support_ = np.array([len(fit.rows)], np.int32)
+        self.intercept_ = np.array([fit.intercept])
+        self.n_iter_: Any = fit.steps
+        return fit.coefficients[None]
+
+    def _settings(self) -> Settings:
+        cache_bytes = int(min(self.cache_size * 2**20, 2**62))
+        return Settings(
+            Goal(self.tol, math.inf if self.max_gap is None else self.max_gap),
+            Solver.within(cache_bytes, shrinking=self.shrinking),
+            cache_bytes,
+            math.inf if self.max_iter == -1 else self.max_iter,
+            deadline_after(self.max_time),
+            self._copies,
+        )
+
+    def _warm_coefficients(self, n_rows: int) -> Floats | None:
+        """The last fit's ``dual_coef_`` with a column for every row, if it had as many rows."""
+        if not (self.warm_start and hasattr(self, "dual_coef_") and self.shape_fit_[0] == n_rows):
+            return None
+        coefficients = np.zeros((self.dual_coef_.shape[0], n_rows))
+        coefficients[:, self.support_] = self._coefficients()
+        return coefficients
+
+    def _finish(self, data: Training, y: NDArray, fits: list[BinaryFit]) -> None:
+        coefficients = self._assemble(y, fits)
+        self.dual_coef_ = type(data.X)(coefficients) if sparse.issparse(data.X) else coefficients
+        self.shape_fit_: tuple[int, ...] = data.shape
+        self._gamma = data.gamma
+        certificate = worst_certificate(fit.certificate for fit in fits)
+        self.certificate_ = replace(certificate, stationarity_only=not data.is_convex)
+        self.fit_status_ = int(not certificate.converged)
+
+    def _coefficients(self) -> Floats:
+        return self.dual_coef_.toarray() if sparse.issparse(self.dual_coef_) else self.dual_coef_
+
+    def _resolved_kernel(self) -> Any:
+        if callable(self.kernel) or self.kernel == "precomputed":
+            return self.kernel
+        return Kernel(self.kernel, self._gamma, self.coef0, self.degree)
+
+    @property
+    def support_vectors_(self) -> Any:
+        """The support vectors in float64; empty for a precomputed or callable kernel."""
+        check_is_fitted(self)
+        if not isinstance(self._resolved_kernel(), Kernel):
+            return np.empty((0, 0))
+        return self._pool[self._pool_rows].astype(np.float64, copy=False)
+
+    @property
+    def coef_(self) -> Any:
+        """The weights of the features, for the linear kernel only."""
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        check_is_fitted(self)
+        weights = self._pair_matrix() @ self.support_vectors_
+        return type(self._pool)(weights) if sparse.issparse(weights) else weights
+
+    def _pair_matrix(self) -> Any:
+        """Each binary problem's coefficient of each support vector, as a sparse matrix."""
+        return sparse.csr_array(self._coefficients())
+
+    def _terms(self) -> list[Term]:
+        """The sums of kernel values that make up the decisions, with rows of ``_pool``."""
+        return [Term(self._pool_rows, self._coefficients(), np.zeros(1, np.int64))]
+
+    def _decisions(self, X: Any) -> Floats:
+        """One column for each binary problem."""
+        return decide_together([self], X)[0]
+
+    # The support vectors are the rows `_pool_rows` of `_pool`, which machines that were fitted
+    # together share. For a precomputed kernel, `_pool` holds their numbers in the training set.
+    _pool: Any
+    _pool_rows: Indices
+
+
+def fit_together(
+    machines: Sequence[KernelMachine],
+    X: Any,
+    y: ArrayLike | None,
+    sample_weights: Sequence[ArrayLike | None],
+    gamma_weight: ArrayLike | None = None,
+) -> None:
+    """Fit clones of one machine, each with its own weights, over one kernel source and cache.
+
+    ``gamma="scale"`` is resolved once, with the weights ``gamma_weight``.
+    """
+    first = machines[0]
+    first._validate_params()
+    settings = first._settings()
+    X = check_samples(first, X, reset=True)
+    y = first._read_target(X, y)
+    for machine in machines[1:]:
+        for name in vars(first).keys() & {"n_features_in_", "feature_names_in_", "classes_"}:
+            setattr(machine, name, getattr(first, name))
+    weights = [
+        machine._prepare(y, check_weights(given, len(y)))
+        for machine, given in zip(machines, sample_weights, strict=True)
+    ]
+    row_sets = first._row_sets(y, sum(weights, np.zeros(len(y))) > 0)
+    jobs = [
+        partial(machine._fit_binary, y, own, machine._warm_coefficients(len(y)))
+        for machine, own in zip(machines, weights, strict=True)
+    ]
+    with Workers(first.n_jobs) as workers:
+        data = Training(first, X, gamma_weight, workers)
+        source = data.source(max(map(len, row_sets)), y)
+        fits = run_jobs(source, row_sets, jobs, settings, workers, first.verbose)
+    for machine, own_fits in zip(machines, fits, strict=True):
+        machine._finish(data, y, own_fits)
+    _share_support_vectors(machines, data)
+    warn_unless_converged(type(first).__name__, [f for own in fits for f in own], data.longest_row)
+
+
+def _share_support_vectors(machines: Sequence[KernelMachine], data: Training) -> None:
+    union = np.unique(np.concatenate([machine.support_ for machine in machines]))
+    pool = data.take(union)
+    for machine in machines:
+        machine._pool, machine._pool_rows = pool, np.searchsorted(union, machine.support_)
+
+
+def decide_together(machines: Sequence[KernelMachine], X: Any) -> list[Floats]:
+    """Each machine's binary decisions. They were fitted together, so one kernel pass serves all."""
+    first = machines[0]
+    check_is_fitted(first)
+    X = check_samples(first, X, reset=False)
+    n_problems = len(first.intercept_)
+    terms = merge_terms([machine._terms() for machine in machines], n_problems)
+    with Workers(first.n_jobs) as workers:
+        sums = kernel_sums(
+            first._resolved_kernel(), first._pool, X, terms, n_problems * len(machines), workers
+        )
+    return [
+        np.ascontiguousarray(part.T) + machine.intercept_
+        for machine, part in zip(machines, np.split(sums, len(machines)), strict=True)
+    ]

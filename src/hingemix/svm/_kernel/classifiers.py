@@ -1,0 +1,180 @@
+"""Support vector classifiers with kernels."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils._param_validation import StrOptions
+
+from hingemix._compute.rows import Floats
+from hingemix.svm._kernel import formulations
+from hingemix.svm._kernel.base import FRACTION, POSITIVE
+from hingemix.svm._kernel.fitting import Bench, BinaryFit
+from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier
+
+
+class SVC(OneVsOneClassifier):
+    """Minimise ½‖w‖² + C Σ lossᵢ with a kernel, for each pair of classes.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The price of a margin violation.
+    loss : {"hinge", "squared_hinge"}, default="hinge"
+    probability : bool, default=False
+        Calibrate probabilities by cross-validation. ``predict`` then follows them.
+    class_weight : dict or "balanced", optional
+        Multiplies the weight of each class's rows.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        A score for each class, or for each pair.
+    break_ties : bool, default=False
+        Settle tied votes by the margins, not by the order of the classes.
+    random_state : int or RandomState, optional
+        Draws the folds for ``probability``; nothing else is random.
+    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
+        A callable takes two sets of samples and returns their kernel matrix.
+    degree : int, default=3
+    gamma : float, "scale" or "auto", default="scale"
+        "scale" is 1 / (n_features × the weighted variance of X), and "auto" is 1 / n_features.
+    coef0 : float, default=0.0
+    tol : float, default=1e-3
+        The largest KKT violation to accept, as in LIBSVM.
+    shrinking : bool, default=True
+        Work on the unsettled variables alone while they are few.
+    cache_size : float, default=200
+        Megabytes for kernel values, for all threads together.
+    verbose : bool, default=False
+        Show a progress bar.
+    max_iter : int, default=-1
+        The most SMO steps for each binary problem; -1 for no limit.
+    max_gap : float or None, default=0.01
+        The largest relative duality gap to accept. The fit goes on until this and ``tol`` hold.
+    max_time : float, optional
+        Seconds after which the fit stops with a warning.
+    warm_start : bool, default=False
+        Start from the last fit, if it had as many rows.
+    n_jobs : int, optional
+        Threads; by default, the cores that the process may use. The model does not depend on it.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        ``primal``, ``dual``, ``gap``, ``kkt_violation`` and ``converged``.
+    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+        As in scikit-learn, with the same layout and signs.
+    probA_, probB_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        **OneVsOneClassifier._parameter_constraints,
+        "C": [POSITIVE],
+        "loss": [StrOptions({"hinge", "squared_hinge"})],
+    }
+    C: float
+    loss: str
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        loss: str = "hinge",
+        probability: bool = False,
+        class_weight: dict | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        kernel: str | Callable = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        max_gap: float | None = 0.01,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _fit_pair(
+        self, bench: Bench, signs: Floats, weights: Floats, guess: Floats | None
+    ) -> tuple[BinaryFit, Floats]:
+        formulate = formulations.hinge if self.loss == "hinge" else formulations.squared_hinge
+        problem = formulate(signs, self.C * weights)
+        fit = bench.solve(problem, guess)
+        return fit, problem.outputs() + fit.intercept
+
+
+class NuSVC(OneVsOneClassifier):
+    """A support vector classifier whose share of margin errors is set in place of C.
+
+    Parameters
+    ----------
+    nu : float in (0, 1], default=0.5
+        At most this share of each pair's weight is inside the margin, and at least this share is
+        on support vectors.
+
+    The other parameters and the attributes are those of `SVC`.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        **OneVsOneClassifier._parameter_constraints,
+        "nu": [FRACTION],
+    }
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        probability: bool = False,
+        class_weight: dict | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        kernel: str | Callable = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        max_gap: float | None = 0.01,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _prepare(self, y: NDArray, weights: Floats) -> Floats:
+        weights = super()._prepare(y, weights)
+        totals = np.bincount(y, weights)
+        lightest, heaviest = totals[totals > 0].min(), totals.max()
+        if self.nu > (largest := 2 * lightest / (lightest + heaviest)) * (1 + 1e-12):
+            raise ValueError(
+                f"The specified nu is infeasible: with classes this unequal, nu={self.nu} must "
+                f"be at most {largest:.4g}."
+            )
+        return weights
+
+    def _fit_pair(
+        self, bench: Bench, signs: Floats, weights: Floats, guess: Floats | None
+    ) -> tuple[BinaryFit, Floats]:
+        problem = formulations.nu_classification(signs, weights, self.nu)
+        if guess is not None and guess.any():
+            guess = guess * (2 * problem.totals[0] / np.abs(guess).sum())
+        fit = bench.solve(problem, guess)
+        # The groups' levels are b − ρ and b + ρ. Dividing by ρ puts the margins at ±1.
+        positive_level, negative_level = problem.survey().levels
+        rho = (negative_level - positive_level) / 2
+        rho = rho if rho > 0 else 1.0
+        scaled = replace(fit, coefficients=fit.coefficients / rho, intercept=fit.intercept / rho)
+        return scaled, (problem.outputs() + fit.intercept) / rho

@@ -1,0 +1,178 @@
+"""Runs the binary problems of one or more machines over one kernel source, within one cache."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from sklearn.exceptions import ConvergenceWarning
+
+from hingemix._compute.kernel_cache import Arena, ThreadArenas, padded_bytes
+from hingemix._compute.kernel_sources import KernelSource
+from hingemix._compute.kernel_views import StoredView, whole_matrix
+from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers
+from hingemix._progress import progress_bar
+from hingemix.svm._certificate import Certificate, worst_certificate
+from hingemix.svm._kernel.precision import Subject, solve
+from hingemix.svm._kernel.problem import DualProblem, Survey
+from hingemix.svm._kernel.solver import Solver
+from hingemix.svm._kernel.stopping import Budget, Goal
+
+# Problems with fewer kernel values than this, on average, are over before a thread has started.
+_LEAST_THREADED_SIZE = 40_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a machine's parameters ask of the solver."""
+
+    goal: Goal
+    solver: Solver
+    cache_bytes: int
+    max_steps: float
+    deadline: float
+    copies: int
+
+
+@dataclass
+class BinaryFit:
+    """The model of one binary problem: Σ coefficientsᵢ K(rowsᵢ, x) + intercept."""
+
+    rows: Indices
+    coefficients: Floats
+    intercept: float
+    certificate: Certificate
+    steps: int = 0
+    #: The parameter that ended the fit early, if one did.
+    limit: str | None = None
+    sigmoid: tuple[float, float] = (0.0, 0.0)
+
+
+@dataclass
+class Bench:
+    """One binary problem's kernel and memory, on which any number of dual problems are solved."""
+
+    subject: Subject
+    arena: Arena
+    settings: Settings
+    report: Callable[[Survey], None] = field(default=lambda survey: None)
+
+    def solve(self, problem: DualProblem, guess: Floats | None = None) -> BinaryFit:
+        """Solve in place. The fit's intercept is the mean of the groups' levels."""
+        settings, rows = self.settings, self.subject.rows
+        budget = Budget(settings.max_steps, settings.deadline, self.report)
+        problem.start_from(guess, self.subject.view)
+        survey = solve(
+            problem, self.subject, settings.solver, self.arena.remainder(), settings.goal, budget
+        )
+        if not math.isfinite(survey.primal + survey.dual):
+            raise ValueError(
+                "The objective overflowed. Scale the features and targets, or lower C. With the "
+                "squared hinge, the kernel must be positive semi-definite."
+            )
+        converged = settings.goal.is_met(survey)
+        beta = problem.beta if settings.copies == 1 else problem.beta.reshape(2, -1).sum(axis=0)
+        support, levels = beta.nonzero()[0], survey.levels[: len(problem.totals)]
+        return BinaryFit(
+            rows[support],
+            beta[support],
+            sum(levels) / len(levels),
+            Certificate(survey.primal, survey.dual, survey.gap, survey.violation, converged),
+            budget.steps,
+            None if converged else budget.exhausted(),
+        )
+
+
+class Job(Protocol):
+    def __call__(self, index: int, bench: Bench) -> BinaryFit:
+        """Fit one machine's binary problem number ``index``, whose rows the bench holds."""
+
+
+def run_jobs(
+    source: KernelSource,
+    row_sets: Sequence[Indices],
+    jobs: Sequence[Job],
+    settings: Settings,
+    workers: Workers,
+    verbose: bool | int,
+) -> list[list[BinaryFit]]:
+    """Each job's fit of each set of rows. The jobs of one set share its kernel values."""
+    sizes = [len(rows) for rows in row_sets]
+    if len(jobs) * sum(size**2 for size in sizes) < _LEAST_THREADED_SIZE * len(sizes):
+        workers = Workers(1)
+    # Many sets keep the threads busy by themselves; a few share them out inside each product.
+    outer, inner = (
+        (workers, Workers(1)) if len(sizes) >= 2 * workers.count else (Workers(1), workers)
+    )
+    most_useful = 4 * (settings.copies * max(sizes) + 64) ** 2 * 8
+    arenas = ThreadArenas(min(settings.cache_bytes // outer.count, most_useful))
+
+    with progress_bar(verbose, "Fitting", len(jobs) * len(sizes)) as advance:
+
+        def run_job(job: Job, index: int, subject: Subject, arena: Arena) -> BinaryFit:
+            meter = _Meter(advance, settings.goal.tol)
+            fit = job(index, Bench(subject, arena, settings, meter.report))
+            meter.reach(1.0)
+            return fit
+
+        def run_set(index: int) -> list[BinaryFit]:
+            arena, rows = arenas.fresh(), row_sets[index]
+            whole_bytes = len(rows) * padded_bytes(len(rows), source.dtype)
+            if len(jobs) > 1 and whole_bytes <= 0.8 * arena.free_bytes:
+                view = StoredView(
+                    whole_matrix(source, rows, inner, arena), Workers(1), settings.copies
+                )
+                subject, own = (
+                    Subject(source, rows, view),
+                    ThreadArenas(arena.free_bytes // inner.count),
+                )
+                return inner.map(lambda job: run_job(job, index, subject, own.fresh()), jobs)
+            cached = settings.solver.open_view(source, rows, inner, arena, settings.copies)
+            return [run_job(job, index, Subject(source, rows, cached), arena) for job in jobs]
+
+        by_set = outer.map(run_set, range(len(row_sets)))
+    return [list(fits) for fits in zip(*by_set, strict=True)]
+
+
+class _Meter:
+    """Advances the bar by the share of the way to ``tol``, on a logarithmic scale."""
+
+    def __init__(self, advance: Callable[[float], None], tol: float) -> None:
+        self._advance, self._tol = advance, tol
+        self._worst = self._done = 0.0
+
+    def report(self, survey: Survey) -> None:
+        distance = math.log1p(survey.violation / self._tol)
+        self._worst = max(self._worst, distance, 1.0)
+        self.reach(1 - distance / self._worst)
+
+    def reach(self, share: float) -> None:
+        if share > self._done:
+            self._advance(share - self._done)
+            self._done = share
+
+
+def deadline_after(max_time: float | None) -> float:
+    return math.inf if max_time is None else time.monotonic() + max_time
+
+
+def warn_unless_converged(name: str, fits: Sequence[BinaryFit], longest_row: float | None) -> None:
+    """Say how far the fit got, and what would help."""
+    unfinished = [fit for fit in fits if not fit.certificate.converged]
+    if not unfinished:
+        return
+    worst = worst_certificate(fit.certificate for fit in unfinished)
+    limit = next((fit.limit for fit in unfinished if fit.limit), None)
+    scale = "" if longest_row is None else f" (the longest row has length {longest_row:.3g})"
+    easier = "raise nu" if name == "NuSVC" else "lower C" if "SV" in name[:2] else "raise tol"
+    warnings.warn(
+        f"{name} {f'reached {limit}' if limit else 'stalled'} with a duality gap of "
+        f"{worst.gap:.3g} and a KKT violation of {worst.kkt_violation:.3g}. "
+        f"{f'Raise {limit}, scale' if limit else 'Scale'} the data{scale}, for example with "
+        f"StandardScaler, or {easier}.",
+        ConvergenceWarning,
+        stacklevel=4,
+    )

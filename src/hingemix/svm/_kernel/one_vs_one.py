@@ -1,0 +1,246 @@
+"""One-vs-one classification, in scikit-learn's layout.
+
+Pairs (i, j) with i < j come in the order of ``np.triu_indices``, and a positive decision favours
+i. Support vectors are grouped by class. One of class c keeps its coefficient against class k in
+row k of ``dual_coef_`` if k < c, and in row k − 1 otherwise. With two classes, ``dual_coef_``,
+``intercept_`` and the decision have the opposite sign.
+"""
+
+from abc import abstractmethod
+from functools import cache
+from itertools import combinations
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.metaestimators import available_if
+
+from hingemix._compute.rows import Floats, Indices
+from hingemix._validation import check_target, class_multipliers, encode_classes
+from hingemix.svm._certificate import Certificate
+from hingemix.svm._kernel import probability
+from hingemix.svm._kernel.base import KernelMachine
+from hingemix.svm._kernel.expansion import Term
+from hingemix.svm._kernel.fitting import Bench, BinaryFit
+
+MAX_CLASSES = 2000
+
+
+@cache
+def class_pairs(n_classes: int) -> NDArray[np.int64]:
+    """The pairs in order, one to a row."""
+    return np.array(list(combinations(range(n_classes), 2)), np.int64).reshape(-1, 2)
+
+
+def _has_probability(classifier: Any) -> bool:
+    if not classifier.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class OneVsOneClassifier(ClassifierMixin, KernelMachine):
+    """A machine for each pair of classes, and their votes."""
+
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        **KernelMachine._parameter_constraints,
+        "probability": ["boolean"],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "random_state": ["random_state"],
+    }
+    probability: bool
+    class_weight: dict | str | None
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
+
+    @abstractmethod
+    def _fit_pair(
+        self, bench: Bench, signs: Floats, weights: Floats, guess: Floats | None
+    ) -> tuple[BinaryFit, Floats]:
+        """The fit, and its decision on every row of the bench, whatever that row's weight."""
+
+    def _read_target(self, X: Any, y: ArrayLike | None) -> NDArray:
+        classes, codes = encode_classes(check_target(self, X, y))
+        if len(classes) > MAX_CLASSES:
+            raise ValueError(
+                f"y has {len(classes):,} classes, and one-vs-one takes at most {MAX_CLASSES:,}. "
+                "Use LinearSVC, or a regressor if the target is continuous."
+            )
+        self.classes_ = classes
+        return codes
+
+    def _prepare(self, y: NDArray, weights: Floats) -> Floats:
+        self.class_weight_ = class_multipliers(self.class_weight, self.classes_, y, weights)
+        weights = weights * self.class_weight_[y]
+        self._has_weight = np.bincount(y, weights, len(self.classes_)) > 0
+        if not self._has_weight.any():
+            raise ValueError("Every class has a weight of zero.")
+        if self.probability:
+            self._fold_seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        return weights
+
+    def _row_sets(self, y: NDArray, used: NDArray[np.bool_]) -> list[Indices]:
+        by_class = [np.flatnonzero(used & (y == code)) for code in range(len(self.classes_))]
+        if sum(len(rows) > 0 for rows in by_class) < 2:
+            raise ValueError("Only one class has any weight; a classifier needs two or more.")
+        return [np.concatenate(pair) for pair in combinations(by_class, 2)]
+
+    def _warm_coefficients(self, n_rows: int) -> Floats | None:
+        coefficients = super()._warm_coefficients(n_rows)
+        if coefficients is None or len(coefficients) != len(self.classes_) - 1:
+            return None
+        return self._layout_sign * coefficients
+
+    @property
+    def _layout_sign(self) -> float:
+        return -1.0 if len(self.classes_) == 2 else 1.0
+
+    def _fit_binary(
+        self, y: NDArray, weights: Floats, start: Floats | None, index: int, bench: Bench
+    ) -> BinaryFit:
+        first, second = class_pairs(len(self.classes_))[index]
+        rows, has_weight = bench.subject.rows, self._has_weight
+        if not (has_weight[first] and has_weight[second]):
+            lead = float(has_weight[first]) - float(has_weight[second])
+            return BinaryFit(rows[:0], np.empty(0), lead, Certificate(0.0, 0.0, 0.0, 0.0, True))
+        signs, weights = np.where(y[rows] == first, 1.0, -1.0), weights[rows]
+        guess = None if start is None else start[np.where(signs > 0, second - 1, first), rows]
+        fit, decisions = self._fit_pair(bench, signs, weights, guess)
+        if self.probability:
+            # Class weights move the boundary, but are no evidence of how common a class is.
+            multipliers = self.class_weight_[y[rows]]
+            held_out = self._held_out_decisions(bench, signs, weights, index)
+            for candidate in (decisions,) if held_out is None else (held_out, decisions):
+                fit.sigmoid = probability.fit_sigmoid(candidate, signs, weights / multipliers)
+                # On a few rows, held-out decisions can slope the wrong way by chance.
+                if fit.sigmoid[0] < 0:
+                    break
+        return fit
+
+    def _held_out_decisions(
+        self, bench: Bench, signs: Floats, weights: Floats, index: int
+    ) -> Floats | None:
+        """Cross-validated decisions, unless a class is too small to be in every fold."""
+        if np.bincount(signs[weights > 0] > 0).min() < probability.N_FOLDS:
+            return None
+        folds = probability.stratified_folds(signs, weights, [self._fold_seed, index])
+        decisions = np.empty(len(signs))
+        for fold in range(probability.N_FOLDS):
+            held = folds == fold
+            decisions[held] = self._fit_pair(bench, signs, weights * ~held, None)[1][held]
+        return decisions
+
+    def _assemble(self, y: NDArray, fits: list[BinaryFit]) -> Floats:
+        n_classes, sign = len(self.classes_), self._layout_sign
+        rows = np.concatenate([fit.rows for fit in fits])
+        support = np.flatnonzero(np.bincount(rows, minlength=len(y)))
+        support = support[np.argsort(y[support], kind="stable")]
+        column_of = np.empty(len(y), np.int64)
+        column_of[support] = np.arange(len(support))
+        first, second = class_pairs(n_classes).repeat([len(fit.rows) for fit in fits], axis=0).T
+        coefficients = np.zeros((n_classes - 1, len(support)))
+        coefficients[np.where(y[rows] == first, second - 1, first), column_of[rows]] = (
+            sign * np.concatenate([fit.coefficients for fit in fits])
+        )
+        self.support_ = support.astype(np.int32)
+        self.n_support_ = np.bincount(y[support], minlength=n_classes).astype(np.int32)
+        self.intercept_ = np.array([sign * fit.intercept for fit in fits])
+        self.n_iter_ = np.array([fit.steps for fit in fits])
+        sigmoids = [fit.sigmoid for fit in fits] if self.probability else np.empty((0, 2))
+        self.probA_, self.probB_ = np.array(sigmoids).T.copy()
+        vars(self).pop("_fold_seed", None)
+        return coefficients
+
+    def _class_layout(self) -> list[tuple[slice, Indices]]:
+        """For each class, its columns of ``dual_coef_`` and the pair that each row belongs to."""
+        pairs, ends = class_pairs(len(self.classes_)), np.cumsum(self.n_support_)
+        pairs_of = np.argsort(pairs.ravel(), kind="stable").reshape(len(self.classes_), -1) // 2
+        return [
+            (slice(end - count, end), own)
+            for end, count, own in zip(ends, self.n_support_, pairs_of, strict=True)
+        ]
+
+    def _terms(self) -> list[Term]:
+        coefficients = self._coefficients()
+        return [
+            Term(self._pool_rows[columns], coefficients[:, columns], pairs)
+            for columns, pairs in self._class_layout()
+        ]
+
+    def _pair_matrix(self) -> Any:
+        coefficients = self._coefficients()
+        pairs = np.repeat([own for _, own in self._class_layout()], self.n_support_, axis=0).T
+        columns = np.broadcast_to(np.arange(len(self.support_)), pairs.shape)
+        return sparse.csr_array(
+            (coefficients.ravel(), (pairs.ravel(), columns.ravel())),
+            shape=(len(self.intercept_), len(self.support_)),
+        )
+
+    def decision_function(self, X: Any) -> Floats:
+        """Signed scores: one for two classes, and otherwise one for each class or pair.
+
+        With ``decision_function_shape="ovr"``, a class's score is its votes, plus less than a third
+        of a vote for its margins.
+        """
+        return self._scores_from(self._decisions(X))
+
+    def predict(self, X: Any) -> NDArray:
+        """The class with the most votes or, with ``probability=True``, the most probable one."""
+        codes = self._codes_from(self._decisions(X))
+        return self.classes_[codes]
+
+    @available_if(_has_probability)
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each class, calibrated by five-fold cross-validation."""
+        return self._probabilities_from(self._decisions(X))
+
+    @available_if(_has_probability)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of ``predict_proba``."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def _scores_from(self, decisions: Floats) -> Floats:
+        if len(self.classes_) == 2:
+            return decisions[:, 0]
+        return decisions if self.decision_function_shape == "ovo" else self._tally(decisions, True)
+
+    def _codes_from(self, decisions: Floats) -> Indices:
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if self.probability and len(self.probA_):
+            return self._probabilities_from(decisions).argmax(axis=1)
+        if len(self.classes_) == 2:
+            return (decisions[:, 0] >= 0).astype(np.int64)
+        return self._tally(decisions, self.break_ties).argmax(axis=1)
+
+    def _tally(self, decisions: Floats, with_margins: bool) -> Floats:
+        pairs = class_pairs(len(self.classes_))
+        sides = sparse.csr_array(
+            (np.tile([1.0, -1.0], len(pairs)), pairs.ravel(), np.arange(0, pairs.size + 1, 2))
+        )
+        # Class c stands second in c pairs, and wins those whose decision is not positive.
+        votes = (decisions > 0) @ sides + np.arange(len(self.classes_))
+        if not with_margins:
+            return votes
+        margins = decisions @ sides
+        return votes + margins / (3 * (np.abs(margins) + 1))
+
+    def _probabilities_from(self, decisions: Floats) -> Floats:
+        if not len(self.probA_):
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        live = self._has_weight[class_pairs(len(self.classes_))].all(axis=1)
+        logits = (self._layout_sign * decisions * self.probA_ + self.probB_)[:, live]
+        probabilities = np.zeros((len(decisions), len(self.classes_)))
+        n_live = int(self._has_weight.sum())
+        probabilities[:, self._has_weight] = probability.couple(logits, n_live) if n_live > 1 else 1
+        return probabilities
