@@ -1,0 +1,41 @@
+"""Checks a fitted SVM against its data, in float64 NumPy that shares nothing with the solvers."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from hingemix.svm._certificate import Certificate
+from hingemix.svm._certify._kernel import certify_kernel
+from hingemix.svm._certify._linear import certify_linear
+from hingemix.svm._kernel.base import KernelMachine
+from hingemix.svm._linear import LinearSVC, LinearSVR
+
+
+def certify(
+    model: Any, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+) -> Certificate:
+    """Recompute a fitted SVM's certificate from its coefficients and its training data.
+
+    Parameters
+    ----------
+    model : a fitted kernel or linear SVM of hingemix, or a search whose best estimator is one
+    X, y, sample_weight
+        What the model was fitted to. ``y`` may be left out for `OneClassSVM`.
+
+    Returns
+    -------
+    Certificate
+        ``primal``, ``dual``, ``gap``, ``kkt_violation`` and ``converged``, of the worst binary
+        problem.
+    """
+    model = getattr(model, "best_estimator_", model)
+    if not isinstance(model, KernelMachine | LinearSVC | LinearSVR):
+        raise TypeError(
+            "certify takes one of hingemix's kernel or linear SVMs; "
+            f"got {type(model).__module__}.{type(model).__name__}."
+        )
+    check_is_fitted(model)
+    if isinstance(model, KernelMachine):
+        return certify_kernel(model, X, y, sample_weight)
+    return certify_linear(model, X, y, sample_weight)
