@@ -41,6 +41,13 @@ def solve_dual(objective, upper, length=N):
     return found.fun, found.x
 
 
+def kernel_multipliers(**options):
+    model = hingemix.SVC(kernel="linear", tol=1e-8, **options).fit(X, Y)
+    alpha = np.zeros(N)
+    alpha[model.support_] = model.dual_coef_[0] * Y[model.support_]
+    return alpha
+
+
 def vector(name, length):
     return sympy.Matrix(sympy.symbols(f"{name}:{length}"))
 
@@ -78,6 +85,7 @@ def test_constraints_hinge_and_dual_have_one_optimum():
     negated, alpha = solve_dual(lambda alpha: alpha @ Q @ alpha / 2 - alpha.sum(), C)
     assert [-negated, hinge.certificate_.dual] == pytest.approx([value, value], rel=1e-6)
     assert (alpha * Y) @ X == pytest.approx(w, abs=1e-4)
+    assert kernel_multipliers(C=C) == pytest.approx(alpha, abs=1e-3)
     margins, zero, bound = Y * (X @ w + b), alpha < 1e-6, alpha > C - 1e-6
     assert margins[zero].min() > 1 - 1e-4
     assert margins[bound].max() < 1 + 1e-4
@@ -124,6 +132,7 @@ def test_the_estimator_solves_the_squared_slack_dual_at_half_the_scale():
 
     shifted, beta = solve_dual(lambda v: v @ (Q + np.eye(N) / C) @ v / 2 - v.sum(), None)
     assert beta == pytest.approx(alpha / 2, abs=1e-3)
+    assert kernel_multipliers(loss="squared_hinge", C=C / 2) == pytest.approx(beta, abs=1e-3)
     model = hingemix.LinearSVC(loss="squared_hinge", C=C / 2, tol=1e-10).fit(X, Y)
     assert [-shifted, model.certificate_.dual] == pytest.approx([value / 2] * 2, rel=1e-6)
     assert [*model.coef_[0], *model.intercept_] == pytest.approx([*theta, b], abs=1e-4)
