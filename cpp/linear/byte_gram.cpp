@@ -82,8 +82,8 @@ void add_tile(Packed& packed, Index row, Index column, Index width, double facto
 
 // Adds factor * sum of x x' to the upper triangle of out's leading block, and spoils the lower.
 // Only panels number `part`, `part + n_parts`, ... of the columns are written.
-void add_byte_gram(const Rows& rows, Selection selection, double factor, Index part, Index n_parts,
-                   Matrix<double> out) {
+void add_byte_gram(const Rows& rows, Selection selection, double factor, Matrix<double> out,
+                   Index n_parts, Index part) {
   const auto* view = std::get_if<DenseRows<std::uint8_t>>(&rows.storage);
   require(view != nullptr, "the rows must be dense bytes");
   require_selection(rows, selection);
@@ -103,7 +103,7 @@ void add_byte_gram(const Rows& rows, Selection selection, double factor, Index p
 const Bindings bindings([](nb::module_& module) {
   const auto any = nb::arg();
   const auto exact = nb::arg().noconvert();
-  module.def("linear_add_byte_gram", &add_byte_gram, any, exact, any, any, any, exact,
+  module.def("linear_add_byte_gram", &add_byte_gram, any, exact, any, exact, any, any,
              ReleaseGil());
 });
 

@@ -145,7 +145,8 @@ class LinearSVM(BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _weights(self) -> Floats:
-        return np.atleast_2d(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
+        coef: Matrix = self.coef_
+        return np.atleast_2d(coef.toarray() if sparse.issparse(coef) else coef)
 
     def _scores(self, X: Any) -> Floats:
         check_is_fitted(self)

@@ -9,7 +9,9 @@ sweep. A free intercept also makes the problem the same on centred rows, where t
 faster; the centre is subtracted implicitly, so sparse rows stay sparse.
 """
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +46,7 @@ class Sweeps:
         if len(problems) > 1:
             lanes, kind = core().LINEAR_LANES, core().LinearLaneSweeps
             losses = [problems[min(lane, len(problems) - 1)].loss for lane in range(lanes)]
-            interleaved = {
+            interleaved: dict[str, Any] = {
                 name: np.array([getattr(each, name) for each in losses]).T.ravel()
                 for name in ("targets", "sides", "costs")
             }
@@ -141,7 +143,10 @@ def ascend(problem: Problem, record: Record, budget: float, seed: int) -> tuple[
         record.offer_point(problem.separating(point))
         record.offer_bound(problem.bound(multipliers))
         record.count_iteration()
-        if record.stop_reason or max(spent / 2, work * _rounds_left(before, record)) > budget:
+        # Near a hard margin the gap says little until the end, and Newton's method is at its worst.
+        persists = spent < budget and problem.rests_on_few(multipliers)
+        is_slow = max(spent / 2, work * _rounds_left(before, record)) > budget
+        if record.stop_reason or (is_slow and not persists):
             break
         share /= 2 if settled else 1
         unsettled = problem.loss.violations(point.scores, multipliers) > 0
@@ -152,5 +157,5 @@ def ascend(problem: Problem, record: Record, budget: float, seed: int) -> tuple[
 
 def _rounds_left(before: float, record: Record) -> float:
     """How many more rounds ``tol`` would take, if the gap kept falling as in the last one."""
-    rate = np.log(before / record.gap)
-    return float(np.log(record.gap / record.limits.tol) / max(rate, 0.1))
+    gap = max(record.gap, record.limits.tol)
+    return math.log(gap / record.limits.tol) / max(math.log(before / gap), 0.1)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices, Matrix, native_rows
-from hingemix._compute.threads import Workers, spans
+from hingemix._compute.threads import Workers, checkpoint, spans
 
 _VALUES_PER_TASK = 1 << 21
 _VALUES_PER_BLOCK = 1 << 19
@@ -62,8 +62,12 @@ class Design:
     def compact(self, columns: Indices) -> "Design":
         """A copy of the selected rows, with only these columns."""
         rows = self.selection
-        X = self.X[rows][:, columns] if self.is_sparse else self.X[np.ix_(rows, columns)]
-        X = X if self.is_sparse else np.ascontiguousarray(X)
+        if not self.is_sparse:
+            X = np.ascontiguousarray(self.X[np.ix_(rows, columns)])
+        elif 2 * len(rows) > self.X.shape[0]:
+            X = self.X[:, columns][rows]
+        else:
+            X = self.X[rows][:, columns]
         return Design(X, np.arange(len(rows)), self.scale, self.constant, self.workers)
 
     def _map(self, task: Callable[[slice], object]) -> list:
@@ -99,6 +103,7 @@ class Design:
         """The same sum, with every value squared."""
         sums, scaled = np.zeros(self.n_features + 1), self.scale**2 * factors
         for span in spans(len(self), self._span_length):
+            checkpoint()
             core().linear_add_squares(self.rows, self.selection[span], scaled[span], sums[:-1])
         sums[-1] = self.constant**2 * factors.sum()
         return sums
@@ -135,6 +140,7 @@ class Design:
         if not self.suits_blas:
             signed = sign * self.scale**2 * factors
             for span in spans(len(self), max(1, int(50 * self._span_length / self.row_length))):
+                checkpoint()
                 core().linear_add_outer_products(
                     self.rows, self.selection[span], signed[span], self.constant / self.scale, gram
                 )
@@ -157,10 +163,8 @@ class Design:
         # Threads share out the columns, so their number does not change any sum.
         parts = self.workers.count if len(self) * len(gram) ** 2 > 5e7 else 1
         for span in spans(len(self), 4096):
-            add = partial(core().linear_add_byte_gram, self.rows, self.selection[span])
-            self.workers.map(
-                lambda part, add=add: add(self.scale**2 * factor, part, parts, gram), range(parts)
-            )
+            task = (self.rows, self.selection[span], self.scale**2 * factor, gram, parts)
+            self.workers.map(partial(core().linear_add_byte_gram, *task), range(parts))
         if self.constant:
             gram[:, -1] += self.combine(np.full(len(self), factor * self.constant))
 

@@ -49,24 +49,28 @@ class Descent:
             self.method = ProximalNewton(self.objective, penalty, record.limits.out_of_time)
 
     def run(self, multipliers: Floats) -> None:
-        loss, smoothing = self.problem.loss, self._easing()
+        loss, smoothing = self.problem.loss, self._easing(multipliers)
         if loss.is_smooth:
-            # Rounds only lead up to the loss itself, if it is far stiffer than they are.
-            self._run_rounds(multipliers, smoothing, 10 * loss.softness, hurry_above=0)
+            # Rounds only lead up to the loss itself, if it is stiffer than they are.
+            self._run_rounds(multipliers, smoothing, 2 * loss.softness, hurry_above=0)
             self.objective.use(loss)
             self._run_smooth()
         else:
             residuals = np.abs(loss.targets - self.objective.scores)
             width = 2 * float(residuals @ loss.costs / loss.costs.sum()) or 1.0
             self._run_rounds(multipliers, max(smoothing, width), 0, hurry_above=10 * width)
+        # The steps only updated the scores, and a certificate must not rest on their rounding.
+        self.record.point = self.problem.point(self.record.point.theta)
 
-    def _easing(self) -> float:
-        """The smoothing that makes a cold start gentle.
+    def _easing(self, multipliers: Floats) -> float:
+        """The smoothing that makes the start gentle, if it is cold or has few support vectors.
 
         With high costs a step ends at the first few rows that reach their margins, so the steps
         needed grow with the number of features. Much smoothing acts like low costs.
         """
-        if self.problem.design.n_features < _MANY_FEATURES or self.objective.theta[:-1].any():
+        if self.problem.design.n_features < _MANY_FEATURES or not self.problem.rests_on_few(
+            multipliers
+        ):
             return 0.0
         return self.problem.stiffness() / _GENTLE_STIFFNESS
 

@@ -76,6 +76,10 @@ class Problem:
             spread -= design.centre @ design.centre
         return float(spread * self.loss.costs.sum() / len(design))
 
+    def rests_on_few(self, multipliers: Floats) -> bool:
+        """Whether support vectors hardly outnumber features, as when the classes nearly separate."""
+        return bool(np.count_nonzero(multipliers) < 2 * self.design.n_features)
+
     def origin(self) -> Point:
         """The model without weights."""
         theta, loss = np.zeros(self.design.n_features + 1), self.loss
