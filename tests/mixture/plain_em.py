@@ -55,11 +55,12 @@ def parameters(model):
 def log_joint(X, weights, means, covariances):
     """ln(weight × density of the observed features), of shape (N, K)."""
     joint = np.tile(np.log(weights), (len(X), 1))
-    patterns, which = np.unique(~np.isnan(X), axis=0, return_inverse=True)
-    for p, seen in enumerate(patterns):
+    observed = ~np.isnan(X)
+    for seen in {row.tobytes(): row for row in observed}.values():
+        rows = (observed == seen).all(axis=1)
         for k in range(len(weights) if seen.any() else 0):
             marginal = multivariate_normal(means[k, seen], covariances[k][np.ix_(seen, seen)])
-            joint[which.ravel() == p, k] += marginal.logpdf(X[which.ravel() == p][:, seen])
+            joint[rows, k] += marginal.logpdf(X[rows][:, seen])
     return joint
 
 

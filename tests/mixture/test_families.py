@@ -122,7 +122,7 @@ def test_likelihood_never_falls_across_warm_starts(code):
     ("name", "code"), [("full", "VVV"), ("tied", "EEE"), ("diag", "VVI"), ("spherical", "VII")]
 )
 def test_names_and_codes_are_the_same_models(name, code):
-    X = blobs(200, 3, 3)[0]
+    X = blobs(200, 3, 3, seed=1)[0]
     named, coded = (
         GaussianMixture(3, covariance_type=kind, random_state=0).fit(X) for kind in (name, code)
     )

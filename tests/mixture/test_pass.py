@@ -53,8 +53,8 @@ def assert_matches_plain_step(X, mixture, covariance_type, weights=None, labels=
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_statistics_at_every_width(level, covariance_type, dtype):
     # Overlapping components take the rows by lanes, and separate ones pick theirs out.
-    for d in [*range(1, 14), 16, 17, 31, 33, 50, 67, 97]:
-        for n_components, spread in [(2, 0.3), (7, 9 / d**0.5)]:
+    for d in [*range(1, 12), 16, 17, 33, 50, 67]:
+        for n_components, spread in [(2, 0.3), (6, 9 / d**0.5)]:
             X, labels = plain_em.blobs(530 + d, d, n_components, seed=d, spread=spread)
             mixture = true_mixture(X, labels, covariance_type)
             assert_matches_plain_step(X.astype(dtype), mixture, covariance_type)

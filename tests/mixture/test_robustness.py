@@ -165,6 +165,7 @@ def test_bad_parameters(settings, message):
         ([[0, np.nan], [1, np.nan]], {}, "Column 1"),
         ([[np.nan], [np.nan]], {}, "Column 0"),
         ([[0], [1]], {"sample_weight": [1, -1]}, "Negative"),
+        ([[0], [1]], {"sample_weight": [1, 1e200]}, "largest sample weight"),
         ([[0], [1]], {"known_labels": [0, 1]}, "from 0 to 0"),
         ([[0], [1]], {"known_labels": ["a", "b"]}, "whole numbers"),
         ([[0], [1]], {"known_labels": [0]}, "shape"),

@@ -93,7 +93,9 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
     def score_samples(self, X: ArrayLike) -> NDArray:
         """The log-density of each row; of its observed features, if it has NaN."""
         with self._scoring(X) as (rows, mixture):
-            return _scoring.score_rows(rows, mixture).log_density.astype(rows.precision, copy=False)
+            log_density = _scoring.score_rows(rows, mixture).log_density
+        lowest = np.finfo(np.float32 if rows.precision == np.float32 else np.float64).min
+        return np.maximum(log_density, lowest, out=log_density).astype(lowest.dtype, copy=False)
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean log-density of the rows. ``y`` is ignored."""
@@ -251,10 +253,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
     ) -> Iterator[tuple[Rows, Mixture]]:
         mixture = self._mixture()
         with Workers(self.n_jobs) as workers, single_threaded_blas():
-            rows = _inputs.check_rows(self, X, workers, sample_weight, reset=False)
-            if self.means_.dtype != np.float32:
-                rows.precision = np.float64
-            yield rows, mixture
+            yield _inputs.check_rows(self, X, workers, sample_weight, reset=False), mixture
 
     def _totals(
         self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_doubt: bool = False

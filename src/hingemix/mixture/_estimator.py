@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -218,7 +218,9 @@ class GaussianMixture(MixtureDistribution):
         with Workers(self.n_jobs) as workers, single_threaded_blas():
             source: Source = self._check_rows(X, sample_weight, known_labels, workers, resume)
             if resume and getattr(self, "_seen", None):
-                source = AfterPast(source, Statistics(*self._seen), self._family().layout)
+                counts, means, spreads = self._seen
+                past = Statistics(counts, means, spreads)
+                source = AfterPast(source, past, self._family().layout)
             self._fit_source(source, resume=resume, same_rows=False)
         return self
 
@@ -259,12 +261,11 @@ class GaussianMixture(MixtureDistribution):
                 )
                 for start in starts
             )
-            # In a generator, only the best run so far is held beside the current one.
             judged = ((run, run.collapsed()) for run in runs)
             best, collapsed = max(judged, key=lambda one: (not one[1].any(), one[0].lower_bound))
         self._adopt(best, collapsed)
 
-    def _adopt(self, run: Run, collapsed: Any) -> None:
+    def _adopt(self, run: Run, collapsed: NDArray[np.bool_]) -> None:
         self._store(run.mixture, run.maximise, run.source.precision)
         self.converged_ = bool(run.change < self.tol)
         self.n_iter_ = len(run.lower_bounds)
@@ -296,7 +297,7 @@ class GaussianMixture(MixtureDistribution):
 
     def _starts(self, source: Source, maximiser: Maximiser) -> Iterator[Mixture]:
         n_components, d = self.n_components, source.shape[1]
-        given = self._given_parameters(d)
+        given = _inputs.check_initial(self, d)
         if len(given) == len(_INITIAL):
             yield Mixture.from_covariances(**given).in_layout(maximiser.family.layout)
             return
@@ -312,20 +313,6 @@ class GaussianMixture(MixtureDistribution):
             if "covariances" in given:
                 start = Mixture.from_covariances(start.weights, start.means, given["covariances"])
             yield replace(start, **given).in_layout(maximiser.family.layout)
-
-    def _given_parameters(self, d: int) -> dict[str, Any]:
-        n_components, given = self.n_components, {}
-        if self.weights_init is not None:
-            given["weights"] = _inputs.check_mixing_weights(self.weights_init, n_components)
-        if self.means_init is not None:
-            given["means"] = _inputs.check_parameter(self.means_init, "means", (n_components, d))
-        if self.precisions_init is not None:
-            given["covariances"] = _inputs.invert(
-                _inputs.check_definite(
-                    self.precisions_init, "precisions", self.covariance_type, n_components, d
-                )
-            )
-        return given
 
     def _warn(self) -> None:
         if self.collapsed_.any():

@@ -175,7 +175,7 @@ class Family:
 
         ``floors`` has a value for each spread and feature.
         """
-        volume, shape, orientation = self.code
+        volume, shape, orientation = tuple(self.code)
         if spreads.ndim == 2:
             excess = spreads - floors
         else:

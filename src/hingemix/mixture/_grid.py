@@ -111,7 +111,8 @@ class Grid:
     ) -> dict[Cell, Candidate]:
         families = [family for other, family in self.cells if other == size]
         scouts = [Family(code) for code in _SCOUTS if Family(code) in families]
-        found, solutions = {}, []
+        found: dict[Cell, Candidate] = {}
+        solutions: list[Statistics] = []
         for family in scouts:
             one = self._race(rows, family, distinct([*solutions, *starts]), _LONG_HEATS, tol)
             found[size, family] = one
@@ -129,7 +130,7 @@ class Grid:
     ) -> Candidate:
         """The start that leads after a few steps goes on; if it collapses, the next does."""
         maximise = Maximiser(family, self.reg_covar)
-        runs = [OverrelaxedRun(source, maximise, maximise(start)) for start in starts]
+        runs: list[Run] = [OverrelaxedRun(source, maximise, maximise(start)) for start in starts]
         n_racing = len(runs)
         for n_steps, n_staying in heats:
             racing = [run.iterate(tol, min(n_steps, self.max_iter)) for run in runs[:n_racing]]

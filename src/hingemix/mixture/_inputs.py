@@ -15,8 +15,9 @@ from hingemix._validation import check_weights
 from hingemix.mixture._layouts import all_definite, as_matrices, diagonals
 from hingemix.mixture._rows import Rows, blocks_of
 
-# Squares of larger values leave the range of float64, and of float32.
-_LARGEST_VALUE = 1e140
+# Beyond these, weighted squares leave the range of float64, and of float32.
+_LARGEST_VALUE = 1e101
+_WEIGHT_RANGE = (1e-80, 1e80)
 _FLOAT32_RANGE = (1e-6, 1e15)
 
 
@@ -52,9 +53,21 @@ def check_rows(
             f"±{_LARGEST_VALUE:g}. Rescale the data."
         )
     narrow = X.dtype == np.float32 and not largest > _FLOAT32_RANGE[1]
-    narrow &= not (reset and 0 < largest < _FLOAT32_RANGE[0])
-    weights = None if sample_weight is None else check_weights(sample_weight, len(X))
+    if reset:
+        narrow &= not 0 < largest < _FLOAT32_RANGE[0]
+    else:
+        narrow &= estimator.means_.dtype == np.float32
+    weights = None if sample_weight is None else _check_row_weights(sample_weight, len(X))
     return Rows(X, weights, None, np.float32 if narrow else np.float64, has_gaps, workers)
+
+
+def _check_row_weights(sample_weight: ArrayLike, n_rows: int) -> Floats:
+    weights, (low, high) = check_weights(sample_weight, n_rows), _WEIGHT_RANGE
+    if not low <= weights.max() <= high:
+        raise ValueError(
+            f"The largest sample weight is {weights.max():g}; it must be from {low:g} to {high:g}."
+        )
+    return weights
 
 
 def check_observed(rows: Rows) -> None:
@@ -150,7 +163,23 @@ def check_definite(
     return array
 
 
-def invert(values: Floats) -> Floats:
+def check_initial(estimator: BaseEstimator, d: int) -> dict[str, Any]:
+    """Those of the weights, means and covariances that the estimator's ``*_init`` give."""
+    n_components, given = estimator.n_components, {}
+    if estimator.weights_init is not None:
+        given["weights"] = check_mixing_weights(estimator.weights_init, n_components)
+    if estimator.means_init is not None:
+        given["means"] = check_parameter(estimator.means_init, "means", (n_components, d))
+    if estimator.precisions_init is not None:
+        given["covariances"] = _invert(
+            check_definite(
+                estimator.precisions_init, "precisions", estimator.covariance_type, n_components, d
+            )
+        )
+    return given
+
+
+def _invert(values: Floats) -> Floats:
     """The inverses of definite matrices or of diagonals."""
     if values.ndim == 2:
         return 1 / values

@@ -84,7 +84,8 @@ class Maximiser:
         if self.reg_covar == 0:
             # Too small to change a sound fit, but it keeps a collapsed one finite.
             variances = statistics.column_variances()
-            ridge = 1e-22 * np.where(variances > 1e-280, variances, 1.0)
+            varies = variances > 1e-280
+            ridge = 1e-22 * np.where(varies, variances, variances.max() if varies.any() else 1.0)
         return ridge if self.family.layout is Layout.DIAGONAL else np.diag(ridge)
 
     def _jittered(self, spreads: Floats, jitter: float) -> Floats:

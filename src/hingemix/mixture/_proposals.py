@@ -13,7 +13,7 @@ import numpy as np
 from hingemix._compute.em_pass import whiten
 from hingemix._compute.rows import Floats, Indices
 from hingemix.mixture._families import Family
-from hingemix.mixture._layouts import as_matrices, pool
+from hingemix.mixture._layouts import as_matrices, diagonals, pool
 from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._starts import Sample
 from hingemix.mixture._statistics import Statistics
@@ -61,7 +61,7 @@ def distinct(starts: list[Statistics]) -> list[Statistics]:
 
 def _alike(one: Statistics, other: Statistics) -> bool:
     gaps = (one.means[:, None] - other.means) ** 2
-    close = (gaps <= 0.01 * one.spreads.diagonal(axis1=1, axis2=2)[:, None]).all(axis=2)
+    close = (gaps - 0.01 * diagonals(one.spreads)[:, None]).max(axis=2) <= 0
     return bool(close.any(axis=0).all() and close.any(axis=1).all())
 
 
@@ -80,7 +80,7 @@ class _Prior:
 
     def __init__(self, pieces: Statistics, n_rows: int, floor: Floats) -> None:
         typical = pool(pieces.spreads, pieces.weights)
-        variances = typical.diagonal(axis1=1, axis2=2)
+        variances = diagonals(typical)
         self.weight = (len(floor) + 1) / n_rows
         # With few rows for each feature, the correlations are mostly noise.
         doubt = min(1, 2 * self.weight)

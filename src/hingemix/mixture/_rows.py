@@ -72,8 +72,9 @@ class Rows:
         positions = np.minimum(positions, n_rows - 1)
         if self.labels is not None:
             # Labels may be rare, and a start needs some of each.
-            known = self.labels >= 0
-            known = np.flatnonzero(known if self.weights is None else known & (self.weights > 0))
+            known = np.flatnonzero(self.labels >= 0)
+            if self.weights is not None:
+                known = known[self.weights[known] > 0]
             firsts = known[np.unique(self.labels[known], return_index=True)[1]]
             positions = np.concatenate([positions, firsts, known[:: 1 + 8 * len(known) // size]])
         return replace(self.take(positions), weights=None)

@@ -198,12 +198,12 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
 
     def _sizes(self, n_rows: int) -> list[int]:
         given: Any = range(1, 10) if self.n_components is None else self.n_components
-        sizes = [given] if isinstance(given, Integral) else list(given)
-        if not sizes or not all(isinstance(size, Integral) and size >= 1 for size in sizes):
+        sizes: list[Any] = [given] if isinstance(given, Integral) else list(given)
+        if not sizes or not all(isinstance(size, Integral) and int(size) >= 1 for size in sizes):
             raise ValueError(f"n_components must hold whole numbers of at least 1; got {given!r}.")
         if min(sizes) > n_rows:
             raise ValueError(f"n_components is at least {min(sizes)}, but X has {n_rows} rows.")
-        return sorted({int(size) for size in sizes if size <= n_rows})
+        return sorted({int(size) for size in sizes if int(size) <= n_rows})
 
     def _names(self) -> list[str]:
         given = CODES if self.covariance_types is None else self.covariance_types
