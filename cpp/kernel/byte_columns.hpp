@@ -112,16 +112,16 @@ class ByteColumns {
       const std::int32_t* kept = columns_.kept_.data();
       const Word* corrections = &columns_.corrections_[panel_ * kWidth];
       Words sums[kRows][kTileVectors];
-      for_each_sum([&](int r, int v) { sums[r][v] = load(corrections + v * kWordLanes); });
+      for_each_sum<kRows>([&](int r, int v) { sums[r][v] = load(corrections + v * kWordLanes); });
       for (Index at = columns_.starts_[panel_]; at < end; ++at) {
         const Word *panel = panels + at * kWidth, *words = rows + kept[at];
-        for_each_sum([&](int r, int v) {
+        for_each_sum<kRows>([&](int r, int v) {
           sums[r][v] = add_byte_products(sums[r][v], load(panel + v * kWordLanes),
                                          broadcast(words[r * stride]));
         });
       }
       const Word *row_norms = &norms_[first_row], *norms = &columns_.norms_[panel_ * kWidth];
-      for_each_sum([&](int r, int v) {
+      for_each_sum<kRows>([&](int r, int v) {
         const Words dot = sums[r][v];
         const Words exact = distances ? load(norms + v * kWordLanes) + row_norms[r] - 2 * dot : dot;
         const auto values = __builtin_convertvector((Vec<std::int32_t>)exact, Vec<T, kWordLanes>);
@@ -130,15 +130,6 @@ class ByteColumns {
     }
 
    private:
-    template <class Visit>
-    static HINGEMIX_INLINE void for_each_sum(Visit visit) {
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 4
-        for (int v = 0; v < kTileVectors; ++v) visit(r, v);
-      }
-    }
-
     const ByteColumns& columns_;
     Index count_, panel_ = 0;
     Buffer<Word> words_, norms_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel/tile.hpp"
+#include "transpose.hpp"
 
 namespace hingemix {
 
@@ -17,17 +18,16 @@ class FloatColumns {
         centre_(centre, centre + depth_),
         panels_(padded_ * depth_),
         norms_(padded_) {
-    // A vector's worth of rows at a time, so that the transposition writes whole vectors.
     constexpr int lanes = kLanes<T>;
-    const Buffer<T> rows(lanes * depth_);
+    const Index stride = round_up(depth_, lanes);
+    const Buffer<T> rows(lanes * stride);
+    std::fill_n(rows.data(), lanes * stride, T(0));
     for (Index first = 0; first < padded_; first += lanes) {
       for (int lane = 0; lane < lanes; ++lane)
-        norms_[first + lane] = read_row(source, columns, first + lane, &rows[lane * depth_]);
+        norms_[first + lane] = read_row(source, columns, first + lane, &rows[lane * stride]);
       T* target = &panels_[first / kWidth * kWidth * depth_ + first % kWidth];
-      for (Index k = 0; k < depth_; ++k) {
-        for (int lane = 0; lane < lanes; ++lane)
-          target[k * kWidth + lane] = rows[lane * depth_ + k];
-      }
+      for (Index k = 0; k < depth_; k += lanes)
+        transpose_square<T, lanes, kWidth>(&rows[k], stride, depth_ - k, target + k * kWidth);
     }
   }
 
@@ -57,28 +57,32 @@ class FloatColumns {
       const Index depth = columns_.depth_;
       const T* panel = &columns_.panels_[first_column_ * depth];
       const T* rows = &values_[first_row * depth];
-      Vec<T> sums[kRows][kTileVectors] = {};
-      for (Index k = 0; k < depth; ++k, panel += kWidth) {
-#pragma GCC unroll 8
-        for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 4
-          for (int v = 0; v < kTileVectors; ++v)
-            sums[r][v] += rows[r * depth + k] * load(panel + v * lanes);
+      Vec<T> sums[kRows][kTileVectors];
+      for (Index start = 0;; start += kStretch) {
+        for_each_sum<kRows>([&](int r, int v) { sums[r][v] = Vec<T>{}; });
+        const Index end = std::min(depth, start + kStretch);
+        for (Index k = start; k < end; ++k, panel += kWidth) {
+          for_each_sum<kRows>(
+              [&](int r, int v) { sums[r][v] += rows[r * depth + k] * load(panel + v * lanes); });
         }
+        if (start) for_each_sum<kRows>([&](int r, int v) { sums[r][v] += load(place(out, r, v)); });
+        if (end == depth) break;
+        for_each_sum<kRows>([&](int r, int v) { store(place(out, r, v), sums[r][v]); });
       }
       const T *row_norms = &norms_[first_row], *norms = &columns_.norms_[first_column_];
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 4
-        for (int v = 0; v < kTileVectors; ++v) {
-          const Vec<T> dot = sums[r][v];
-          store(out + r * kWidth + v * lanes,
-                distances ? squared_distance<T>(dot, row_norms[r], load(norms + v * lanes)) : dot);
-        }
-      }
+      for_each_sum<kRows>([&](int r, int v) {
+        const Vec<T> dot = sums[r][v];
+        store(place(out, r, v),
+              distances ? squared_distance<T>(dot, row_norms[r], load(norms + v * lanes)) : dot);
+      });
     }
 
    private:
+    // A sum that restarts this often loses several times less to rounding than one long sum.
+    static constexpr Index kStretch = 64;
+
+    static T* place(T* tile, int r, int v) { return tile + r * kWidth + v * kLanes<T>; }
+
     const FloatColumns& columns_;
     Index count_, first_column_ = 0;
     Buffer<T> values_, norms_;

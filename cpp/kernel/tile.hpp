@@ -22,6 +22,16 @@ inline constexpr int kTileVectors = kVectorRegisters / 8;
 // A gathered block of about this many bytes stays in the second-level cache beside a panel.
 inline constexpr Index kBlockBytes = 512 << 10;
 
+// Calls visit(row, vector) for each sum of a tile, unrolled so that the sums stay in registers.
+template <int Height, class Visit>
+HINGEMIX_INLINE void for_each_sum(Visit visit) {
+#pragma GCC unroll 8
+  for (int r = 0; r < Height; ++r) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kTileVectors; ++v) visit(r, v);
+  }
+}
+
 template <class T>
 HINGEMIX_INLINE Vec<T> squared_distance(Vec<T> dot, T row_norm, Vec<T> column_norms) {
   const Vec<T> norms = column_norms + row_norm;

@@ -7,7 +7,8 @@
 #include <utility>
 
 #include "binding.hpp"
-#include "simd.hpp"
+#include "buffer.hpp"
+#include "transpose.hpp"
 
 namespace hingemix::mixture {
 
@@ -21,8 +22,6 @@ template <class T>
 inline constexpr int kTileStrips = kTileRows<T> / kStripRows<T>;
 
 #define HINGEMIX_UNROLL _Pragma("GCC unroll 16")
-
-constexpr Index round_up(Index value, Index step) { return (value + step - 1) / step * step; }
 
 // Calls function.operator()<size>() for a size from 1 to Largest that is known only at run time.
 template <int Largest, class Function>
@@ -46,36 +45,6 @@ class Scratch {
 
 // uint8, float32 or float64, with any strides.
 using Table = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
-
-template <int Half, class V, int... Lane>
-HINGEMIX_INLINE V interleave(V a, V b, std::integer_sequence<int, Lane...>) {
-  constexpr int lanes = sizeof...(Lane);
-#if defined(__clang__)
-  return __builtin_shufflevector(a, b, (Half * lanes / 2 + Lane / 2 + Lane % 2 * lanes)...);
-#else
-  return __builtin_shuffle(a, b,
-                           decltype(a < b){Half * lanes / 2 + Lane / 2 + Lane % 2 * lanes...});
-#endif
-}
-
-// Writes the first `count` columns, at most Count, of a square of kLanes rows into a strip.
-template <class T, int Count>
-HINGEMIX_INLINE void transpose_square(const T* rows, Index stride, Index count, T* columns) {
-  constexpr int lanes = kLanes<T>;
-  constexpr auto order = std::make_integer_sequence<int, lanes>();
-  Vec<T> square[lanes], next[lanes];
-  HINGEMIX_UNROLL for (int i = 0; i < lanes; ++i) square[i] = load(rows + i * stride);
-  HINGEMIX_UNROLL for (int step = 1; step < lanes; step *= 2) {
-    HINGEMIX_UNROLL for (int i = 0; i < lanes / 2; ++i) {
-      next[2 * i] = interleave<0>(square[i], square[i + lanes / 2], order);
-      next[2 * i + 1] = interleave<1>(square[i], square[i + lanes / 2], order);
-    }
-    HINGEMIX_UNROLL for (int i = 0; i < lanes; ++i) square[i] = next[i];
-  }
-  HINGEMIX_UNROLL for (int j = 0; j < Count; ++j) {
-    if (j < count) store(columns + j * kStripRows<T>, square[j]);
-  }
-}
 
 template <class T>
 class Tile {
@@ -119,8 +88,10 @@ class Tile {
       prefetch_bytes(source + kStripRows<T> * d, lanes * d * sizeof(T));
       Index j = 0;
       for (; d - j > lanes / 2; j += lanes)
-        transpose_square<T, lanes>(source + j, d, d - j, target + j * kStripRows<T>);
-      if (j < d) transpose_square<T, lanes / 2>(source + j, d, d - j, target + j * kStripRows<T>);
+        transpose_square<T, lanes, kStripRows<T>>(source + j, d, d - j, target + j * kStripRows<T>);
+      if (j < d)
+        transpose_square<T, lanes / 2, kStripRows<T>>(source + j, d, d - j,
+                                                      target + j * kStripRows<T>);
     }
   }
 
