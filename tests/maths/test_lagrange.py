@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from sympy import Rational, pi, sqrt
 
 from hingemix.lagrange import _stationary, _worker, stationary_points
-from hingemix.plot._lagrange import lagrange_contours
+from hingemix.plot import lagrange_contours
 
 CIRCLE = ("a**2 + 2*b**2", "a**2 + b**2 = 1")
 HALF = Rational(1, 2)
@@ -64,6 +64,7 @@ def test_sympy_input_keeps_its_symbols_and_their_signs():
         ("e^(x y); x^3 + y^3 = 16", {(2, 2): "max"}),
         ("2pi r^2 + 2pi r h; pi r^2 h = 2", {(2 / sympy.cbrt(pi), 1 / sympy.cbrt(pi)): "min"}),
         ("lambda^2 + E^2 + I^2 + S^2 + N^2; lambda + E + I + S + N = 5", {(1,) * 5: "min"}),
+        ("cost^2 + 2pi rate^2 + x1 x1", {(0, 0, 0): "min"}),
         ("1e-40x^2 + 1e40y^2", {(0, 0): "min"}),
         ("x + y; x^2 + y^2 = -1", {}),
     ],
@@ -82,6 +83,7 @@ def test_complete_answers(problem, expected):
         ("x + y; (x^2 + y^2 - 1)^2 = 0", "dependent", {}),
         ("sin(x + y)", "not isolated", {}),
         ("sin(x) + cos(y)", "infinitely many", {(pi / 2, 0): "max", (pi / 2, pi): "sad"}),
+        ("sin(x) + cos(y); 0 <= x <= pi; 0 <= y <= pi", "other cases", {(pi, pi): "min"}),
         ("-x log(x) - y log(y); x + y = 1", "may miss", {(HALF, HALF): "max"}),
     ],
 )
@@ -89,6 +91,7 @@ def test_incomplete_answers_say_so(problem, note, listed):
     result = solve(*problem.split(";"))
     assert not result.complete
     assert note in result.notes[0]
+    assert " ".join(result.notes).count("numerical search") <= 1
     assert listed.items() <= kinds(result).items()
 
 
@@ -136,6 +139,16 @@ def test_convex_programmes_agree_with_slsqp(seed):
         ("sin x", "needs brackets"),
         ("xy + 1", r"x\*y"),
         ("sinx", r"sin\(x\)"),
+        ("sin2x", r"sin\(2x\)"),
+        ("sqrt2 + x", r"sqrt\(2\)"),
+        ("xe^(-x)", r"x\*e"),
+        ("x1x2 + x1 - x2", r"x1\*x2"),
+        ("pir^2 - r", r"pi\*r"),
+        ("hello world", "'hello' is not a function"),
+        ("sec x", "'sec' is not a function"),
+        ("Minimise -x^2", "objective alone"),
+        ("0 and x", "each constraint by itself"),
+        ("x - inf", "finite"),
         ("e^x + e", r"exp\(1\)"),
         ("y = x^2", "objective comes first"),
         ("(" * 500 + "x" + ")" * 500, "nested"),
@@ -185,9 +198,10 @@ def test_the_command(cli, tmp_path):
     assert "2*a*λ + 2*a" in shown.out
     assert ["maximum", "0", "1", "-2", "2"] in map(str.split, shown.out.splitlines())
     assert (tmp_path / "circle.png").read_bytes().startswith(b"\x89PNG")
-    (point,) = json.loads(cli("lagrange", "--json", "--", "-x^2", "2x >= 1").out)["points"]
+    (point,) = json.loads(cli("lagrange", "--json", "-x^2", "2x >= 1").out)["points"]
     assert (point["point"], point["multipliers"]) == ({"x": 0.5}, [-0.5])
     assert point["exact"]["value"] == "-1/4"
+    assert "No such option: --plots" in cli("lagrange", "x^2", "--plots", "x.png").err
 
 
 @pytest.mark.parametrize(("module", "extra"), [("sympy", "lagrange"), ("torch", "torch")])

@@ -20,7 +20,9 @@ app = typer.Typer(
 
 for _name in ("study", "fit", "predict", "show", "cluster", "bias_variance", "lagrange"):
     if find_spec(f"hingemix.cli._{_name}"):
-        app.command(_name.replace("_", "-"))(
+        # A formula may start with a minus sign.
+        _settings = {"ignore_unknown_options": _name == "lagrange"}
+        app.command(_name.replace("_", "-"), context_settings=_settings)(
             getattr(import_module(f"hingemix.cli._{_name}"), _name)
         )
 

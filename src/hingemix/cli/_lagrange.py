@@ -51,7 +51,7 @@ def lagrange(
 def _save_plot(result: Any, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from hingemix.plot._lagrange import lagrange_contours
+    from hingemix.plot import lagrange_contours
 
     figure, image = Figure((7, 5.4), layout="constrained"), BytesIO()
     lagrange_contours(result, ax=figure.add_subplot())

@@ -45,8 +45,8 @@ class Analysis:
             self._solve(active, system)
         for family in sorted(self._families, key=lambda family: -family.dimension):
             self._examine(family)
-        for unsolved in self._unsolved:
-            self._search(unsolved)
+        if self._unsolved:
+            self._search_unsolved()
 
     @property
     def points(self) -> list[Candidate]:
@@ -118,21 +118,24 @@ class Analysis:
             f"such as {example}. They are not listed."
         )
 
-    def _search(self, equations: list[sympy.Expr]) -> None:
+    def _search_unsolved(self) -> None:
+        remarks = dict.fromkeys(map(self._search, self._unsolved))
+        others = ", nor in some other cases" * (len(self._unsolved) > 1)
+        self.gaps.append(
+            f"Could not solve exactly for the points {_all_zero(self._unsolved[0])}{others}. "
+            f"A numerical search was used, which may miss points.{''.join(remarks)}"
+        )
+
+    def _search(self, equations: list[sympy.Expr]) -> str:
+        """Record the points that a search finds, and say why it left any out."""
         roots, stopped = search(self.problem, equations)
         found = [candidate for root in roots if (candidate := self._consider(root, equations))]
         for candidate in found:
             candidate.on_family = has_neighbours(self.problem, equations, candidate.point)
-        gap = (
-            f"Could not solve exactly for the points {_all_zero(equations)}. "
-            "A numerical search was used, which may miss points."
-        )
         if crowded := [each for each in found if each.on_family and each.verdict]:
             example = self._describe(crowded[0].point)
-            gap += f" Some are not isolated, such as {example}, and those are not listed."
-        elif stopped:
-            gap += " It stopped at some near the origin: there may be infinitely many."
-        self.gaps.append(gap)
+            return f" Some are not isolated, such as {example}, and those are not listed."
+        return " It stopped at some near the origin: there may be infinitely many." * stopped
 
     def _describe(self, point: Point) -> str:
         numbers = (sympy.sstr(_rounded(closed_form(number))) for number in point.values())

@@ -142,7 +142,7 @@ def _sample(
     family = Family(basis, dimension, extended=False)
     samples.families.append(family)
     # A piece that is more than a point crosses a sphere between two stationary distances.
-    distance = sum(each**2 for each in offset)
+    distance = sum((each**2 for each in offset), ring.zero)
     levels = sorted(evaluate(distance.as_expr(), point) for point in samples.points)
     for low, high in pairwise([*levels, 2 * levels[-1] + 2] if levels else []):
         if total([high, -low]):

@@ -27,6 +27,12 @@ _MINUS_ONE = ["number", "-1"]
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _TOKEN = re.compile(rf"{_NUMBER}|[^\W\d_]\w*|\*\*|[<>=!]=|\S")
 _SPELLINGS = {"**": "^", "==": "=", "≤": "<=", "≥": ">=", "−": "-", "·": "*", "×": "*", "√": "sqrt"}
+# As variables, these words would give an answer to a problem that nobody asked.
+_WORDS = {
+    r"(min|max)(imi[sz]e)?": "give the objective alone, as both minima and maxima are listed",
+    r"and|or|subject": "give each constraint by itself",
+    r"inf(inity)?|oo|nan": "numbers must be finite, so leave out a bound at infinity",
+}
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 
 
@@ -69,13 +75,23 @@ def variable_names(tree: Tree) -> set[str]:
 def check_names(names: set[str], texts: list[str]) -> None:
     """Refuse names, such as xy or sinx, that were almost surely meant as something else."""
     for name in sorted(names):
-        meant = [f"{f}({x})" for f in FUNCTIONS for x in names | set("xyz") if name == f + x]
-        if len(name) > 1 and set(name) <= names | set("xyz"):
-            meant.append("*".join(name))
+        meant = _likely_meaning(name, (names | {*"xyze", "pi"}) - {name})
         if meant and any(name in _TOKEN.findall(text) for text in texts):
-            raise ValueError(f"{name!r} would be a variable of its own. Write {meant[0]}.")
+            raise ValueError(f"{name!r} would be a variable of its own. Write {meant}.")
     if "e" in names and any(re.search(r"\be *(\^|\*\*)[ (+-]*[^\W\d]", text) for text in texts):
         raise ValueError("e is both a variable and the base of e^x. For the number, write exp(1).")
+
+
+def _likely_meaning(name: str, known: set[str]) -> str | None:
+    """A call or a product of ``known`` names that ``name`` spells without its punctuation."""
+    piece = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
+    for function in sorted(FUNCTIONS, key=len, reverse=True):
+        if name.startswith(function):
+            argument = name.removeprefix(function)
+            if not re.sub(piece, "", argument.lstrip("0123456789")):
+                return f"{function}({argument})"
+    factors = re.findall(piece, name)
+    return "*".join(factors) if "".join(factors) == name else None
 
 
 class _Parser:
@@ -170,6 +186,11 @@ class _Parser:
             return [token, self.atom()]
         if token == "pi":
             return ["pi"]
+        for words, advice in _WORDS.items():
+            if re.fullmatch(words, token, re.IGNORECASE):
+                self.fail(f"{token!r} cannot be used; {advice}")
+        if len(token) > 1 and token.isalpha() and self.next.isidentifier():
+            self.fail(f"the word {token!r} is not a function; for a product, put * after it")
         # x(1 - x) is a product, but f(x) and floor(x + 1) are calls.
         short = re.fullmatch(r"\w(_?\d+)?", token)
         if self.next == "(" and (not short or self.pending[-3:-2] in ([")"], [","])):

@@ -59,6 +59,10 @@ def lagrange_contours(
         levels = np.unique([float(f"{level:.3g}") for level in levels])
         lines = ax.contour(x, y, height, levels, colors=GREY, linewidths=0.6)
         ax.clabel(lines, fmt="%g", fontsize="x-small")
+        # The contour through a stationary point touches the active constraint there.
+        touching = np.unique([float(each.value) for each in result])
+        if 0 < len(touching) <= 6 and np.isfinite(touching).all():
+            ax.contour(x, y, height, touching, colors=BLUE, linewidths=0.9, linestyles="dotted")
     for wall, (_, relation) in zip(walls, result.constraints, strict=True):
         if relation != "=":
             ax.contourf(x, y, wall, [0, np.inf], colors=GREY, alpha=0.15)
