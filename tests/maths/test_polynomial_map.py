@@ -12,8 +12,7 @@ from sklearn.datasets import make_circles
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-import hingemix
-from hingemix import PolynomialKernelMap
+from hingemix import LinearSVC, PolynomialKernelMap
 
 ROOT2 = math.sqrt(2)
 
@@ -74,15 +73,14 @@ def test_bytes_and_threads():
     assert_array_equal(features, PolynomialKernelMap(n_jobs=1).fit_transform(X))
 
 
-@pytest.mark.parametrize("library", [svm, hingemix])
 @pytest.mark.parametrize("gamma", [0.7, "scale", "auto"])
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_matrix])
-def test_a_linear_svm_on_the_features_is_the_kernel_svm(library, gamma, storage):
+def test_a_linear_svm_on_the_features_is_the_kernel_svm(gamma, storage):
     X, y = make_circles(80, noise=0.15, factor=0.5, random_state=0)
     X = storage(np.where(X > -0.8, X, 0))
     kernel = {"degree": 3, "gamma": gamma, "coef0": 1.5}
-    linear = make_pipeline(PolynomialKernelMap(**kernel), library.SVC(kernel="linear", tol=1e-8))
-    expected = library.SVC(kernel="poly", tol=1e-8, **kernel).fit(X, y).decision_function(X)
+    linear = make_pipeline(PolynomialKernelMap(**kernel), LinearSVC(loss="hinge", tol=1e-10))
+    expected = svm.SVC(kernel="poly", tol=1e-8, **kernel).fit(X, y).decision_function(X)
     assert_allclose(linear.fit(X, y).decision_function(X), expected, atol=1e-3)
 
 

@@ -92,19 +92,20 @@ class SVMHead(nn.Linear):
         if not (hasattr(model, "loss") and hasattr(model, "multi_class")):
             raise ValueError(f"Expected a LinearSVC; got {type(model).__name__}.")
         check_is_fitted(model)
-        coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
+        # After sparsify(), the coefficients are a sparse matrix.
+        coef = sparse.csr_array(model.coef_).toarray()
         head = cls(
             coef.shape[1],
             len(model.classes_),
             C=model.C,
             loss=model.loss,
-            bias=model.fit_intercept,
+            bias=model.fit_intercept or bool(np.any(model.intercept_)),
             device=device,
             dtype=dtype,
         )
         head.classes = model.classes_.copy()
         with torch.no_grad():
-            head.weight.copy_(torch.from_numpy(coef.copy()))
+            head.weight.copy_(torch.from_numpy(coef))
             if head.bias is not None:
                 head.bias.copy_(torch.from_numpy(model.intercept_.copy()))
         return head
