@@ -86,4 +86,5 @@ def _time_peer(peer: Peer) -> Timed:
         if find_spec(peer.needs.partition(".")[0]) is None:
             raise Unavailable(peer.needs)
         import_module(peer.needs)
+    peer.prepare()
     return best_time(peer.run)

@@ -55,6 +55,8 @@ class Peer:
     run: Callable[[], Any]
     #: A module to import before the clock starts. The peer is skipped without it.
     needs: str | None = None
+    #: Runs once before the clock starts.
+    prepare: Callable[[], Any] = lambda: None
 
 
 @dataclass(frozen=True)

@@ -126,8 +126,9 @@ Index worst_violators(Matrix<const double> table, Index split, Vector<Index> out
   return std::unique(out.data(), end) - out.data();
 }
 
-// Fills `out` with the variables that are free or in a violating pair; returns how many there are.
-Index unsettled(Matrix<const double> table, Index split, Vector<Index> out) {
+// Fills `out` with the variables that are free or within `slack` of a violating pair; returns how
+// many there are.
+Index unsettled(Matrix<const double> table, Index split, double slack, Vector<Index> out) {
   const DualVariables dual(table, split);
   require(Index(out.size()) == dual.size, "lengths differ");
   Index count = 0;
@@ -135,8 +136,8 @@ Index unsettled(Matrix<const double> table, Index split, Vector<Index> out) {
     const Thresholds found = thresholds(dual, group);
     for (Index i = dual.begin(group); i < dual.end(group); ++i) {
       out.data()[count] = i;
-      count += (dual.can_rise(i) & (dual.residual[i] >= found.low)) |
-               (dual.can_fall(i) & (dual.residual[i] <= found.high));
+      count += (dual.can_rise(i) & (dual.residual[i] >= found.low - slack)) |
+               (dual.can_fall(i) & (dual.residual[i] <= found.high + slack));
     }
   }
   return count;
@@ -146,7 +147,7 @@ const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
   // These two take a few microseconds, less than handing over the GIL would.
   module.def("survey_dual", &survey, exact, nb::arg());
-  module.def("unsettled_variables", &unsettled, exact, nb::arg(), exact);
+  module.def("unsettled_variables", &unsettled, exact, nb::arg(), nb::arg(), exact);
   module.def("worst_violators", &worst_violators, exact, nb::arg(), exact, ReleaseGil());
 });
 

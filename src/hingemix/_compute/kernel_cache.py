@@ -61,9 +61,8 @@ class ThreadArenas:
 class RowCache:
     """Rows of an n × n kernel matrix, of which the least recently used make way for new ones."""
 
-    def __init__(self, size: int, dtype: np.dtype, arena: Arena) -> None:
-        # The last quarter of the arena is left for working sets and shrunk problems.
-        room = 3 * arena.free_bytes // 4 // padded_bytes(size, dtype)
+    def __init__(self, size: int, dtype: np.dtype, arena: Arena, spare_bytes: int) -> None:
+        room = (arena.free_bytes - spare_bytes) // padded_bytes(size, dtype)
         n_slots = min(size, max(room, _FEWEST_ROWS))
         self.values = arena.take(n_slots, size, dtype)
         n_kept = n_slots if n_slots == size else n_slots - max(n_slots // 16, _FEWEST_ROWS * 3 // 4)

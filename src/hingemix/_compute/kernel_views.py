@@ -79,15 +79,16 @@ class KernelView:
         workers: Workers,
         arena: Arena | None = None,
         copies: int = 1,
+        spare_bytes: int = 0,
     ) -> None:
-        """Rows that are costly to compute are cached in ``arena``, if there is one."""
+        """Costly rows are cached in ``arena``, if there is one, leaving ``spare_bytes`` of it."""
         self.source, self.workers, self.copies = source, workers, copies
         self.rows = rows if copies == 1 else np.tile(rows, copies)
         self._distinct = rows
         self._columns = PackedColumns(source, rows, workers, min(len(rows), 256))
         self._cache = None
         if arena is not None and source.cost >= _LEAST_COST_TO_CACHE:
-            self._cache = RowCache(len(rows), source.dtype, arena)
+            self._cache = RowCache(len(rows), source.dtype, arena, spare_bytes)
 
     @property
     def dtype(self) -> np.dtype:

@@ -6,8 +6,9 @@ import numpy as np
 
 from hingemix._compute.kernel_cache import Arena
 from hingemix._compute.kernel_sources import FeatureSource, KernelSource
-from hingemix._compute.kernel_views import KernelView
+from hingemix._compute.kernel_views import KernelView, PackedColumns
 from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers
 from hingemix.svm._kernel.problem import DualProblem, Survey
 from hingemix.svm._kernel.solver import Solver
 from hingemix.svm._kernel.stopping import Budget, Goal
@@ -34,61 +35,95 @@ def solve(
     problem: DualProblem, subject: Subject, solver: Solver, arena: Arena, goal: Goal, budget: Budget
 ) -> Survey:
     """Take a feasible point to the goal, if the budget and the conditioning allow."""
-
-    def report(survey: Survey) -> bool:
-        budget.report(survey)
-        return False
-
     source, view = subject.source, subject.view
     if isinstance(source, FeatureSource) and source.errors is not None:
-        strict = Goal(goal.tol * (1 - _RESERVE), goal.max_gap * (1 - _RESERVE))
-        noise = float(source.errors[subject.rows].mean())
-
-        def is_hopeless(survey: Survey) -> bool:
-            sought = strict.next_violation(survey)
-            return report(survey) or noise * survey.beta_squared**0.5 > _HOPELESS * sought
-
-        survey = solver.descend(problem, view, arena.remainder(), strict, budget, is_hopeless)
-        if budget.exhausted():
-            return survey
-        if strict.is_met(survey) and _holds_in_float64(problem, survey, source, subject.rows, goal):
+        rounding = _Rounding(problem, source, source.errors, subject.rows, view.workers)
+        if survey := _solve_in_float32(rounding, view, solver, arena, goal, budget):
             return survey
         copies = len(problem) // len(subject.rows)
         view = solver.open_view(source.in_float64(), subject.rows, view.workers, arena, copies)
         problem.recompute(view)
-    return solver.descend(problem, view, arena, goal, budget, report)
+    return solver.descend(problem, view, arena, goal, budget, budget.report)
 
 
-def _holds_in_float64(
-    problem: DualProblem, survey: Survey, source: FeatureSource, rows: Indices, goal: Goal
-) -> bool:
-    """Try the worst case of the rounding errors, and failing that measure them on some rows."""
-    assert source.errors is not None
-    support = problem.beta.nonzero()[0]
-    beta, rows = problem.beta[support], rows[support % len(rows)]
-    if not len(support):
-        return True
-    errors = source.errors[rows]
-    # An error in a residual reaches the gap through the loss of a row on the margin or beyond it.
-    free = support[(problem.lower[support] < beta) & (beta < problem.upper[support])]
-    widths = problem.upper[free] - problem.lower[free]
-    leverage = float(np.abs(beta).sum() + widths[np.isfinite(widths)].sum())
+@dataclass
+class _Rounding:
+    """The errors that a float32 kernel leaves in a problem's residuals."""
 
-    def holds(error: float) -> bool:
-        shifted = survey._replace(
-            violation=survey.violation + 2 * error, primal=survey.primal + error * leverage
+    problem: DualProblem
+    source: FeatureSource
+    errors: Floats
+    rows: Indices
+    workers: Workers
+
+    def worst_case(self) -> float:
+        return float(np.abs(self.problem.beta).sum() * self.errors[self.rows].max())
+
+    def measured(self, variables: Indices) -> float:
+        """A likely bound for these variables, from a spread of them and the most suspect."""
+        if not len(variables):
+            return 0.0
+        suspicion = self.errors[self._rows_of(variables)] * np.abs(self.problem.beta[variables])
+        spread = variables[:: len(variables) // _PROBED_ROWS + 1]
+        probed = np.concatenate([spread, variables[np.argsort(suspicion)[-_PROBED_ROWS:]]])
+        return _SAFETY * float(np.abs(self.of(probed)).max())
+
+    def of(self, variables: Indices) -> Floats:
+        """What these residuals have in excess of their values in float64."""
+        beta, exact = self.problem.beta, np.zeros((1, len(variables)))
+        support = beta.nonzero()[0]
+        source, columns = self.source.in_float64(), self._rows_of(variables)
+        PackedColumns(source, columns, self.workers, len(support)).accumulate(
+            self._rows_of(support), beta[support][None], exact
         )
-        return goal.is_met(shifted)
+        return exact[0] - self.problem.outputs()[variables]
 
-    if holds(float(np.abs(beta).sum() * errors.max())):
-        return True
-    spread = np.arange(0, len(support), len(support) // _PROBED_ROWS + 1)
-    probed = np.concatenate([spread, np.argsort(errors * np.abs(beta))[-_PROBED_ROWS:]])
-    exact = _exact_outputs(source, rows, beta, rows[probed])
-    return holds(_SAFETY * float(np.abs(exact - problem.outputs()[support[probed]]).max()))
+    def _rows_of(self, variables: Indices) -> Indices:
+        return self.rows[variables % len(self.rows)]
 
 
-def _exact_outputs(source: FeatureSource, rows: Indices, beta: Floats, probed: Indices) -> Floats:
-    outputs = np.zeros((1, len(probed)))
-    source.in_float64().pack(probed).accumulate(rows, beta[None], outputs, 0)
-    return outputs[0]
+def _solve_in_float32(
+    rounding: _Rounding, view: KernelView, solver: Solver, arena: Arena, goal: Goal, budget: Budget
+) -> Survey | None:
+    """The survey of a point that meets the goal in float64 too, or None if none was found."""
+    problem, noise = rounding.problem, float(rounding.errors[rounding.rows].mean())
+
+    def descend(tol: float) -> Survey:
+        strict = Goal(tol, goal.max_gap * (1 - _RESERVE))
+
+        def is_hopeless(survey: Survey) -> bool:
+            budget.report(survey)
+            return noise * survey.beta_squared**0.5 > _HOPELESS * strict.next_violation(survey)
+
+        return solver.descend(problem, view, arena.remainder(), strict, budget, is_hopeless)
+
+    def holds(error: float, error_at_margin: float) -> bool:
+        violation = survey.violation + 2 * error_at_margin
+        primal = survey.primal + error * _leverage(problem)
+        return goal.is_met(survey._replace(violation=violation, primal=primal))
+
+    survey = descend(goal.tol * (1 - _RESERVE))
+    if budget.exhausted() or holds(*[rounding.worst_case()] * 2):
+        return survey
+    if not goal.is_met(survey):
+        return None
+    error = rounding.measured(problem.beta.nonzero()[0])
+    if holds(error, error):
+        return survey
+    if error < goal.tol / 3:
+        survey = descend(goal.tol - 2.2 * error)
+        return survey if holds(error, error) or budget.exhausted() else None
+    # Iterative refinement: correct the residuals that matter. Later moves are small, and so are
+    # the errors that they add.
+    corrected = problem.unsettled(4 * (error + goal.tol))
+    problem.residual[corrected] -= rounding.of(corrected)
+    survey = descend(goal.tol * (1 - _RESERVE))
+    rest_are_clear = np.isin(problem.unsettled(2 * error), corrected).all()
+    is_done = rest_are_clear and holds(error, rounding.measured(corrected))
+    return survey if is_done or budget.exhausted() else None
+
+
+def _leverage(problem: DualProblem) -> float:
+    """How much the gap can change for a unit of error in every residual."""
+    widths = (problem.upper - problem.lower)[problem.is_free()]
+    return float(np.abs(problem.beta).sum() + widths[np.isfinite(widths)].sum())

@@ -12,7 +12,7 @@ how far those two sets overlap, and the level gives the intercept.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from hingemix._compute.kernel_views import KernelView
 from hingemix._compute.native import core
@@ -69,10 +69,13 @@ class DualProblem:
         found = np.empty(count, np.int64)
         return found[: core().worst_violators(self.table, self.split, found)]
 
-    def unsettled(self) -> Indices:
-        """The variables that are free, or at a bound and in a violating pair."""
+    def is_free(self) -> NDArray[np.bool_]:
+        return (self.lower < self.beta) & (self.beta < self.upper)
+
+    def unsettled(self, slack: float = 0.0) -> Indices:
+        """The variables that are free, or at a bound and within ``slack`` of a violating pair."""
         found = np.empty(len(self), np.int64)
-        return found[: core().unsettled_variables(self.table, self.split, found)]
+        return found[: core().unsettled_variables(self.table, self.split, slack, found)]
 
     def restricted_to(self, variables: Indices) -> "DualProblem":
         """The problem in some variables, given in order, while the others stay where they are."""

@@ -5,15 +5,17 @@ residuals with one blocked kernel product. The part is either
 
 - a working set of the worst violators, solved by SMO (Joachims, "Making large-scale SVM learning
   practical", 1999; Wen et al., "ThunderSVM", JMLR 2018), or
-- once most variables have settled at a bound, all the others, solved by this same method. That is
-  shrinking.
+- once most variables have settled at a bound, all the others. That is shrinking. If they are too
+  many for a working set, this same method solves them.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hingemix._compute.kernel_cache import Arena
 from hingemix._compute.kernel_sources import KernelSource
@@ -23,37 +25,45 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint
 from hingemix.svm._kernel.problem import DualProblem, Survey
 from hingemix.svm._kernel.stopping import Budget, Goal, StallWatch
-from hingemix.svm._kernel.working_set import WholeSet, WorkingSet
+from hingemix.svm._kernel.working_set import WorkingSet
 
-_CAPACITY_RANGE = (256, 1280)
+_CAPACITY_RANGE = (256, 4096)
+# Up to this many variables, the whole kernel matrix costs less than the rounds that it saves.
+_LARGEST_WHOLE = 1280
 _STEPS_PER_MEMBER = 20
 # A round costs about as much as this many steps, however few it takes.
 _ROUND_WORK = 2_000
-_INNER = 0.1
-_SHRINK = 0.25
-_SUB = 0.03
+# A part is solved to this share of the violation, since the next round would undo an exact answer.
+_VIOLATORS_SHARE, _UNSETTLED_SHARE = 0.25, 0.03
+# Unsettled variables too many for a working set are solved apart if under this share of all.
+_FEW = 0.25
 
 
 @dataclass(frozen=True)
 class Solver:
     """The settings that stay the same through a fit."""
 
-    #: The most variables in a working set.
-    capacity: int
+    #: The most bytes for a working set's kernel matrix.
+    gram_bytes: int
     shrinking: bool
 
     @classmethod
-    def within(cls, cache_bytes: float, *, shrinking: bool) -> "Solver":
-        """A solver whose working set, in float64, takes no more than a quarter of the cache."""
+    def within(cls, cache_bytes: int, *, shrinking: bool) -> "Solver":
+        return cls(cache_bytes // 5, shrinking)
+
+    def capacity(self, dtype: np.dtype) -> int:
+        """The most variables in a working set."""
         smallest, largest = _CAPACITY_RANGE
-        return cls(max(smallest, min(largest, int(math.sqrt(cache_bytes / 32)))), shrinking)
+        return max(smallest, min(largest, math.isqrt(self.gram_bytes // dtype.itemsize)))
 
     def open_view(
         self, source: KernelSource, rows: Indices, workers: Workers, arena: Arena, copies: int = 1
     ) -> KernelView:
         """A view of the kind that suits the number of variables."""
-        if copies * len(rows) > self.capacity:
-            return KernelView(source, rows, workers, arena, copies)
+        size, capacity = copies * len(rows), self.capacity(source.dtype)
+        if size > min(capacity, _LARGEST_WHOLE):
+            spare = 1.1 * min(size, capacity) ** 2 * source.dtype.itemsize
+            return KernelView(source, rows, workers, arena, copies, int(spare))
         rows = rows if copies == 1 else np.tile(rows, copies)
         return StoredView(whole_matrix(source, rows, workers, arena), workers)
 
@@ -64,63 +74,67 @@ class Solver:
         arena: Arena,
         goal: Goal,
         budget: Budget,
-        give_up: Callable[[Survey], bool] = lambda survey: False,
+        give_up: Callable[[Survey], bool | None] = lambda survey: False,
     ) -> Survey:
         """Improve the problem's point until it meets the goal, stalls or uses up the budget."""
-        working = self._working_set(view, arena)
+        if isinstance(view, StoredView) and len(view.matrix) == len(problem) <= _LARGEST_WHOLE:
+            improve = partial(_improve_whole, view)
+        else:
+            working = WorkingSet(view, min(len(problem), self.capacity(view.dtype)), arena)
+            improve = partial(self._improve_part, working, arena)
         watch, work = StallWatch(len(problem)), 0
         while not goal.is_met(survey := problem.survey()):
             checkpoint()
             if budget.exhausted() or give_up(survey) or watch.has_stalled(survey, work):
                 break
-            violation = goal.next_violation(survey)
-            if (variables := self._worth_shrinking_to(problem)) is not None:
-                part = problem.restricted_to(variables)
-                part_goal = Goal(max(0.8 * violation, _SUB * survey.violation))
-                met = self._solve_part(part, view, variables, arena.remainder(), part_goal, budget)
-                values, work = part.beta, watch.patience // (50 if met else 2)
-            else:
-                working.renew(problem)
-                # Outside a whole set, an exact answer would be undone by the next round.
-                floor = 0.0 if isinstance(working, WholeSet) else _INNER * survey.violation
-                variables, before = working.members, budget.steps
-                values = _smo(problem, working, max(0.8 * violation, floor), budget)
-                work = max(budget.steps - before, _ROUND_WORK)
+            steps_before = budget.steps
+            variables, values = improve(problem, survey, 0.8 * goal.next_violation(survey), budget)
+            work = max(budget.steps - steps_before, _ROUND_WORK)
             if not problem.move(variables, values, view):
                 break
         return survey
 
-    def _working_set(self, view: KernelView, arena: Arena) -> WholeSet | WorkingSet:
-        size = len(view.rows)
-        if isinstance(view, StoredView) and view.copies == 1 and size <= self.capacity:
-            return WholeSet(view)
-        return WorkingSet(view, min(size, self.capacity), arena)
-
-    def _worth_shrinking_to(self, problem: DualProblem) -> Indices | None:
-        if not self.shrinking or len(problem) <= self.capacity:
-            return None
-        variables = problem.unsettled()
-        return variables if 0 < len(variables) < _SHRINK * len(problem) else None
-
-    def _solve_part(
+    def _improve_part(
         self,
-        part: DualProblem,
-        view: KernelView,
-        variables: Indices,
+        working: WorkingSet,
         arena: Arena,
-        goal: Goal,
+        problem: DualProblem,
+        survey: Survey,
+        sought: float,
         budget: Budget,
-    ) -> bool:
+    ) -> tuple[Indices, Floats]:
+        variables, share = self._choose(problem, working)
+        tolerance, view = max(sought, share * survey.violation), working.view
+        if len(variables) <= working.capacity:
+            working.take_in(problem, variables)
+            return working.members, _smo(problem, working.members, working.gram, tolerance, budget)
+        part, arena = problem.restricted_to(variables), arena.remainder()
         part_view = self.open_view(view.source, view.rows[variables], view.workers, arena)
-        return goal.is_met(self.descend(part, part_view, arena, goal, budget))
+        self.descend(part, part_view, arena, Goal(tolerance), budget)
+        return variables, part.beta
+
+    def _choose(self, problem: DualProblem, working: WorkingSet) -> tuple[Indices, float]:
+        """The next part, and the share of the violation to solve it to."""
+        if self.shrinking:
+            unsettled = problem.unsettled()
+            count, affordable = len(unsettled), min(working.capacity, 2 * len(working.members))
+            if 0 < count <= affordable or working.capacity < count < _FEW * len(problem):
+                return unsettled, _UNSETTLED_SHARE
+        return working.choose(problem), _VIOLATORS_SHARE
+
+
+def _improve_whole(
+    view: StoredView, problem: DualProblem, survey: Survey, sought: float, budget: Budget
+) -> tuple[Indices, Floats]:
+    return view.rows, _smo(problem, view.rows, view.matrix, sought, budget)
 
 
 def _smo(
-    problem: DualProblem, working: WholeSet | WorkingSet, tolerance: float, budget: Budget
+    problem: DualProblem, members: Indices, gram: NDArray, tolerance: float, budget: Budget
 ) -> Floats:
-    values = np.empty(len(working.members))
+    values = np.empty(len(members))
     allowed = min(_STEPS_PER_MEMBER * len(values) + _ROUND_WORK, budget.max_steps - budget.steps)
     budget.steps += core().smo(
-        problem.table, problem.split, working.members, working.gram, tolerance, int(allowed), values
+        problem.table, problem.split, members, gram, tolerance, int(allowed), values
     )
     return values
