@@ -1,0 +1,58 @@
+"""What a file holds of a fitted mixture, and of a search among mixtures."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from hingemix.io._models._state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
+from hingemix.mixture._estimator import GaussianMixture
+from hingemix.mixture._inputs import attribute_shape, from_attribute
+from hingemix.mixture._layouts import diagonals
+
+
+def mixture(model: Any, state: State) -> None:
+    d = state.features()
+    weights = state.array("weights_", FLOATS, [None], low=0, below=2)
+    state.require(abs(weights.sum() - 1) < 1e-3, "weights_", "does not add up to 1")
+    k = len(weights)
+    state.array("means_", FLOATS, [k, d])
+    for name in ("covariances_", "precisions_", "precisions_cholesky_"):
+        values = state.array(name, FLOATS, attribute_shape(model.covariance_type, k, d))
+        least = diagonals(from_attribute(values, model.covariance_type, d)).min()
+        state.require(least > 0, name, "has a diagonal that is not positive")
+    state.integer("n_parameters_")
+    # A mixture that was made from its parameters has no history.
+    if state.has("converged_"):
+        _history(state, k, d)
+
+
+def _history(state: State, k: int, d: int) -> None:
+    state.flag("converged_")
+    state.items("lower_bounds_", Real, state.integer("n_iter_"))
+    state.instance("lower_bound_", Real)
+    state.array("collapsed_", BOOLEANS, [k])
+    if state.items("_seen", np.ndarray):
+        seen = state.part("_seen", ["counts", "means", "spreads"])
+        seen.array("counts", FLOAT64, [k], low=0)
+        seen.array("means", FLOAT64, [k, d])
+        shape = seen.instance("spreads", np.ndarray).shape
+        seen.array("spreads", FLOAT64, shape if shape in ((k, d), (1, d, d)) else (k, d, d))
+
+
+def mixture_search(model: Any, state: State) -> None:
+    state.fitted("best_estimator_", GaussianMixture, state.features())
+    results = state.part("results_")
+    n_models = len(results.items("covariance_type", str))
+    for name in ("n_components", "n_parameters"):
+        results.array(name, INTEGERS, [n_models], low=0)
+    for name in ("bic", "icl", "log_likelihood"):
+        results.array(name, FLOAT64, [n_models], finite=False)
+    for name in ("converged", "degenerate"):
+        results.array(name, BOOLEANS, [n_models])
+    best = state.part("best_params_")
+    best.integer("n_components", 1)
+    best.instance("covariance_type", str)
+    state.integer("best_index_", 0, n_models - 1)
+    state.number("best_score_")
+    state.integer("n_iter_")

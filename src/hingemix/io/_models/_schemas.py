@@ -1,0 +1,38 @@
+"""The classes that a model file may name. A file can make no other."""
+
+from collections.abc import Callable
+from typing import Any
+
+import hingemix
+from hingemix.io._models import _mixture_schemas, _svm_schemas
+from hingemix.io._models._state import State
+
+#: By public name: what checks the attributes of a fitted model, and so says which are stored.
+SCHEMAS: dict[str, Callable[[Any, State], None]] = {
+    "PegasosClassifier": _svm_schemas.pegasos,
+    "LinearSVC": _svm_schemas.linear_classifier,
+    "LinearSVR": _svm_schemas.linear_regressor,
+    "SVC": _svm_schemas.kernel_classifier,
+    "NuSVC": _svm_schemas.kernel_classifier,
+    "SVR": _svm_schemas.kernel_machine,
+    "NuSVR": _svm_schemas.kernel_machine,
+    "OneClassSVM": _svm_schemas.kernel_machine,
+    "PolynomialKernelMap": _svm_schemas.polynomial_map,
+    "GaussianMixture": _mixture_schemas.mixture,
+    "GaussianMixtureSearch": _mixture_schemas.mixture_search,
+}
+
+
+def has_schema(value: object) -> bool:
+    """Subclasses have none, and neither have scikit-learn's classes of the same names."""
+    name = type(value).__name__
+    return name in SCHEMAS and type(value) is getattr(hingemix, name)
+
+
+def is_fitted(model: object) -> bool:
+    return any(name.endswith("_") for name in vars(model))
+
+
+def check_parameters(model: Any) -> None:
+    if hasattr(model, "_parameter_constraints"):
+        model._validate_params()

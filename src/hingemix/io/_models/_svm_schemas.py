@@ -1,0 +1,112 @@
+"""What a file holds of each fitted SVM, and of the polynomial feature map."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+from scipy import sparse
+
+from hingemix.io._models._state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
+from hingemix.svm._certificate import Certificate
+from hingemix.svm._kernel.one_vs_one import MAX_CLASSES
+from hingemix.svm._pegasos._solver import MAX_STEPS
+from hingemix.svm._polynomial_map import MAX_OUTPUT_FEATURES
+
+
+def pegasos(model: Any, state: State) -> None:
+    d, n_classes = state.features(), state.classes()
+    n_problems = _one_vs_rest_problems(n_classes)
+    state.array("coef_", FLOAT64, [n_problems, d])
+    state.array("intercept_", FLOAT64, [n_problems])
+    state.integer("n_iter_")
+    state.integer("t_", 0, MAX_STEPS)
+    state.array("_sums", FLOAT64, [n_problems, d + 1])
+    if not state.is_none("_timed_sums"):
+        state.array("_timed_sums", FLOAT64, [n_problems, d + 1])
+    state.array("_class_totals", FLOAT64, [n_classes], low=0)
+    state.integer("_rows_seen", 1)
+    state.integer("_seed")
+    state.number("_constant", 0)
+    if state.has("curve_"):
+        curve = state.part("curve_")
+        n_points = len(curve.array("steps", INTEGERS, [None], low=1))
+        curve.array("seconds", FLOAT64, [n_points], low=0)
+        curve.array("objective", FLOAT64, [n_points], finite=False)
+        curve.array("coef", FLOAT64, [n_points, n_problems, d])
+        curve.array("intercept", FLOAT64, [n_points, n_problems])
+
+
+def linear_classifier(model: Any, state: State) -> None:
+    n_problems = _one_vs_rest_problems(state.classes())
+    state.array("coef_", FLOAT64, [n_problems, state.features()], or_sparse=True)
+    _linear_solution(state, n_problems)
+
+
+def linear_regressor(model: Any, state: State) -> None:
+    state.array("coef_", FLOAT64, [state.features()])
+    _linear_solution(state, 1)
+
+
+def _one_vs_rest_problems(n_classes: int) -> int:
+    return 1 if n_classes == 2 else n_classes
+
+
+def _linear_solution(state: State, n_problems: int) -> None:
+    state.array("intercept_", FLOAT64, [n_problems])
+    state.integer("n_iter_")
+    state.instance("certificate_", Certificate)
+    if not state.is_none("_multipliers"):
+        kept = state.array("_multipliers", FLOAT64, [n_problems, None], or_sparse=True)
+        state.require(sparse.issparse(kept), "_multipliers", "is not sparse")
+
+
+def kernel_classifier(model: Any, state: State) -> None:
+    n_classes = state.classes()
+    state.require(n_classes <= MAX_CLASSES, "classes_", "has too many classes")
+    n_pairs = math.comb(n_classes, 2)
+    _kernel_expansion(model, state, n_classes, n_pairs)
+    state.array("n_iter_", INTEGERS, [n_pairs], low=0)
+    state.array("class_weight_", FLOAT64, [n_classes], low=0)
+    has_weight = state.array("_has_weight", BOOLEANS, [n_classes])
+    state.require(has_weight.any(), "_has_weight", "leaves no class to predict")
+    n_sigmoids = len(state.array("probA_", FLOAT64, [None]))
+    state.require(n_sigmoids in (0, n_pairs), "probA_", "does not have a value for each pair")
+    state.array("probB_", FLOAT64, [n_sigmoids])
+
+
+def kernel_machine(model: Any, state: State) -> None:
+    """Regression and novelty detection, which solve one problem."""
+    _kernel_expansion(model, state, 1, 1)
+    state.integer("n_iter_")
+
+
+def _kernel_expansion(model: Any, state: State, n_groups: int, n_problems: int) -> None:
+    d = state.features()
+    n_rows, width = state.items("shape_fit_", Integral, 2)
+    state.require(width == d and 0 < n_rows < 2**31, "shape_fit_", "is out of range")
+    if model.kernel == "precomputed":
+        pool = state.array("_pool", INTEGERS, [None], low=0, below=d)
+    else:
+        pool = state.array("_pool", ("uint8", *FLOATS), [None, d], or_sparse=True)
+        in_order = not sparse.issparse(pool) or pool.has_canonical_format
+        state.require(in_order, "_pool", "has unsorted or repeated indices")
+    n_support = len(state.array("support_", INTEGERS, [None], low=0, below=n_rows))
+    state.array("_pool_rows", ["int64"], [n_support], low=0, below=pool.shape[0])
+    counts = state.array("n_support_", INTEGERS, [n_groups], low=0, below=n_support + 1)
+    state.require(counts.sum() == n_support, "n_support_", "does not add up to the support vectors")
+    state.array("dual_coef_", FLOAT64, [max(1, n_groups - 1), n_support], or_sparse=True)
+    state.array("intercept_", FLOAT64, [n_problems])
+    state.number("_gamma", 0)
+    state.integer("fit_status_", 0, 1)
+    state.instance("certificate_", Certificate)
+
+
+def polynomial_map(model: Any, state: State) -> None:
+    model._check_parameters()
+    n_variables = state.features() + bool(model.coef0)
+    state.number("gamma_", 0)
+    count = state.integer("n_output_features_", 1, MAX_OUTPUT_FEATURES)
+    expected = math.comb(n_variables + model.degree - 1, model.degree)
+    state.require(count == expected, "n_output_features_", "does not suit degree and coef0")
+    if state.has("_sklearn_output_config"):
+        state.part("_sklearn_output_config").instance("transform", str)

@@ -1,0 +1,75 @@
+"""A small fitted model of every kind, and ways to compare them."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+import hingemix as hm
+
+METHODS = ("predict", "decision_function", "predict_proba", "score_samples", "transform")
+
+# No random generator, so that the rows of the stored files never change.
+_STEPS = np.arange(30)
+CODES = _STEPS % 3
+X = np.round(np.sin(np.outer(_STEPS + 1, [1.3, 2.9, 4.1])) + 1.5 * np.eye(3)[CODES], 3)
+NAMES = np.array(["ash", "birch", "cedar"])[CODES]
+SIGNS = np.where(CODES == 0, -1, 1)
+VALUES = X @ [1.0, -2.0, 0.5]
+SPARSE = sparse.csr_array(np.where(X > 0.3, X, 0))
+BYTES = (50 * (X + 1)).astype(np.uint8)
+
+#: By name: the unfitted model, its rows and its targets.
+ZOO = {
+    "pegasos": lambda: (hm.PegasosClassifier(0.1, average=True, curve_points=3), X, NAMES),
+    "linear_svc": lambda: (hm.LinearSVC(loss="hinge", class_weight={-1: 2.0}), SPARSE, SIGNS),
+    "linear_svr": lambda: (hm.LinearSVR(), X, VALUES),
+    "svc": lambda: (hm.SVC(probability=True, random_state=0), X, NAMES),
+    "svc_bytes": lambda: (hm.SVC(kernel="poly", degree=2), BYTES, SIGNS),
+    "svc_sparse": lambda: (hm.SVC(kernel="linear"), sparse.csr_matrix(SPARSE), CODES),
+    "svc_precomputed": lambda: (hm.SVC(kernel="precomputed"), X @ X.T, CODES),
+    "nu_svc": lambda: (hm.NuSVC(nu=0.3), X.astype(np.float32), SIGNS),
+    "svr": lambda: (hm.SVR(), SPARSE, VALUES),
+    "svr_without_support": lambda: (hm.SVR(epsilon=100), X, VALUES),
+    "nu_svr": lambda: (hm.NuSVR(), X, VALUES),
+    "one_class": lambda: (hm.OneClassSVM(nu=0.3), X, None),
+    "polynomial_map": lambda: (hm.PolynomialKernelMap(coef0=1), X, None),
+    "mixture": lambda: (hm.GaussianMixture(2, covariance_type="VEV", random_state=0), X, None),
+    "mixture_search": lambda: (
+        hm.GaussianMixtureSearch(range(1, 3), ["EII", "tied"], random_state=0),
+        X,
+        None,
+    ),
+}
+
+
+def fitted(name):
+    """The model and its rows."""
+    model, rows, targets = ZOO[name]()
+    return model.fit(rows, targets), rows
+
+
+def outputs(model, rows):
+    return {name: getattr(model, name)(rows) for name in METHODS if hasattr(model, name)}
+
+
+def assert_same(left, right, where="model"):
+    """Equal in type and value, all the way down."""
+    if isinstance(left, float):
+        assert left == right or (left != left and right != right), where
+        return
+    assert type(left) is type(right), where
+    if isinstance(left, dict):
+        assert left.keys() == right.keys(), where
+        for key in left:
+            assert_same(left[key], right[key], f"{where}.{key}")
+    elif isinstance(left, list | tuple):
+        assert_same(dict(enumerate(left)), dict(enumerate(right)), where)
+    elif sparse.issparse(left):
+        assert_same(left.toarray(), right.toarray(), where)
+    elif isinstance(left, np.ndarray):
+        assert (left.dtype, left.shape) == (right.dtype, right.shape), where
+        assert_same(left.tolist(), right.tolist(), where)
+    elif isinstance(left, BaseEstimator) or hasattr(left, "get_n_splits"):
+        assert_same(vars(left), vars(right), where)
+    else:
+        assert left == right, where
