@@ -16,7 +16,7 @@ _GENERAL = FuncFormatter(lambda value, _: f"{value:g}")
 
 
 def validation_error(
-    lambdas: Sequence[float], errors: Sequence[float], best: float, *, ax: Axes | None = None
+    lambdas: Sequence[float], errors: Sequence[float], best: float, ax: Axes | None = None
 ) -> Axes:
     """Validation error in percent against λ, with a ring round the chosen value."""
     ax = axes_or_new(ax)
@@ -90,7 +90,7 @@ def _time_axis(ax: Axes, log: bool) -> None:
     ax.set_xlabel("Training time (s)")
 
 
-def confusion_matrix(counts: NDArray, classes: Sequence[object], *, ax: Axes | None = None) -> Axes:
+def confusion_matrix(counts: NDArray, classes: Sequence[object], ax: Axes | None = None) -> Axes:
     """Counts of true (rows) and predicted (columns) classes, shaded by their share of the row."""
     ax = axes_or_new(ax)
     # The root makes rare confusions visible beside the diagonal.
@@ -114,7 +114,7 @@ def confusion_matrix(counts: NDArray, classes: Sequence[object], *, ax: Axes | N
     return ax
 
 
-def largest_weights(weights: NDArray, names: Sequence[str], *, ax: Axes | None = None) -> Axes:
+def largest_weights(weights: NDArray, names: Sequence[str], ax: Axes | None = None) -> Axes:
     """One bar for each named weight, from the top down."""
     ax = axes_or_new(ax)
     ax.barh(range(len(names)), weights, color=[ORANGE if w > 0 else BLUE for w in weights])
