@@ -193,6 +193,17 @@ def test_the_plot_shows_the_constraint_and_the_points():
         lagrange_contours(solve("x^2"))
 
 
+def test_the_plot_is_wide_enough_for_the_feasible_region():
+    assert lagrange_contours(solve("3x + 2y", "x + y <= 4", "0 <= x <= 3", "y >= 0")).axis()[3] > 4
+    assert 10 < lagrange_contours(solve("x^2 + y^2", "x^2 + y^2 = 100")).axis()[1] < 20
+
+
+def test_the_plot_takes_no_pole_for_a_constraint():
+    ax = lagrange_contours(solve("x + y", "1/x + 1/y = 1"))
+    x, y = ax.collections[-1].get_paths()[0].vertices.T
+    assert_allclose(x + y, x * y, atol=0.02)
+
+
 def test_the_command(cli, tmp_path):
     shown = cli("lagrange", *CIRCLE, "--plot", tmp_path / "circle.png")
     assert "2*a*λ + 2*a" in shown.out

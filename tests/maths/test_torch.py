@@ -60,6 +60,13 @@ def test_conversion_both_ways(kind, intercept, n_classes):
     assert (back.C, back.fit_intercept) == (0.3, intercept)
 
 
+def test_a_class_without_weight_stays_unpredicted_in_a_head():
+    X, y = problem(3)
+    model = LinearSVC(fit_intercept=False).fit(X, y, sample_weight=y != 1)
+    scores = SVMHead.from_linear_svc(model, dtype=torch.float64)(torch.tensor(X))
+    assert_allclose(scores.detach(), model.decision_function(X))
+
+
 @pytest.mark.parametrize(
     ("shape", "labels", "message"),
     [

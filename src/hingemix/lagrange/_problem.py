@@ -25,7 +25,7 @@ class Problem:
         self.normals = [self.gradient(function) for function in self.constraints]
         functions = [objective, *self.constraints]
         #: Pairs of an expression and ">" or "!=", to be compared with 0; inner ones come first.
-        self.domain = list(dict.fromkeys(pair for f in functions for pair in _smoothness(f)))
+        self.domain = list(dict.fromkeys(pair for f in functions for pair in smoothness(f)))
 
     def gradient(self, function: sympy.Expr) -> list[sympy.Expr]:
         return [function.diff(variable) for variable in self.variables]
@@ -69,7 +69,8 @@ class Problem:
         return active
 
 
-def _smoothness(function: sympy.Expr) -> Iterator[tuple[sympy.Expr, str]]:
+def smoothness(function: sympy.Expr) -> Iterator[tuple[sympy.Expr, str]]:
+    """Expressions that must be ">" or "!=" 0 for the function to have derivatives."""
     for part in sympy.postorder_traversal(function):
         condition = _condition(part)
         real = {x: sympy.Dummy(real=True) for x in part.free_symbols} if condition else {}

@@ -13,6 +13,8 @@ from hingemix.plot._axes import BLUE, GREEN, GREY, ORANGE, PINK, axes_or_new, pl
 if TYPE_CHECKING:
     from hingemix.lagrange._stationary import StationaryPoints
 
+Limits = tuple[float, float, float, float]
+
 _MARKS = {
     "minimum": ("v", BLUE),
     "maximum": ("^", ORANGE),
@@ -24,38 +26,33 @@ _MARKS = {
 def lagrange_contours(
     result: StationaryPoints,
     *,
-    limits: tuple[float, float, float, float] | None = None,
+    limits: Limits | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a problem of two variables. What its inequalities rule out is shaded.
+
+    The dotted contours are those through the stationary points.
 
     Parameters
     ----------
     result : list
         What ``hingemix.lagrange.stationary_points`` returned.
     limits : (left, right, bottom, top), optional
-        By default, a square around the points.
+        By default, a square around the points and the region that the constraints enclose.
     ax : Axes, optional
     """
-    from hingemix.lagrange._numbers import evaluate
-
     if len(result.variables) != 2:
         raise ValueError(
             f"A contour plot needs two variables; the problem has {len(result.variables)}."
         )
     ax = axes_or_new(ax)
     places = np.array([list(each.point.values()) for each in result], dtype=float).reshape(-1, 2)
-    left, right, bottom, top = limits or _square_around(places)
-    x, y = np.meshgrid(np.linspace(left, right, 400), np.linspace(bottom, top, 400))
-    grid = dict(zip(result.variables, (x, y), strict=True))
-    with np.errstate(all="ignore"):
-        height, *walls = (
-            np.ma.masked_invalid(evaluate(function, grid, np) + 0 * x)
-            for function in [result.objective, *(function for function, _ in result.constraints)]
-        )
+    left, right, bottom, top = limits = limits or _choose_limits(result, places)
+    x, y, height, *walls = _tabulate(result, limits, 400)
     if height.count():
         # Quantiles spread the lines evenly, however steep the objective is at the edges.
         levels = np.quantile(height.compressed(), np.linspace(0.04, 0.96, 9))
+        levels[np.abs(levels) < 1e-9 * np.median(np.abs(levels))] = 0
         levels = np.unique([float(f"{level:.3g}") for level in levels])
         lines = ax.contour(x, y, height, levels, colors=GREY, linewidths=0.6)
         ax.clabel(lines, fmt="%g", fontsize="x-small")
@@ -80,9 +77,39 @@ def lagrange_contours(
     return ax
 
 
-def _square_around(places: NDArray) -> tuple[float, float, float, float]:
-    if not len(places):
-        return -3, 3, -3, 3
-    x, y = (places.min(axis=0) + places.max(axis=0)) / 2
-    reach = 0.9 * np.ptp(places, axis=0).max() or 1.5 * np.abs(places).max() or 2
-    return x - reach, x + reach, y - reach, y + reach
+def _tabulate(result: StationaryPoints, limits: Limits, size: int) -> list[NDArray]:
+    """x, y, the objective and each constraint on a grid, masked where they are undefined."""
+    from hingemix.lagrange._numbers import evaluate
+    from hingemix.lagrange._problem import smoothness
+
+    x, y = np.meshgrid(np.linspace(*limits[:2], size), np.linspace(*limits[2:], size))
+    grid, tables = dict(zip(result.variables, (x, y), strict=True)), [x, y]
+    for function in [result.objective, *(function for function, _ in result.constraints)]:
+        with np.errstate(all="ignore"):
+            table = np.ma.masked_invalid(evaluate(function, grid, np) + 0 * x)
+            # Across a pole the function changes sign without passing through any level.
+            for divisor in (part for part, relation in smoothness(function) if relation == "!="):
+                slopes = np.gradient(np.sign(evaluate(divisor, grid, np) + 0 * x))
+                table[np.any(slopes, axis=0)] = np.ma.masked
+        tables.append(table)
+    return tables
+
+
+def _choose_limits(result: StationaryPoints, places: NDArray) -> Limits:
+    """A square around the points, widened to show the constraints and what they enclose."""
+    x, y, reach = 0.0, 0.0, 3.0
+    if len(places):
+        x, y = (places.min(axis=0) + places.max(axis=0)) / 2
+        reach = 0.9 * np.ptp(places, axis=0).max() or 1.5 * np.abs(places).max() or 2
+    squares = [(x - r, x + r, y - r, y + r) for r in reach * 1.25 ** np.arange(30)]
+    if not result.constraints:
+        return squares[0]
+    inside = np.array(
+        [np.ma.filled(np.ma.stack(_tabulate(result, s, 60)[3:]), 1) <= 0 for s in squares]
+    )
+    visible = (inside.any(axis=(2, 3)) & ~inside.all(axis=(2, 3))).all(axis=1)
+    # Points that are listed must not shrink to a speck for the sake of a distant constraint.
+    first = 0 if len(places) else int(visible.argmax())
+    region = inside.all(axis=1)
+    enclosed = region.sum(axis=(1, 2)) == region[:, 2:-2, 2:-2].sum(axis=(1, 2))
+    return squares[first + int((visible & enclosed)[first : first + 6].argmax())]
