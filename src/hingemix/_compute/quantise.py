@@ -1,5 +1,10 @@
 """Recognises data that are bytes times a constant, on which exact integer products are possible."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Lock
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -11,6 +16,19 @@ from hingemix._compute.threads import Workers, spans
 _SAMPLE_SIZE = 4096
 _VALUES_PER_TASK = 1 << 21
 
+# A matrix that many fits are reading, its lock, and its bytes once one of them has looked.
+_shared: ContextVar[tuple[Matrix, Lock, list] | None] = ContextVar("shared_bytes", default=None)
+
+
+@contextmanager
+def sharing_bytes(X: Matrix) -> Iterator[None]:
+    """Let the fits inside share one copy of ``X`` in bytes. ``X`` must not change meanwhile."""
+    token = _shared.set((X, Lock(), []))
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+
 
 def as_bytes(X: Matrix, workers: Workers) -> tuple[Matrix, float] | None:
     """``(bytes, scale)`` with ``bytes * scale`` equal to ``X`` within its type's rounding, or None.
@@ -19,6 +37,16 @@ def as_bytes(X: Matrix, workers: Workers) -> tuple[Matrix, float] | None:
     """
     if X.dtype == np.uint8:
         return X, 1.0
+    if (shared := _shared.get()) is None or shared[0] is not X:
+        return _find_bytes(X, workers)
+    _, lock, found = shared
+    with lock:
+        if not found:
+            found.append(_find_bytes(X, workers))
+    return found[0]
+
+
+def _find_bytes(X: Matrix, workers: Workers) -> tuple[Matrix, float] | None:
     values = np.ascontiguousarray(X.data if sparse.issparse(X) else X).reshape(-1)
     for scale in _likely_scales(values):
         if (found := _quantise(values, scale, workers)) is None:
