@@ -13,7 +13,6 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn import mixture
 from sklearn.datasets import load_iris
-from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import datasets
 from benchmarks.measure import best_time
@@ -79,16 +78,17 @@ def memory_limit(X, n_components):
     return 16e6 + 8 * X.shape[1] * (24 * n_components * X.shape[1] + 4 * 8192)
 
 
-def iteration_row(work, X, n_components, covariance_type="full"):
+def iteration_row(work, X, n_components, covariance_type="full", reg_covar=1e-6):
     """Both sides take the same few iterations from the same k-means start."""
     settings = {"n_components": n_components, "covariance_type": covariance_type}
+    settings["reg_covar"] = reg_covar
     start = GaussianMixture(**settings, max_iter=0, random_state=0).fit(X)
     weights = start.weights_.astype(np.float64)
     settings |= {"weights_init": (weights / weights.sum()).astype(X.dtype), "tol": 0}
     settings |= {"means_init": start.means_, "precisions_init": start.precisions_}
 
     def per_iteration(estimator, n_passes):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             started = perf_counter()
             model = estimator(**settings, max_iter=ITERATIONS).fit(X)
             return Timed((perf_counter() - started) / n_passes, model)
@@ -183,7 +183,8 @@ def other_widths():
     yield iteration_row("2²⁰ × 1", blobs(2**20, 1, 4, np.float64), 4)
     for covariance_type in ("full", "tied", "diag"):
         work = "Fashion's first 300 principal components"
-        yield iteration_row(work, fashion_components(), 8, covariance_type)
+        # Within one kind of garment these are nearly dependent, and components would collapse.
+        yield iteration_row(work, fashion_components(), 8, covariance_type, reg_covar=1e-3)
 
 
 @workload("G6")

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 
 #include "mixture/densities.hpp"
 
@@ -26,6 +27,12 @@ HINGEMIX_INLINE std::uint64_t positive_lanes(Vec<T> x) {
   for (int lane = 0; lane < kLanes<T>; ++lane) bits |= positive[lane] & (1 << lane);
   return bits;
 #endif
+}
+
+template <class T>
+HINGEMIX_INLINE Vec<T> root_lanes(Vec<T> x) {
+  HINGEMIX_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = std::sqrt(x[lane]);
+  return x;
 }
 
 // target[0, count) += the first lanes of `values`
@@ -67,7 +74,7 @@ class Moments {
         form_(form),
         d_(tile.width),
         padded_(round_up(d_, std::max(kLanes<T>, kProductRows))),
-        centred_(form == kTriangular ? 2 * tile.capacity * padded_ : 0) {}
+        scaled_(form == kTriangular ? tile.capacity * round_up(d_, kPanel) : 0) {}
 
   void add(const Component<T>& component) {
     Index n_active = 0;
@@ -89,6 +96,7 @@ class Moments {
   static constexpr int kBlock = kVectorRegisters == 32 ? 4 : 2;
   static constexpr int kRowVectors = kVectorRegisters / 8;
   static constexpr int kProductRows = kVectorRegisters / 4;
+  static constexpr int kPanel = std::max(2 * kLanes<T>, kProductRows);
 
   // Compares rough counts of cycles for the two ways.
   bool few_enough(Index n_active) const {
@@ -209,20 +217,26 @@ class Moments {
     }
   }
 
-  void add_products(const Component<T>& component, Index n_active) const {
+  // Where feature j of the first active row is. Each panel of features has its rows end to end,
+  // so that a block of products reads memory in order however wide the table is.
+  T* scaled(Index j) const {
+    return scaled_.data() + j / kPanel * kPanel * tile_.capacity + j % kPanel;
+  }
+
+  void add_products(const Component<T>& component, Index n_active) {
     constexpr int lanes = kLanes<T>;
-    // Each active row is stored centred, and after that centred and weighted.
-    T* pairs = centred_.data();
     const Index d = d_, padded = padded_;
+    // Rows are centred and scaled by the root of their share, which both factors then carry.
+    for (Index n = 0; n < n_active; n += lanes)
+      store(shares_ + n, root_lanes<T>(load(shares_ + n)));
     for (Index j = 0; j < padded; j += lanes) {
       const Vec<T> centre = j < d ? load(component.centre + j) : Vec<T>{};
       Vec<T> first{};
+      T* panel = scaled(j);
       for (Index n = 0; n < n_active; ++n) {
-        const Vec<T> centred = j < d ? load(rows_[n] + j) - centre : Vec<T>{};
-        const Vec<T> weighted = shares_[n] * centred;
-        first += weighted;
-        store(pairs + 2 * n * padded + j, centred);
-        store(pairs + (2 * n + 1) * padded + j, weighted);
+        const Vec<T> row = j < d ? shares_[n] * (load(rows_[n] + j) - centre) : Vec<T>{};
+        first += shares_[n] * row;
+        store(panel + n * kPanel, row);
       }
       if (j < d) add_lanes<T>(component.first + j, first, d - j);
     }
@@ -240,13 +254,13 @@ class Moments {
   template <int V>
   void add_product_block(const Component<T>& component, Index n_active, Index top,
                          Index left) const {
-    const Index d = d_, padded = padded_;
+    const Index d = d_;
     Vec<T> sums[kProductRows][V] = {};
-    const T* pair = centred_.data();
-    for (Index n = 0; n < n_active; ++n, pair += 2 * padded) {
+    const T *down = scaled(top), *across = scaled(left);
+    for (Index n = 0; n < n_active; ++n, down += kPanel, across += kPanel) {
       HINGEMIX_UNROLL for (int i = 0; i < kProductRows; ++i) {
         HINGEMIX_UNROLL for (int v = 0; v < V; ++v) {
-          sums[i][v] += pair[padded + top + i] * load(pair + left + v * kLanes<T>);
+          sums[i][v] += down[i] * load(across + v * kLanes<T>);
         }
       }
     }
@@ -261,9 +275,9 @@ class Moments {
   const Tile<T>& tile_;
   const Form form_;
   const Index d_, padded_;
-  Scratch<T> centred_;
+  Scratch<T> scaled_;
   const T* rows_[kTileRows<T>];
-  T shares_[kTileRows<T>];
+  T shares_[kTileRows<T>] = {};
 };
 
 }  // namespace hingemix::mixture

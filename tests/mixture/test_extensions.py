@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 from hingemix import GaussianMixture
+from hingemix.mixture._families import CODES
 
 no_convergence = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -42,6 +43,33 @@ def test_a_start_from_a_sample_follows_the_weights():
     model = GaussianMixture(2, random_state=0).fit(X, sample_weight=labels < 2)
     expected = [X[labels == k].mean(axis=0) for k in range(2)]
     assert_allclose(np.sort(model.means_, axis=0), np.sort(expected, axis=0))
+
+
+@pytest.mark.parametrize("missing", [0, 0.01])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_start_from_a_sample_finds_a_few_distant_rows(missing, weighted):
+    X = np.random.default_rng(0).normal(size=(200_000, 2))
+    X[::2] += 8
+    X[::25_001] += 3000
+    X[:, 1] = with_gaps(X[:, 1], missing)
+    weights = np.full(len(X), 3.0) if weighted else None
+    for seed in range(4):
+        model = GaussianMixture(3, random_state=seed).fit(X, sample_weight=weights)
+        assert_allclose(np.sort(model.means_[:, 0]), [0, 8, 3004], atol=1)
+
+
+def test_masked_values_are_missing():
+    X = with_gaps(blobs(100, 3, 2)[0], 0.1)
+    masked = np.ma.array(np.nan_to_num(X, nan=-999), mask=np.isnan(X))
+    assert_same_parameters(GaussianMixture().fit(masked), GaussianMixture().fit(X), 0)
+
+
+@pytest.mark.parametrize("code", CODES[:-1])
+def test_given_covariances_must_suit_their_family(code):
+    model = fitted("full")[0]
+    parameters = model.weights_, model.means_, model.covariances_
+    with pytest.raises(ValueError, match=f"constraint of '{code}'"):
+        GaussianMixture.from_parameters(*parameters, covariance_type=code)
 
 
 @no_convergence

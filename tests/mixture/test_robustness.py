@@ -181,7 +181,9 @@ def test_sparse_data_are_refused():
         GaussianMixture().fit(sparse.eye_array(3, format="csr"))
 
 
-@pytest.mark.parametrize("change", [{"n_components": 3}, {"covariance_type": "diag"}])
+@pytest.mark.parametrize(
+    "change", [{"n_components": 3}, {"covariance_type": "diag"}, {"covariance_type": "EII"}]
+)
 def test_a_changed_model_cannot_be_continued(change):
     X = blobs(60, 3, 2, spread=10)[0]
     model = GaussianMixture(2, random_state=0).fit(X).set_params(**change)

@@ -220,6 +220,8 @@ class GaussianMixture(MixtureDistribution):
             if resume and getattr(self, "_seen", None):
                 counts, means, spreads = self._seen
                 past = Statistics(counts, means, spreads)
+                if spreads.shape != self._family().layout.shape(*means.shape):
+                    raise ValueError("covariance_type has changed since the last fit; fit anew.")
                 source = AfterPast(source, past, self._family().layout)
             self._fit_source(source, resume=resume, same_rows=False)
         return self

@@ -130,7 +130,13 @@ class Grid:
     ) -> Candidate:
         """The start that leads after a few steps goes on; if it collapses, the next does."""
         maximise = Maximiser(family, self.reg_covar)
-        runs: list[Run] = [OverrelaxedRun(source, maximise, maximise(start)) for start in starts]
+        sound = [start for start in starts if not maximise.collapsed(start, source.precision).any()]
+        runs: list[Run] = [
+            OverrelaxedRun(source, maximise, maximise(start)) for start in sound or starts[:1]
+        ]
+        # A start that has collapsed recovers at once or never.
+        if not sound and runs[0].iterate(tol, min(2, self.max_iter)).collapsed().any():
+            return Candidate(runs[0], True, False)
         n_racing = len(runs)
         for n_steps, n_staying in heats:
             racing = [run.iterate(tol, min(n_steps, self.max_iter)) for run in runs[:n_racing]]

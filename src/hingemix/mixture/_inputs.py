@@ -31,6 +31,8 @@ def check_rows(
     min_rows: int = 1,
 ) -> Rows:
     """A source on ``X``, which is not copied if it is uint8, float32 or float64."""
+    if np.ma.is_masked(X):
+        X = np.where(X.mask, np.float32("nan"), X.data)
     X = validate_data(
         estimator,
         X,

@@ -19,6 +19,11 @@ class Layout(Enum):
     #: Shape (K, d, d).
     FULL = auto()
 
+    def shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        if self is Layout.DIAGONAL:
+            return n_components, d
+        return 1 if self is Layout.SHARED else n_components, d, d
+
 
 def diagonals(covariances: Floats) -> Floats:
     """The variances, one row for each matrix."""

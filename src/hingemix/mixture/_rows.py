@@ -13,6 +13,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
 from hingemix.mixture._layouts import Layout, diagonals, outer_squares
 from hingemix.mixture._mixture import Mixture, cancellation_limit
+from hingemix.mixture._remote import remote_rows
 from hingemix.mixture._statistics import Statistics
 
 # Rows are grouped by their gaps within blocks of this many values.
@@ -59,7 +60,10 @@ class Rows:
         )
 
     def sample(self, size: int, random: np.random.RandomState) -> "Rows":
-        """All rows if they are few. Otherwise one from each of ``size`` runs of equal weight."""
+        """All rows if they are few. Otherwise one from each of ``size`` runs of equal weight.
+
+        Those have weight 1. Any remote rows are added, with their weight on the same scale.
+        """
         n_rows = len(self.X)
         if n_rows <= size:
             return self
@@ -77,7 +81,14 @@ class Rows:
                 known = known[self.weights[known] > 0]
             firsts = known[np.unique(self.labels[known], return_index=True)[1]]
             positions = np.concatenate([positions, firsts, known[:: 1 + 8 * len(known) // size]])
-        return replace(self.take(positions), weights=None)
+        remote = remote_rows(self.X, self.weights, self.X[positions], self.workers)
+        if not len(remote):
+            return replace(self.take(positions), weights=None)
+        positions = positions[~np.isin(positions, remote)]
+        shares = 1 / n_rows if self.weights is None else self.weights[remote] / ends[-1]
+        weights = np.ones(len(positions) + len(remote))
+        weights[len(positions) :] = size * shares
+        return replace(self.take(np.concatenate([positions, remote])), weights=weights)
 
     def statistics(self, mixture: Mixture) -> Statistics:
         """One E-step."""
