@@ -104,6 +104,15 @@ def test_a_collapsed_model_never_wins(reg_covar, missing):
     assert_array_equal(np.isnan(results["bic"]), results["degenerate"])
 
 
+@pytest.mark.parametrize("reg_covar", [0, 1e-6])
+@pytest.mark.parametrize("code", ["VEI", "VEE"])
+def test_a_common_shape_cannot_collapse_behind_one_huge_component(code, reg_covar):
+    X = blobs(400, 4, 2, spread=6)[0]
+    X[12:, 0] = 0
+    search = GaussianMixtureSearch([1, 2, 3], code, reg_covar=reg_covar, random_state=0).fit(X)
+    assert np.linalg.eigvalsh(search.best_estimator_.covariances_).min() > 1e-3
+
+
 def test_a_constant_column_leaves_the_spherical_families():
     X = np.column_stack([blobs(100, 2, 2)[0], np.full(100, 0.1)])
     with pytest.warns(UserWarning, match="constant column"):

@@ -92,6 +92,10 @@ class Workers:
     def _run_together(self, drain: Callable[[], None], n_threads: int) -> None:
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.count - 1, thread_name_prefix="hingemix")
+        if self._pool._work_queue.qsize() > 16 * self.count:
+            # Every thread is busy, and each helper that waits in the queue holds memory.
+            drain()
+            return
         stop = threading.Event()
         errors: list[BaseException] = []
 

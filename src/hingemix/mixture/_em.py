@@ -83,7 +83,7 @@ class Run:
         """A flag for each component."""
         if self.statistics is None:
             return np.zeros(len(self.mixture.weights), dtype=bool)
-        return self.maximise.collapsed(self.statistics, self.source.precision)
+        return self.maximise.collapsed(self.statistics, self.source.precision, self.mixture)
 
 
 @dataclass

@@ -56,7 +56,9 @@ class Maximiser:
                 continue
         raise ValueError("The covariances are out of floating-point range. Rescale the data.")
 
-    def collapsed(self, statistics: Statistics, precision: DTypeLike) -> NDArray[np.bool_]:
+    def collapsed(
+        self, statistics: Statistics, precision: DTypeLike, fitted: Mixture | None = None
+    ) -> NDArray[np.bool_]:
         """Which components are empty, or have a variance that only regularisation keeps up."""
         weights, spreads = statistics.weights, statistics.in_layout(self.family.layout).spreads
         empty = weights < 1e-12
@@ -68,6 +70,11 @@ class Maximiser:
         floors = np.clip(self.reg_covar, 1e-18 * variances, 1e-4 * variances)
         floors = floors + (4e-16 * statistics.means[weights.argmax()]) ** 2
         floors = np.maximum(floors, rounding * diagonals(spreads))
+        if fitted is not None:
+            # A component's say in a common shape falls with its volume. One that grows without
+            # bound can take every row that varies in some direction, and let the others collapse.
+            sizes = fitted.log_determinants
+            weights = weights * np.exp((sizes.min() - sizes) / len(variances))
         return empty | self.family.unsupported(spreads, weights, floors)
 
     def n_parameters(self, n_components: int, d: int) -> int:
