@@ -66,21 +66,31 @@ def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool =
 
 
 def encode_classes(y: NDArray) -> tuple[NDArray, Indices]:
-    """The sorted classes, and each row's position among them."""
+    """The sorted classes, two or more, and each row's position among them."""
+    classes, codes = list_classes(y, len(y))
+    require_two_classes(classes)
+    return classes, codes
+
+
+def list_classes(y: NDArray, n_rows: int) -> tuple[NDArray, Indices]:
+    """``encode_classes`` for a part of ``n_rows`` labels, which may hold only one class."""
     try:
         classes, codes = np.unique(y, return_inverse=True)
     except TypeError as error:
         raise ValueError(f"Unknown label type: y mixes types or has gaps ({error}).") from None
-    if len(classes) > max(_MANY_CLASSES, len(y) // 2):
+    if len(classes) > max(_MANY_CLASSES, n_rows // 2):
         raise ValueError(
-            f"y has {len(classes):,} classes in {len(y):,} rows: the target looks continuous. "
+            f"y has {len(classes):,} classes in {n_rows:,} rows: the target looks continuous. "
             "Use a regressor, or group the values into classes."
         )
     if y.dtype.kind not in "biuU":
         check_classification_targets(y)
+    return classes, codes.astype(np.int64, copy=False)
+
+
+def require_two_classes(classes: NDArray) -> None:
     if len(classes) < 2:
         raise ValueError(f"y has only one class ({classes[0]}); a classifier needs two or more.")
-    return classes, codes.astype(np.int64, copy=False)
 
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:

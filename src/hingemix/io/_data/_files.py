@@ -3,8 +3,6 @@
 import bz2
 import gzip
 import lzma
-import os
-import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -12,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from hingemix._compute.memory import memory_limit
 from hingemix.io._data._request import option
 
 CHUNK_BYTES = 1 << 20
@@ -20,17 +19,6 @@ _DECOMPRESSORS: dict[tuple[bytes, ...], Any] = {
     tuple(b"BZh%d1AY" % level for level in range(1, 10)): bz2.open,
     (b"\xfd7zXZ\x00",): lzma.open,
 }
-
-
-def memory_limit() -> int:
-    """The bytes that this process can hope to have."""
-    if sys.platform == "win32":
-        return 1 << 40
-    import resource
-
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return physical if allowed == resource.RLIM_INFINITY else min(physical, allowed)
 
 
 def check_size(n_bytes: int, claim: str) -> None:

@@ -64,6 +64,9 @@ class LinearSVM(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
     def _limits(self) -> Limits:
         """Check the parameters and start the clock."""
         validate_parameter_constraints(self._parameter_constraints, vars(self), type(self).__name__)
@@ -78,8 +81,7 @@ class LinearSVM(BaseEstimator):
         limits: Limits,
     ) -> None:
         """Set the fitted attributes. In ``losses``, a number stands for that constant score."""
-        free = bool(self.fit_intercept) and self.intercept_scaling is None
-        constant = float(self.intercept_scaling or 1) if self.fit_intercept else 0.0
+        free, constant = self._intercept_form()
         penalty = AbsoluteNorm(free) if penalty_name == "l1" else SquaredNorm(free)
         start = self._warm_starts(X, selection, len(losses), constant)
         coef, outcomes = np.zeros((len(losses), X.shape[1])), [TRIVIAL] * len(losses)
@@ -105,11 +107,16 @@ class LinearSVM(BaseEstimator):
         ):
             design = Design(X, selection, 1.0, constant, workers)
             solver = Solver(design, penalty, limits, self._seed(), advance)
-            _check_values(X, solver.packed)
+            check_values(X, solver.packed)
             size = 1 if start else solver.group_size(len(unsolved))
             workers.map(fit_group, spans(len(unsolved), size))
         self.coef_, self.intercept_ = coef, intercept
         self._keep(outcomes, X.shape[0])
+
+    def _intercept_form(self) -> tuple[bool, float]:
+        """Whether the intercept is unpenalised, and the constant feature that it multiplies."""
+        free = bool(self.fit_intercept) and self.intercept_scaling is None
+        return free, float(self.intercept_scaling or 1) if self.fit_intercept else 0.0
 
     def _seed(self) -> int:
         if self.random_state is None or isinstance(self.random_state, Integral):
@@ -120,19 +127,24 @@ class LinearSVM(BaseEstimator):
         self, X: Matrix, selection: Indices, count: int, constant: float
     ) -> Callable[[int], Start] | None:
         """Each problem's warm start. Any start is valid, so only the shapes have to match."""
-        if not (self.warm_start and hasattr(self, "coef_")):
+        if (thetas := self._warm_parameters(count, X.shape[1], constant)) is None:
             return None
-        coef, intercept, kept = self._weights(), self.intercept_, self._multipliers
-        if coef.shape != (count, X.shape[1]):
-            return None
+        kept = self._multipliers
 
         def start(k: int) -> Start:
-            theta = np.append(coef[k], intercept[k] / constant if constant else 0.0)
+            theta = thetas[k]
             if kept is None or kept.shape[1] != X.shape[0] or not (row := kept[[k]]).nnz:
                 return Start(theta, None)
             return Start(theta, row.toarray()[0, selection])
 
         return start
+
+    def _warm_parameters(self, count: int, n_features: int, constant: float) -> Floats | None:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        if (coef := self._weights()).shape != (count, n_features):
+            return None
+        return np.column_stack([coef, self.intercept_ / (constant or np.inf)])
 
     def _keep(self, outcomes: list[Outcome], n_rows: int) -> None:
         self._multipliers = stack_multipliers(outcomes, n_rows)
@@ -162,7 +174,7 @@ def check_size(name: str, largest: float, advice: str) -> None:
         raise ValueError(f"{name} {largest:g}, beyond the limit of {LARGEST_VALUE:g}. {advice}")
 
 
-def _check_values(X: Matrix, design: Design) -> None:
+def check_values(X: Matrix, design: Design) -> None:
     longest = design.squared_norms.argmax()
     if design.squared_norms[longest] > LARGEST_VALUE**2:
         row = X[[design.selection[longest]]]

@@ -6,11 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin
 from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils._param_validation import StrOptions
 
+from hingemix._compute.blocks import comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers, single_threaded_blas
+from hingemix._progress import progress_bar
+from hingemix._streaming import BlockClassifierMixin, by_blocks, check_blocks, take_census
 from hingemix._validation import (
     check_features,
     check_target,
@@ -19,13 +22,18 @@ from hingemix._validation import (
     encode_classes,
 )
 from hingemix.svm._linear._base import LinearSVM, check_size
+from hingemix.svm._linear._block_objective import ClassRows
+from hingemix.svm._linear._block_solve import BlockSolver, measure_rows
 from hingemix.svm._linear._loss import Loss
+from hingemix.svm._linear._outcome import TRIVIAL
+from hingemix.svm._linear._penalty import SquaredNorm
+from hingemix.svm._linear._problem import Limits
 
 # The score of a class without weight: finite, even in float32, and below every other.
 _NEVER = -1e30
 
 
-class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearSVM):
+class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
     """Linear support vector classifier, solved to a certified duality gap.
 
     Minimises ``penalty(w) + C * sum(weight * loss(y * (w @ x + b)))``, one class against the rest.
@@ -123,19 +131,25 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearSVM):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit on dense or sparse rows. Rows of weight zero are skipped."""
+        """Fit on dense or sparse rows. Rows of weight zero are skipped.
+
+        Dask arrays, streamed files and memory maps too large to load are fitted in blocks, with
+        the default ``penalty`` and ``loss`` only.
+        """
         limits = self._limits()
         if self.multi_class != "ovr":
             raise ValueError(
                 "multi_class='crammer_singer' is not offered. Use the default, 'ovr', or "
                 "SVC(kernel='linear') for one-vs-one."
             )
+        if comes_in_blocks(X):
+            self._fit_blocks(X, y, sample_weight, limits)
+            return self
         X = check_features(self, X, reset=True)
         classes, codes = encode_classes(check_target(self, X, y))
         weights = check_weights(sample_weight, len(codes))
         factors = class_multipliers(self.class_weight, classes, codes, weights)
-        largest = float(self.C) * float(weights.max()) * float(factors.max())
-        check_size("C times the weights reaches", largest, "Lower C or the weights.")
+        self._check_costs(weights.max(), factors)
         costs = self.C * weights
         if len(classes) == 2:
             costs *= factors[codes]
@@ -145,39 +159,77 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearSVM):
         self.classes_ = classes
         return self
 
+    def _check_costs(self, largest_weight: float, factors: Floats) -> None:
+        largest = float(self.C) * float(largest_weight) * float(factors.max())
+        check_size("C times the weights reaches", largest, "Lower C or the weights.")
+
     def _losses(
         self, codes: Indices, costs: Floats, factors: Floats
     ) -> list[Callable[[], Loss] | float]:
         """Each problem's loss, or its constant score where one side has no weight."""
-        counts = np.bincount(codes, minlength=len(factors))
-        present = (counts > 0) & (factors > 0)
-        if not present.any():
-            raise ValueError("Every class has a weight of zero; at least one must be positive.")
 
-        def against_rest(k: int, factor: float) -> Loss:
-            own = codes == k
+        def against_rest(k: int) -> Loss:
+            own, factor = codes == k, factors[k] if len(factors) > 2 else 1
             weighted = costs if factor == 1 else np.where(own, factor * costs, costs)
             return Loss.named(self.loss, 2.0 * own - 1, weighted)
 
-        if len(factors) == 2:
-            return [partial(against_rest, 1, 1) if present.all() else 2.0 * present[1] - 1]
-        return [
-            _NEVER
-            if not present[k]
-            else 1.0
-            if counts[k] == len(codes)
-            else partial(against_rest, k, factor)
-            for k, factor in enumerate(factors)
-        ]
+        scores = _constant_scores(np.bincount(codes, minlength=len(factors)) > 0, factors)
+        return [partial(against_rest, k) if score is None else score for k, score in scores.items()]
 
+    def _fit_blocks(self, X: Any, y: Any, sample_weight: Any, limits: Limits) -> None:
+        if (self.penalty, self.loss) != ("l2", "squared_hinge"):
+            raise ValueError(
+                "On data in blocks (Dask, a streamed file, or a memory map too large to load), "
+                "LinearSVC takes only penalty='l2' with loss='squared_hinge'; got "
+                f"penalty={self.penalty!r} with loss={self.loss!r}. Use the defaults, or load X."
+            )
+        free, constant = self._intercept_form()
+        with Workers(self.n_jobs) as workers, single_threaded_blas(), np.errstate(all="ignore"):
+            blocks = check_blocks(self, X, y, sample_weight, workers, reset=True)
+            census = take_census(blocks, measure_rows)
+            classes, totals = census.classes, census.totals.sum(axis=0)
+            factors = class_multipliers(self.class_weight, classes, np.arange(len(classes)), totals)
+            self._check_costs(census.largest_weight, factors)
+            scores = _constant_scores(totals > 0, factors)
+            rest = factors[0] if len(classes) == 2 else 1.0
+            unsolved = {
+                row: ClassRows(classes[k], self.C * factors[k], self.C * rest, constant)
+                for row, (k, score) in enumerate(scores.items())
+                if score is None
+            }
+            starts = self._warm_parameters(len(scores), blocks.shape[1], constant)
+            with progress_bar(self.verbose, type(self).__name__, len(unsolved)) as advance:
+                solver = BlockSolver(blocks, census, SquaredNorm(free), limits, advance)
+                solved = solver.solve_all(unsolved, starts)
+        self.coef_, outcomes = np.zeros((len(scores), blocks.shape[1])), [TRIVIAL] * len(scores)
+        self.intercept_ = np.array([score or 0.0 for score in scores.values()])
+        for row, (theta, outcome) in solved.items():
+            self.coef_[row], self.intercept_[row] = theta[:-1], constant * theta[-1]
+            outcomes[row] = outcome
+        self.classes_ = classes
+        self._keep(outcomes, blocks.shape[0])
+
+    @by_blocks
     def decision_function(self, X: Any) -> Floats:
         """Each class's score; with two classes, that of the second alone."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @by_blocks
     def predict(self, X: Any) -> NDArray:
         """The class with the highest score."""
         scores = self.decision_function(X)
         return self.classes_[
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]
+
+
+def _constant_scores(has_rows: NDArray[np.bool_], factors: Floats) -> dict[int, float | None]:
+    """For each problem's own class, its constant score if one side has no weight, or else None."""
+    present = has_rows & (factors > 0)
+    if not present.any():
+        raise ValueError("Every class has a weight of zero; at least one must be positive.")
+    if len(factors) == 2:
+        return {1: None if present.all() else 2.0 * present[1] - 1}
+    if_present = 1.0 if has_rows.sum() == 1 else None
+    return {k: if_present if present[k] else _NEVER for k in range(len(factors))}

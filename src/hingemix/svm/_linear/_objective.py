@@ -23,6 +23,13 @@ class Objective(Protocol):
     #: What the Hessian's rows are centred on. It is zero unless the intercept is free.
     centre: Floats
 
+    @property
+    def softness(self) -> float:
+        """The loss's ``softness``."""
+
+    def is_curved(self) -> bool:
+        """Whether the Hessian has any row."""
+
     def value(self) -> float: ...
 
     def gradient(self) -> Floats: ...
@@ -65,6 +72,13 @@ class RowObjective:
             rows = np.flatnonzero(self.curved)
             self._curved_part = self.design.take(rows), self.loss.costs[rows] / self.loss.softness
         return self._curved_part
+
+    @property
+    def softness(self) -> float:
+        return self.loss.softness
+
+    def is_curved(self) -> bool:
+        return bool(self.curved.any())
 
     def value(self) -> float:
         return self.loss.value(self.scores)

@@ -1,13 +1,13 @@
 """What is kept of each solved problem, and what a user is told when one fell short."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
 
 from hingemix._compute.rows import Floats, Indices, Matrix
 from hingemix.svm._certificate import Certificate
-from hingemix.svm._linear._problem import Record
+from hingemix.svm._linear._problem import Problem, Record
 
 _ADVICE = {
     "max_time": ("ran out of time", "Raise max_time, or go on with warm_start=True"),
@@ -22,11 +22,11 @@ class Outcome:
     n_iter: int
     stop_reason: str
     #: The caller's rows whose multipliers are kept, and those multipliers.
-    support: Indices
-    multipliers: Floats
+    support: Indices = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+    multipliers: Floats = field(default_factory=lambda: np.empty(0))
 
     @classmethod
-    def of(cls, record: Record) -> "Outcome":
+    def of(cls, record: Record[Problem]) -> "Outcome":
         multipliers = record.own_multipliers()
         multipliers = np.empty(0) if multipliers is None else multipliers
         kept = multipliers.nonzero()[0]
@@ -45,9 +45,7 @@ class Outcome:
 
 
 #: For a problem that a constant solves.
-TRIVIAL = Outcome(
-    Certificate(0.0, 0.0, 0.0, 0.0, True), 0, "converged", np.empty(0, dtype=np.int64), np.empty(0)
-)
+TRIVIAL = Outcome(Certificate(0.0, 0.0, 0.0, 0.0, True), 0, "converged")
 
 
 def stack_multipliers(outcomes: list[Outcome], n_rows: int) -> Matrix | None:

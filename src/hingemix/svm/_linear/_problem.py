@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,19 @@ class Bound(NamedTuple):
     multipliers: Floats
     sums: Floats
     value: float
+
+
+class Certifiable(Protocol):
+    """What a record asks of its problem, wherever the rows are."""
+
+    def origin(self) -> Point: ...
+
+    def zero_bound(self) -> Bound: ...
+
+    def violation(self, point: Point, bound: Bound) -> float: ...
+
+
+AnyProblem = TypeVar("AnyProblem", bound=Certifiable)
 
 
 @dataclass(frozen=True)
@@ -77,7 +90,7 @@ class Problem:
         return float(spread * self.loss.costs.sum() / len(design))
 
     def rests_on_few(self, multipliers: Floats) -> bool:
-        """Whether support vectors hardly outnumber features, as when the classes nearly separate."""
+        """Whether support vectors hardly outnumber features, as when classes nearly separate."""
         return bool(np.count_nonzero(multipliers) < 2 * self.design.n_features)
 
     def origin(self) -> Point:
@@ -91,6 +104,16 @@ class Problem:
             )
         scores = np.full(len(self.design), theta[-1])
         return Point(theta, scores, loss.value(scores))
+
+    def zero_bound(self) -> Bound:
+        return Bound(np.zeros(len(self.design)), np.zeros(self.design.n_features + 1), 0.0)
+
+    def violation(self, point: Point, bound: Bound) -> float:
+        """The largest violation of the optimality conditions."""
+        return max(
+            float(self.loss.violations(point.scores, bound.multipliers).max()),
+            self.penalty.violation(point.theta, bound.sums),
+        )
 
 
 @dataclass(frozen=True)
@@ -107,21 +130,20 @@ class Limits:
         return time.monotonic() >= self.deadline
 
 
-class Record:
+class Record(Generic[AnyProblem]):
     """The lowest objective and the highest bound so far, which is what a fit returns.
 
     Solvers offer what they find, and go on until ``stop_reason`` is set.
     """
 
     def __init__(
-        self, problem: Problem, limits: Limits, advance: Callable[[float], None] | None = None
+        self, problem: AnyProblem, limits: Limits, advance: Callable[[float], None] | None = None
     ) -> None:
         self.problem, self.limits = problem, limits
         self._advance, self._progress = advance, 0.0
-        self.point = problem.origin()
-        self.bound = Bound(np.zeros(len(problem.design)), np.zeros(len(self.point.theta)), 0.0)
-        # The parameters from whose scores the bound's multipliers follow, if any.
-        self._bound_source: Floats | None = None
+        self.point, self.bound = problem.origin(), problem.zero_bound()
+        #: The parameters from whose scores the bound's multipliers follow, if any.
+        self.bound_source: Floats | None = None
         self.n_iter = 0
         self._milestone = (0, np.inf)
 
@@ -132,7 +154,7 @@ class Record:
 
     def offer_bound(self, bound: Bound, source: Floats | None = None) -> None:
         if bound.value >= self.bound.value * (1 - 1e-14):
-            self.bound, self._bound_source = bound, source
+            self.bound, self.bound_source = bound, source
 
     def count_iteration(self) -> None:
         self.n_iter += 1
@@ -162,16 +184,12 @@ class Record:
             return "max_iter"
         return "stalled" if self.n_iter - self._milestone[0] >= _PATIENCE else None
 
-    def own_multipliers(self) -> Floats | None:
+    def own_multipliers(self: "Record[Problem]") -> Floats | None:
         """The bound's multipliers, unless they follow from the point's residuals."""
-        follow = self.problem.loss.is_smooth and self._bound_source is self.point.theta
+        follow = self.problem.loss.is_smooth and self.bound_source is self.point.theta
         return None if follow else self.bound.multipliers
 
     def certificate(self) -> Certificate:
-        point, bound = self.point, self.bound
-        violation = max(
-            float(self.problem.loss.violations(point.scores, bound.multipliers).max()),
-            self.problem.penalty.violation(point.theta, bound.sums),
-        )
-        gap = self.gap
+        point, bound, gap = self.point, self.bound, self.gap
+        violation = self.problem.violation(point, bound)
         return Certificate(point.value, bound.value, gap, violation, gap <= self.limits.tol)

@@ -19,7 +19,7 @@ from hingemix.svm._linear._coordinate import ascend, ascend_together
 from hingemix.svm._linear._design import Design
 from hingemix.svm._linear._loss import Loss
 from hingemix.svm._linear._penalty import AbsoluteNorm, SquaredNorm
-from hingemix.svm._linear._primal import Descent
+from hingemix.svm._linear._primal import RowDescent
 from hingemix.svm._linear._problem import Limits, Problem, Record
 
 # About how many steps Newton's method takes for a smooth loss and for a kinked one, and how many
@@ -99,7 +99,7 @@ class Solver:
         if may_ascend and not record.stop_reason and (budget := self._budget(problem)):
             point, multipliers = ascend(problem, record, budget, self.seed)
         if not record.stop_reason:
-            Descent(problem, record, point).run(multipliers)
+            RowDescent(problem, record, point).run(multipliers)
 
     def _budget(self, problem: Problem) -> float:
         """The work that coordinate ascent may do; zero if it is not worth trying."""

@@ -14,7 +14,7 @@ from hingemix.svm._linear._objective import Objective, RowObjective
 from hingemix.svm._linear._penalty import Penalty
 
 _LEAST_PRODUCTS = 12
-_MAX_PRODUCTS = 500
+MAX_PRODUCTS = 500
 _RESIDUAL_SHARE = 0.03
 
 
@@ -125,7 +125,7 @@ class Systems:
         by_rows += _work.inner_products(design, count * (count - self._by_rows.count_known())) / 4
         affordable = min(by_features, by_rows) / _work.hessian_product(design, count)
         if affordable > self._products_needed:
-            limit = int(min(affordable, _MAX_PRODUCTS))
+            limit = int(min(affordable, MAX_PRODUCTS))
             solution, used = solve_by_products(objective, self.penalty, gradient, limit, self.stop)
             if used < limit or min(count, len(gradient)) > MAX_ORDER:
                 return solution

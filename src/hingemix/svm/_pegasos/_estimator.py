@@ -1,20 +1,30 @@
 """Pegasos as a scikit-learn classifier."""
 
 from copy import deepcopy
+from functools import partial
 from numbers import Integral, Real
 from time import perf_counter
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.rows import Floats, Indices, linear_scores
+from hingemix._compute.blocks import Block, LocalBlocks, comes_in_blocks, is_dask
+from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
 from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
+from hingemix._streaming import (
+    BlockClassifierMixin,
+    block_matrix,
+    block_weights,
+    by_blocks,
+    check_blocks,
+    take_census,
+)
 from hingemix._validation import (
     check_features,
     check_target,
@@ -23,12 +33,19 @@ from hingemix._validation import (
     encode_classes,
 )
 from hingemix.svm._pegasos._curve import run_recording
-from hingemix.svm._pegasos._problems import one_vs_rest, positive_classes, typical_value
+from hingemix.svm._pegasos._problems import (
+    Problems,
+    one_vs_rest,
+    positive_classes,
+    sum_values,
+    typical_value,
+)
 from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Solver
+from hingemix.svm._pegasos._streamed import run_epochs, warn_if_sorted
 from hingemix.svm._pegasos._visits import draw_seed, listed_visits, random_visits
 
 
-class PegasosClassifier(ClassifierMixin, BaseEstimator):
+class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
     """A linear SVM trained by stochastic sub-gradient descent (Pegasos).
 
     Two classes make one problem, whose positive class is ``classes_[1]``. More make one problem
@@ -112,26 +129,28 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train from θ = 0. Weights are relative: the loss is their weighted mean."""
+        """Train from θ = 0. Weights are relative: the loss is their weighted mean.
+
+        A streamed file, or a memory map too large to load, is read in blocks. Each epoch visits
+        them in a new random order, and draws rows within each.
+        """
         started = perf_counter()
         self._validate_params()
+        if comes_in_blocks(X):
+            self._fit_blocks(X, y, sample_weight)
+            return self
         X = check_features(self, X, reset=True)
         classes, codes = encode_classes(check_target(self, X, y))
         weights = self._row_weights(sample_weight, classes, codes)
         totals = _class_totals(codes, weights, classes)
-        if np.count_nonzero(totals) < 2:
-            raise ValueError("Fewer than two classes have any weight; a classifier needs two.")
-        n_steps = int(self.epochs) * X.shape[0]
-        if n_steps > MAX_STEPS:
-            raise ValueError(f"epochs={self.epochs} makes more than 2**53 steps.")
-
+        n_steps = self._count_steps(totals, X.shape[0])
         weights /= totals.sum() / X.shape[0]
         seed, curve = draw_seed(self.random_state), None
         with (
             Workers(self.n_jobs) as workers,
             progress_bar(self.verbose, "Pegasos", n_steps) as advance,
         ):
-            constant = typical_value(X, weights, workers) if self.fit_intercept else 0.0
+            constant = self._constant_for(X, weights, workers)
             problems = one_vs_rest(X, codes, len(classes), self.lamda, weights, constant)
             iterate = Iterate.zero(len(problems.positives), X.shape[1], self.average)
             solver = Solver(problems, iterate, random_visits(seed, X.shape[0]), workers)
@@ -145,6 +164,50 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         if curve is not None:
             self.curve_ = curve
         return self
+
+    def _fit_blocks(self, X: Any, y: Any, sample_weight: Any) -> None:
+        if is_dask(X):
+            raise ValueError(
+                "Pegasos takes one step after another, so it cannot be spread over Dask. Use "
+                "LinearSVC, or stream the file with read_data(path, stream=True)."
+            )
+        if self.curve_points:
+            raise ValueError("No curve is recorded on data in blocks. Set curve_points=0.")
+        with Workers(self.n_jobs) as workers:
+            blocks = cast(LocalBlocks, check_blocks(self, X, y, sample_weight, workers, reset=True))
+            census = take_census(blocks, partial(sum_values, workers=Workers(1)))
+            classes, (n_rows, n_features) = census.classes, blocks.shape
+            plain_totals, codes = census.totals.sum(axis=0), np.arange(len(classes))
+            totals = self._row_weights(plain_totals, classes, codes)
+            n_steps = self._count_steps(totals, n_rows)
+            warn_if_sorted(census.totals)
+            factors = class_multipliers(self.class_weight, classes, codes, plain_totals)
+            factors = factors / (totals.sum() / n_rows)
+            constant = typical_value(*census.measured) if self.fit_intercept else 0.0
+
+            def problems_of(block: Block) -> Problems:
+                codes = np.searchsorted(classes, block.y)
+                rows, weights = block_matrix(block), block_weights(block) * factors[codes]
+                return one_vs_rest(rows, codes, len(classes), self.lamda, weights, constant)
+
+            seed = draw_seed(self.random_state)
+            iterate = Iterate.zero(len(positive_classes(len(classes))), n_features, self.average)
+            with progress_bar(self.verbose, "Pegasos", n_steps) as advance:
+                solver = run_epochs(
+                    blocks, problems_of, iterate, self.epochs, seed, workers, advance
+                )
+        self._keep(solver, classes, totals, n_rows, seed)
+        self.n_iter_ = int(self.epochs)
+
+    def _count_steps(self, totals: Floats, n_rows: int) -> int:
+        if np.count_nonzero(totals) < 2:
+            raise ValueError("Fewer than two classes have any weight; a classifier needs two.")
+        if (n_steps := int(self.epochs) * n_rows) > MAX_STEPS:
+            raise ValueError(f"epochs={self.epochs} makes more than 2**53 steps.")
+        return n_steps
+
+    def _constant_for(self, X: Matrix, weights: Floats, workers: Workers) -> float:
+        return typical_value(*sum_values(X, weights, workers)) if self.fit_intercept else 0.0
 
     def partial_fit(
         self,
@@ -184,7 +247,7 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
                     len(positive_classes(len(classes))), X.shape[1], self.average
                 )
                 seed = draw_seed(self.random_state)
-                constant = typical_value(X, weights, workers) if self.fit_intercept else 0.0
+                constant = self._constant_for(X, weights, workers)
             problems = one_vs_rest(X, codes, len(classes), self.lamda, weights, constant)
             order = np.random.default_rng([seed, iterate.steps]).permutation(len(codes))
             solver = Solver(problems, iterate, listed_visits(order, iterate.steps), workers)
@@ -193,6 +256,7 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
         self.n_iter_ = 1
         return self
 
+    @by_blocks
     def decision_function(self, X: Any) -> Floats:
         """Scores of shape (n_samples,) for two classes, and (n_samples, n_classes) for more.
 
@@ -210,6 +274,7 @@ class PegasosClassifier(ClassifierMixin, BaseEstimator):
             scores[:, unseen] = lowest - np.abs(lowest) - 1
         return scores
 
+    @by_blocks
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
         scores = self.decision_function(X)

@@ -43,14 +43,19 @@ def one_vs_rest(
     )
 
 
-def typical_value(X: Matrix, weights: Floats, workers: Workers) -> float:
+def typical_value(squares: float, count: float) -> float:
     """The root mean square of the values other than zero, or 1 if there are none.
 
     A constant feature of this size is learnt as fast as the others. One of size 1 would hardly
     move beside pixels up to 255, and would swamp the small values of normalised text.
     """
+    with np.errstate(invalid="ignore"):
+        return float(np.sqrt(squares / count)) if squares else 1.0
+
+
+def sum_values(X: Matrix, weights: Floats, workers: Workers) -> tuple[float, float]:
+    """Weighted sums of the squares of the values, and of the number that are not zero."""
     rows, counts = native_rows(X), np.empty(X.shape[0])
     workers.map(lambda span: core().count_nonzeros(rows, span.start, counts[span]), row_spans(X))
     with np.errstate(over="ignore", invalid="ignore"):
-        squares = (weights * squared_norms(X, workers)).sum()
-    return float(np.sqrt(squares / (weights * counts).sum())) if squares else 1.0
+        return (weights * squared_norms(X, workers)).sum(), (weights * counts).sum()
