@@ -77,13 +77,14 @@ def lagrange_contours(
     return ax
 
 
-def _tabulate(result: StationaryPoints, limits: Limits, size: int) -> list[NDArray]:
+def _tabulate(result: StationaryPoints, limits: Limits, size: int) -> list[np.ma.MaskedArray]:
     """x, y, the objective and each constraint on a grid, masked where they are undefined."""
     from hingemix.lagrange._numbers import evaluate
     from hingemix.lagrange._problem import smoothness
 
     x, y = np.meshgrid(np.linspace(*limits[:2], size), np.linspace(*limits[2:], size))
-    grid, tables = dict(zip(result.variables, (x, y), strict=True)), [x, y]
+    grid = dict(zip(result.variables, (x, y), strict=True))
+    tables = [np.ma.asarray(x), np.ma.asarray(y)]
     for function in [result.objective, *(function for function, _ in result.constraints)]:
         with np.errstate(all="ignore"):
             table = np.ma.masked_invalid(evaluate(function, grid, np) + 0 * x)
@@ -107,9 +108,10 @@ def _choose_limits(result: StationaryPoints, places: NDArray) -> Limits:
     inside = np.array(
         [np.ma.filled(np.ma.stack(_tabulate(result, s, 60)[3:]), 1) <= 0 for s in squares]
     )
-    visible = (inside.any(axis=(2, 3)) & ~inside.all(axis=(2, 3))).all(axis=1)
+    shares = inside.mean(axis=(2, 3))
+    visible = np.min(shares * (1 - shares), axis=1) > 0
     # Points that are listed must not shrink to a speck for the sake of a distant constraint.
     first = 0 if len(places) else int(visible.argmax())
-    region = inside.all(axis=1)
+    region = inside.min(axis=1)
     enclosed = region.sum(axis=(1, 2)) == region[:, 2:-2, 2:-2].sum(axis=(1, 2))
     return squares[first + int((visible & enclosed)[first : first + 6].argmax())]

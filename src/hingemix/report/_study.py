@@ -127,13 +127,13 @@ def _method(study: Study) -> list[Block]:
 
 def _search(study: Study) -> list[Block]:
     errors = study.validation_errors
-    tie = " Of the values that tie, it is the largest." if errors.count(min(errors)) > 1 else ""
+    tie = " Of the values that tie, that is the largest." if errors.count(min(errors)) > 1 else ""
     return [
         Paragraph(
             f"Each λ was trained for {study.settings.epochs_per_lambda:,} epochs on "
             f"{len(study.splits.search):,} rows, and scored on "
             f"{len(study.splits.validation):,} validation rows that it had not seen. "
-            f"λ = {study.best_lambda:g} has the lowest error, {min(errors):.2f}%.{tie} "
+            f"The lowest error, {min(errors):.2f}%, is at λ = {study.best_lambda:g}.{tie} "
             "The test split plays no part in this choice."
         ),
         figures.validation_figure(study),
