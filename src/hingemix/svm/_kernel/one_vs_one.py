@@ -106,12 +106,29 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
         self, y: NDArray, weights: Floats, start: Floats | None, index: int, bench: Bench
     ) -> BinaryFit:
         first, second = class_pairs(len(self.classes_))[index]
-        rows, has_weight = bench.subject.rows, self._has_weight
-        if not (has_weight[first] and has_weight[second]):
-            lead = float(has_weight[first]) - float(has_weight[second])
-            return BinaryFit(rows[:0], np.empty(0), lead, Certificate(0.0, 0.0, 0.0, 0.0, True))
+        rows = bench.subject.rows
+        guess = None
+        if start is not None:
+            guess = start[np.where(y[rows] == first, second - 1, first), rows]
+        return self._fit_and_decide(y, weights, guess, index, bench)[0]
+
+    def _walkover(self, index: int) -> BinaryFit | None:
+        """The constant fit of a pair in which a class has no weight."""
+        first, second = self._has_weight[class_pairs(len(self.classes_))[index]]
+        if first and second:
+            return None
+        lead, certificate = float(first) - float(second), Certificate(0.0, 0.0, 0.0, 0.0, True)
+        return BinaryFit(np.empty(0, np.int64), np.empty(0), lead, certificate)
+
+    def _fit_and_decide(
+        self, y: NDArray, weights: Floats, guess: Floats | None, index: int, bench: Bench
+    ) -> tuple[BinaryFit, Floats]:
+        """A pair's calibrated fit, and its decision on every row of the bench."""
+        rows = bench.subject.rows
+        if (fit := self._walkover(index)) is not None:
+            return fit, np.full(len(rows), fit.intercept)
+        first = class_pairs(len(self.classes_))[index, 0]
         signs, weights = np.where(y[rows] == first, 1.0, -1.0), weights[rows]
-        guess = None if start is None else start[np.where(signs > 0, second - 1, first), rows]
         fit, decisions = self._fit_pair(bench, signs, weights, guess)
         if self.probability:
             # Class weights move the boundary, but are no evidence of how common a class is.
@@ -122,7 +139,7 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
                 # On a few rows, held-out decisions can slope the wrong way by chance.
                 if fit.sigmoid[0] < 0:
                     break
-        return fit
+        return fit, decisions
 
     def _held_out_decisions(
         self, bench: Bench, signs: Floats, weights: Floats, index: int

@@ -1,0 +1,136 @@
+"""Scores the fits of a path, and lays all the scores out as ``GridSearchCV`` does."""
+
+import time
+import warnings
+from inspect import signature
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import check_scoring
+from sklearn.metrics._scorer import _BaseScorer, _check_multimetric_scoring
+from sklearn.utils import _safe_indexing
+from sklearn.utils.metaestimators import available_if
+
+from hingemix._compute.rows import Floats, Indices
+from hingemix.svm._kernel.base import _share_support_vectors, decide_together
+from hingemix.svm._kernel.classifiers import SVC
+from hingemix.svm._tuning.folds import Path
+from hingemix.svm._tuning.kernels import KernelFamily
+
+
+class _Decided(ClassifierMixin, BaseEstimator):
+    """A machine that takes its own pairwise decisions for samples, and so needs no kernel."""
+
+    def __init__(self, machine: SVC) -> None:
+        self.machine = machine
+        self.classes_ = machine.classes_
+
+    def predict(self, decisions: Floats) -> NDArray:
+        return self.classes_[self.machine._codes_from(decisions)]
+
+    def decision_function(self, decisions: Floats) -> Floats:
+        return self.machine._scores_from(decisions)
+
+    @available_if(lambda self: self.machine.probability)
+    def predict_proba(self, decisions: Floats) -> Floats:
+        return self.machine._probabilities_from(decisions)
+
+
+def named_scorers(machine: Any, scoring: Any) -> dict[str, Any]:
+    """Each metric's scorer. A single one is named "score"; None stands for accuracy."""
+    if isinstance(scoring, list | tuple | set | dict):
+        return _check_multimetric_scoring(machine, scoring)
+    return {"score": None if scoring is None else check_scoring(machine, scoring)}
+
+
+def takes_weights(scorer: Any) -> bool:
+    function = scorer._score_func if isinstance(scorer, _BaseScorer) else scorer
+    return scorer is None or "sample_weight" in signature(function).parameters
+
+
+class Judge(NamedTuple):
+    """``given`` is X as the caller passed it, which is what a scorer of their own expects."""
+
+    scorers: dict[str, Any]
+    given: Any
+    family: KernelFamily
+    codes: Indices
+    weights: Floats | None
+
+    def score(self, path: Path) -> dict[float, dict[str, float]]:
+        """For each C, the times and scores under their names in ``cv_results_``."""
+        started, fold, trials = time.perf_counter(), path.fold, path.trials.values()
+        data, machines = self.family.at(path.gamma), [fold.machine_at(C) for C in path.trials]
+        for machine, trial in zip(machines, trials, strict=True):
+            machine.gamma = path.gamma
+            machine._finish(data, self.codes, trial.in_order())
+        known = [trial.decisions for trial in trials if trial.decisions is not None]
+        if not known or not all(map(_needs_decisions_only, self.scorers.values())):
+            _share_support_vectors(machines, data)
+        if not known and any(map(_needs_decisions_only, self.scorers.values())):
+            known = decide_together(machines, _safe_indexing(self.given, fold.scored))
+        results = {C: {"fit_time": sum(trial.seconds)} for C, trial in path.trials.items()}
+        start = 0
+        for part, rows in fold.parts.items():
+            for position, machine in enumerate(machines):
+                decisions = known[position][start : start + len(rows)] if known else None
+                for name, score in self._score_rows(machine, decisions, rows).items():
+                    results[machine.C][f"{part}_{name}"] = score
+            start += len(rows)
+        seconds = (time.perf_counter() - started) / len(machines)
+        return {C: {**scores, "score_time": seconds} for C, scores in results.items()}
+
+    def _score_rows(self, machine: SVC, decisions: Any, rows: Indices) -> dict[str, float]:
+        codes, scores = self.codes[rows], {}
+        weights = None if self.weights is None else self.weights[rows]
+        for name, scorer in self.scorers.items():
+            if weights is not None and not weights.any():
+                scores[name] = np.nan
+            elif scorer is None:
+                scores[name] = np.average(machine._codes_from(decisions) == codes, weights=weights)
+            else:
+                model, X = (
+                    (_Decided(machine), decisions)
+                    if _needs_decisions_only(scorer)
+                    else (machine, _safe_indexing(self.given, rows))
+                )
+                weighted = weights is not None and takes_weights(scorer)
+                extra = {"sample_weight": weights} if weighted else {}
+                score = scorer(model, X, machine.classes_[codes], **extra)
+                scores |= score if isinstance(score, dict) else {name: score}
+        return scores
+
+
+def _needs_decisions_only(scorer: Any) -> bool:
+    """scikit-learn's own scorers only pass X on. Any other may look at it, or at the model."""
+    return scorer is None or isinstance(scorer, _BaseScorer)
+
+
+def results_table(params: list[dict[str, Any]], cells: list[list[dict[str, float]]]) -> dict:
+    """``cells`` has a row for each candidate and a column for each split."""
+    table: dict[str, Any] = {"params": params}
+    for name in params[0]:
+        given = [candidate[name] for candidate in params]
+        has_words = any(isinstance(value, str) for value in given)
+        table[f"param_{name}"] = np.array(given, object if has_words else float)
+    for key in cells[0][0]:
+        values = np.array([[cell[key] for cell in row] for row in cells], float)
+        if key not in ("fit_time", "score_time"):
+            table |= {f"split{k}_{key}": column.copy() for k, column in enumerate(values.T)}
+        means = table[f"mean_{key}"] = values.mean(axis=1)
+        with np.errstate(invalid="ignore"):
+            table[f"std_{key}"] = values.std(axis=1)
+        if not key.startswith("test_"):
+            continue
+        if not np.isfinite(means).all():
+            warnings.warn(
+                f"Some values of mean_{key} are not finite. A test set may lack a class, or have "
+                "no weight.",
+                stacklevel=4,
+            )
+        ranks = rankdata(np.where(np.isnan(means), np.inf, -means), method="min")
+        table[f"rank_{key}"] = ranks.astype(np.int32)
+    return table
