@@ -120,7 +120,8 @@ def test_a_scorer_of_ones_own_sees_a_whole_model():
         moment = float((model.dual_coef_ @ model.support_vectors_).sum())
         return {"moment": moment * model.gamma / model.C, "mean": elsewhere}
 
-    ours, theirs = compare(*make_data(), search={"scoring": scorer, "refit": "mean"})
+    # At a smaller C no multiplier is free, and the intercept is not unique.
+    ours, theirs = compare(*make_data(), [1.0, 10.0], search={"scoring": scorer, "refit": "mean"})
     assert ours.best_params_ == theirs.best_params_
 
 
