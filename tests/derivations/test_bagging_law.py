@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from hingemix import BaggingRegressor, bagging_curve, bias_variance
 
 
 @pytest.mark.parametrize("B", [1, 2, 5])
@@ -13,26 +16,46 @@ def test_the_variance_of_a_mean_of_equally_correlated_members(B):
     assert (mean.dot(covariance * mean) - rho * sigma**2 - (1 - rho) * sigma**2 / B).expand() == 0
 
 
-def test_a_simulation_of_bagged_nearest_neighbours():
-    # Row k lies at x = k with target k + noise, and each member predicts at x = 0.
-    random, n_sets, n_rows = np.random.default_rng(0), 40_000, 10
-    targets = np.arange(n_rows) + random.normal(size=(n_sets, n_rows))
-    nearest = random.integers(n_rows, size=(n_sets, 16, n_rows), dtype=np.uint8).min(axis=2)
-    members = np.take_along_axis(targets, nearest.astype(int), axis=1)
+class FirstRow(RegressorMixin, BaseEstimator):
+    """The nearest neighbour of a point to the left of all rows."""
 
-    # The chance that row k is the nearest in a bootstrap sample gives every moment exactly.
-    k = np.arange(n_rows)
-    chance = (1 - k / n_rows) ** n_rows - (1 - (k + 1) / n_rows) ** n_rows
-    bias = chance @ k
-    variance = 1 + chance @ k**2 - bias**2
-    rho = chance @ chance / variance
+    def fit(self, X, y):
+        self.target_ = y[X.argmin()]
+        return self
 
-    truth = random.normal(size=n_sets)
-    for B in 1, 4, 16:
-        bagged = members[:, :B].mean(axis=1)
-        law = rho * variance + (1 - rho) * variance / B
-        assert bagged.mean() == pytest.approx(bias, abs=0.03)
-        assert bagged.var() == pytest.approx(law, rel=0.03)
-        assert ((truth - bagged) ** 2).mean() == pytest.approx(1 + bias**2 + law, rel=0.03)
+    def predict(self, X):
+        return np.full(len(X), self.target_)
+
+
+# Row k lies at x = k with the target k + noise, and the test points lie at x = 0.
+ROWS = np.arange(10.0)
+DATA = ROWS[:, None], lambda X, rng: X[:, 0] + rng.normal(size=len(X)), np.zeros((20, 1))
+# The chance that row k is the nearest in a bootstrap sample gives every moment exactly.
+CHANCE = (1 - ROWS / 10) ** 10 - (1 - (ROWS + 1) / 10) ** 10
+BIAS = CHANCE @ ROWS
+SIGMA2 = 1 + CHANCE @ ROWS**2 - BIAS**2
+RHO = CHANCE @ CHANCE / SIGMA2
+
+
+def assert_exact_terms(result, B):
+    law = RHO * SIGMA2 + (1 - RHO) * SIGMA2 / B
+    exact = {"noise": 1, "bias": BIAS**2, "variance": law, "loss": 1 + BIAS**2 + law}
+    for name, value in exact.items():
+        assert abs(getattr(result, name) - value) < 3 * getattr(result.standard_errors, name) < 0.6
+
+
+def test_the_curve_of_bagged_nearest_neighbours():
+    settings = {"sizes": [1, 2, 4, 8], "n_rounds": 600, "random_state": 0, "n_jobs": 1}
+    curve = bagging_curve(FirstRow(), *DATA, **settings)
+    for B, result in curve.by_size.items():
+        assert_exact_terms(result, B)
+    assert (np.diff(curve.variance) < 0).all()
+    assert curve.sigma2 == pytest.approx(SIGMA2, rel=0.08)
+    assert curve.rho == pytest.approx(RHO, abs=0.05)
     # The nearest neighbour in the whole training set has no bias here, but a member has.
-    assert members.mean() - targets[:, 0].mean() > 0.4
+    assert abs(curve.unbagged.bias) < 0.02 < 0.15 < curve.bias.min()
+
+
+def test_the_estimator_itself_follows_the_law():
+    model = BaggingRegressor(FirstRow(), 4, n_jobs=1)
+    assert_exact_terms(bias_variance(model, *DATA, n_rounds=400, random_state=0, n_jobs=1), 4)

@@ -33,7 +33,7 @@ from hingemix._compute.threads import resolve_n_jobs, spans
 from hingemix._validation import check_target, check_weights, encode_classes
 from hingemix.ensemble._answers import Kind, Question
 from hingemix.ensemble._fitting import Member, Trainer
-from hingemix.ensemble._kinds import as_member_input, is_kernel_machine, is_pairwise
+from hingemix.ensemble._kinds import as_member_input, is_kernel_machine, is_own_svm, is_pairwise
 from hingemix.ensemble._sampling import Resampling, draw_seeds
 
 # Rows are predicted in blocks, so that all members' answers together hold about this many numbers.
@@ -118,6 +118,8 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
         resolve_n_jobs(self.n_jobs)
         kept = self._members() if self.warm_start and hasattr(self, "estimators_") else []
         template = clone(self._member())
+        if self.n_jobs == 1 and is_own_svm(template):
+            template.n_jobs = template.n_jobs or 1
         X = self._check_input(template, X, reset=not kept)
         y = self._read_target(X, y, is_resumed=bool(kept))
         weights = None if sample_weight is None else check_weights(sample_weight, len(y))
