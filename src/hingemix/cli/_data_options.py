@@ -8,15 +8,14 @@
         print_notes(dataset.notes)
 """
 
-import functools
-import inspect
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-Command = Callable[..., None]
+from hingemix.cli._option_groups import Command, group_option, with_option_group
 
 DataPath = Annotated[
     Path,
@@ -28,14 +27,7 @@ DataPath = Annotated[
 ]
 
 
-def _option(kind: Any, flag: str, metavar: str | None, help: str) -> Any:
-    panel = "Reading the data"
-    details = typer.Option(
-        flag, metavar=metavar, help=help, show_default=False, rich_help_panel=panel
-    )
-    return Annotated[kind | None, details]
-
-
+_option = partial(group_option, "Reading the data")
 _OPTIONS = {
     "target": _option(str, "--target", "NAME", "The column or variable that holds the labels."),
     "no_target": _option(bool, "--no-target", None, "Read no labels."),
@@ -75,24 +67,7 @@ def with_data_options(without: Collection[str] = ()) -> Callable[[Command], Comm
     ``read_data`` or ``read_for_model``.
     """
     options = {name: kind for name, kind in _OPTIONS.items() if name not in without}
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def run(**arguments: Any) -> None:
-            reading = _keywords({name: arguments.pop(name, None) for name in options})
-            command(reading=reading, **arguments)
-
-        # Typer builds a command from its signature and annotations.
-        own = inspect.signature(command, eval_str=True).parameters.values()
-        parameters = [parameter for parameter in own if parameter.name != "reading"] + [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-            for name, kind in options.items()
-        ]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return run
-
-    return decorate
+    return with_option_group("reading", options, _keywords)
 
 
 def _keywords(given: dict[str, Any]) -> dict[str, Any]:
@@ -100,4 +75,4 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
         if given.get("target") is not None:
             raise ValueError("Give --target or --no-target, not both.")
         given["target"] = False
-    return {name: value for name, value in given.items() if value not in (None, [])}
+    return given

@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from hingemix.io._atomic import check_folder
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 
@@ -50,3 +53,14 @@ def print_facts(facts: Sequence[tuple[str, str]]) -> None:
     width = max(len(label) for label, _ in facts)
     for label, value in facts:
         typer.echo(f"{label:<{width}}  {value}")
+
+
+def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
+    """Refuse, before long work, a file that cannot be written or that the command reads."""
+    if path.is_dir():
+        raise ValueError(f"--out takes a file, and {path} is a folder.")
+    if path.is_char_device() or path.is_fifo():
+        return
+    if path.exists() and any(one and one.exists() and path.samefile(one) for one in inputs):
+        raise ValueError(f"--out would overwrite {path}, which this command reads.")
+    check_folder(path.parent)

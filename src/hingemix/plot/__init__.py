@@ -1,5 +1,6 @@
 """matplotlib figures. Each function draws on ``ax``, or on new axes, and returns the axes."""
 
+from hingemix.plot._boundary import decision_boundary
 from hingemix.plot._lagrange import lagrange_contours
 from hingemix.plot._study import (
     accuracy_curves,
@@ -9,13 +10,16 @@ from hingemix.plot._study import (
     pictures,
     validation_error,
 )
+from hingemix.plot._tuning import validation_surface
 
 __all__ = [
     "accuracy_curves",
     "confusion_matrix",
+    "decision_boundary",
     "lagrange_contours",
     "largest_weights",
     "objective_curve",
     "pictures",
     "validation_error",
+    "validation_surface",
 ]

@@ -1,5 +1,6 @@
 """A fitted estimator behind the preparation of its features."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +10,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array
 
 from hingemix._compute.rows import Matrix
 from hingemix.io._data import Split
+from hingemix.io._data._files import check_size
 from hingemix.io._data._request import quoted
 from hingemix.io._models._preparation import Preparation
 
@@ -53,7 +57,11 @@ class PreparedModel:
             raise ValueError(
                 f"X has {X.X.shape[1]:,} numeric features, but the model has {layout.n_features:,}."
             )
-        return self.preparation.apply(X)
+        features = self.preparation.apply(X)
+        if sparse.issparse(features) and not get_tags(self.estimator).input_tags.sparse:
+            check_size(8 * math.prod(features.shape), "This model needs the rows in dense form")
+            return features.toarray()
+        return features
 
     def call(self, method: str, features: Matrix, *arguments: Any, **keywords: Any) -> Any:
         """One of the estimator's methods, on what ``transform`` gave."""

@@ -6,7 +6,6 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from hingemix._compute.rows import Floats, Matrix
 
-SCALES = ("none", "max", "range", "standard")
 # Subtracting an offset fills a sparse matrix, so one with a smaller share of values has none.
 _LEAST_SHARE_TO_FILL = 1 / 4
 

@@ -1,0 +1,43 @@
+"""Settles what ``hingemix fit`` does with a file's targets, gaps and text, and says so."""
+
+from typing import Any
+
+from sklearn.base import is_regressor
+from sklearn.utils import get_tags
+
+from hingemix.cli._output import print_notes
+from hingemix.io._data import Dataset, refuse_missing, require_target
+from hingemix.io._data._request import quoted
+from hingemix.io._models import Preparation
+
+
+def usual_kind(data: Dataset) -> str:
+    if data.train.y is None or data.train.y.dtype.kind != "f":
+        return "svc"
+    print_notes(["The targets have fractions, so this is regression; --model changes that."])
+    return "svr"
+
+
+def prepare(data: Dataset, estimator: Any, scale: str, fill: bool) -> Preparation:
+    """Refuse data that the estimator cannot use, and learn how to prepare the rest."""
+    tags = get_tags(estimator)
+    if tags.target_tags.required:
+        require_target(data)
+    if is_regressor(estimator) and data.train.y is not None and data.train.y.dtype.kind == "U":
+        raise ValueError(f"Regression needs numbers, but {data.target_name!r} holds text.")
+    if not (fill or tags.input_tags.allow_nan):
+        try:
+            refuse_missing(data)
+        except ValueError as error:
+            raise ValueError(f"{error} --fill-missing gives them their column's median.") from None
+    # A Gaussian collapses on a feature of zeros and ones.
+    use_text = tags.estimator_type != "density_estimator"
+    if not (use_text or data.train.X.shape[1]):
+        raise ValueError("A mixture needs numeric columns, and the table has none.")
+    preparation = Preparation.learn(data, scale=scale, fill=fill, use_text=use_text)
+    if text := quoted(data.train.text):
+        fate = "Each value becomes a 0/1 feature" if use_text else "They are left out"
+        print_notes([f"These columns hold text: {text}. {fate}."])
+    if scale in ("standard", "range") and data.train.X.shape[1] and preparation.offsets is None:
+        print_notes(["The features are scaled but not shifted, so that they stay sparse."])
+    return preparation

@@ -1,0 +1,96 @@
+"""``hingemix predict``: a model file and a data file in, a table of predictions out."""
+
+import sys
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hingemix.cli._data_options import DataPath, with_data_options
+from hingemix.cli._output import JsonOption, check_output, print_facts, print_json, print_notes
+from hingemix.cli._show import ModelPath
+from hingemix.io._atomic import write_file
+from hingemix.io._csv import csv_text
+from hingemix.io._data import Dataset, Split, read_for_model, refuse_missing
+
+
+class SplitName(StrEnum):
+    train = "train"
+    validation = "validation"
+    test = "test"
+
+
+@with_data_options(without=["test"])
+def predict(
+    model_file: ModelPath,
+    data: DataPath,
+    reading: dict[str, Any],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The CSV file to write.", show_default="standard output"),
+    ] = None,
+    split: Annotated[
+        SplitName | None,
+        typer.Option(help="Which split of the data.", show_default="test, if there is one"),
+    ] = None,
+    decisions: Annotated[
+        bool, typer.Option("--decisions", help="Add decision values, or a mixture's log-density.")
+    ] = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add the probability of each class.")
+    ] = False,
+    n_jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Threads.", show_default="all cores")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Predict each row of a data file, and score the predictions if the file has targets.
+
+    A table's columns are matched to the model's by name.
+
+    Example: hingemix predict digits.hmx digits --out predictions.csv
+    """
+    # Imported here, so that other commands and --help do not wait for the solvers.
+    from sklearn.utils import get_tags
+
+    from hingemix.cli._prediction_table import prediction_table, wanted_methods
+    from hingemix.cli._scores import score, score_facts
+    from hingemix.io._models import read_model
+
+    if out is not None:
+        check_output(out, inputs=[model_file, data])
+    model = read_model(model_file)
+    for estimator in model.estimator, getattr(model.estimator, "best_estimator_", model.estimator):
+        estimator.n_jobs = n_jobs
+    methods = wanted_methods(model.estimator, decisions, probabilities)
+    dataset = read_for_model(data, model.preparation.layout, **reading)
+    print_notes(dataset.notes)
+    rows = _chosen_split(dataset, split)
+    if model.preparation.fills is None and not get_tags(model.estimator).input_tags.allow_nan:
+        refuse_missing(replace(dataset, train=rows, validation=None, test=None))
+
+    X = model.transform(rows)
+    table = prediction_table(model, X, methods)
+    scores = score(model, X, rows.y, table.get("prediction"))
+    if out is not None:
+        write_file(out, csv_text(table))
+    if as_json:
+        results = {"predictions": table} if out is None else {"out": str(out)}
+        print_json({"rows": X.shape[0]} | scores | results)
+    elif out is None:
+        sys.stdout.writelines(csv_text(table))
+        print_notes(f"{label}: {value}" for label, value in score_facts(scores))
+    else:
+        print_facts([("Rows", f"{X.shape[0]:,}"), *score_facts(scores), ("Saved", str(out))])
+
+
+def _chosen_split(data: Dataset, name: str | None) -> Split:
+    if name is None:
+        name = "test" if data.test else "train"
+        if len(data.splits) > 1:
+            print_notes([f"Predicting the {name} split; --split chooses another."])
+    if name not in data.splits:
+        raise ValueError(f"The data has no {name} split, only: {', '.join(data.splits)}.")
+    return data.splits[name]

@@ -1,0 +1,32 @@
+"""Writes columns as CSV in which text stays text, even when a spreadsheet opens it."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from numpy.typing import NDArray
+
+_ROWS_PER_PIECE = 10_000
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')
+
+
+def csv_text(columns: Mapping[str, NDArray]) -> Iterator[str]:
+    """The header and the rows, a piece at a time. Numbers keep every digit."""
+    yield ",".join(map(_text_cell, columns)) + "\n"
+    for start in range(0, len(next(iter(columns.values()))), _ROWS_PER_PIECE):
+        cells = [_cells(column[start : start + _ROWS_PER_PIECE]) for column in columns.values()]
+        yield "".join(",".join(row) + "\n" for row in zip(*cells, strict=True))
+
+
+def _cells(column: NDArray) -> Iterator[str]:
+    if column.dtype.kind in "biuf":
+        # Python's floats print faster, but would give a float32 digits that it does not have.
+        return map(str, column if column.dtype == "float32" else column.tolist())
+    return map(_text_cell, map(str, column.tolist()))
+
+
+def _text_cell(text: str) -> str:
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
