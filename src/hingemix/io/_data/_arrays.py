@@ -26,7 +26,7 @@ _AXES = {"rows": 0, "columns": -1}
 def from_arrays(variables: Variables, request: Request, *, matlab: bool = False) -> Dataset:
     """``matlab`` says that samples in columns are as likely as samples in rows."""
     sources = choose_sources(variables, request)
-    notes = [_describe(split, source, len(sources)) for split, source in sources.items()]
+    notes = [describe_source(split, source, len(sources)) for split, source in sources.items()]
     labels = {
         split: _labels(source.labels, variables[source.labels], notes)
         for split, source in sources.items()
@@ -69,7 +69,7 @@ def from_arrays(variables: Variables, request: Request, *, matlab: bool = False)
     )
 
 
-def _describe(split: str, source: Source, n_splits: int) -> str:
+def describe_source(split: str, source: Source, n_splits: int) -> str:
     title = {"train": "Training samples" if n_splits > 1 else "Samples"}
     start = f"{title.get(split, f'{split.capitalize()} samples')}: {quoted(source.samples)}"
     if source.classes:
@@ -160,7 +160,7 @@ def _break_tie(array: Any, name: str, labelled: bool) -> int:
 
 
 def _split(variables: Variables, source: Source, y: NDArray | None, axis: int) -> Split:
-    parts = [_as_rows(variables[name], axis) for name in source.samples]
+    parts = [as_rows(variables[name], axis) for name in source.samples]
     if source.classes:
         y = np.repeat(np.array(source.classes, np.int64), [part.shape[0] for part in parts])
     if len(parts) == 1:
@@ -170,7 +170,7 @@ def _split(variables: Variables, source: Source, y: NDArray | None, axis: int) -
     return Split(np.concatenate(parts), y)
 
 
-def _as_rows(array: Any, axis: int) -> Matrix:
+def as_rows(array: Any, axis: int) -> Matrix:
     narrow = {"b1": np.uint8, "u1": np.uint8, "f2": np.float32, "f4": np.float32}
     dtype = narrow.get(array.dtype.str[1:], np.float64)
     if sparse.issparse(array):

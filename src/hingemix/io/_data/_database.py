@@ -19,7 +19,7 @@ _SETTINGS: dict[str, Any] = {
 
 
 @contextmanager
-def connect(path: Path) -> Iterator[tuple[Any, str]]:
+def connect(path: Path, **settings: Any) -> Iterator[tuple[Any, str]]:
     """A connection, and the name to pass as a query's parameter to read ``path``.
 
     Queries call columns c0, c1, ..., so none of the user's text is ever part of one.
@@ -32,7 +32,7 @@ def connect(path: Path) -> Iterator[tuple[Any, str]]:
         if glob.has_magic(path.as_posix()) or "\\" in path.as_posix():
             path = Path(shutil.copyfile(path, stack.enter_context(scratch_file())))
         name = path.as_posix()
-        connection = stack.enter_context(duckdb.connect(config=_SETTINGS))
+        connection = stack.enter_context(duckdb.connect(config=_SETTINGS | settings))
         connection.execute("SET enable_progress_bar = false")
         connection.execute("SET allowed_paths = ?", [[name]])
         connection.execute("SET enable_external_access = false")

@@ -12,6 +12,8 @@ from hingemix.io._data._files import open_bytes, unpacked
 from hingemix.io._data._libsvm import is_libsvm, read_libsvm
 from hingemix.io._data._parquet import read_parquet
 from hingemix.io._data._request import Request, option
+from hingemix.io._data._streamed_arrays import stream_arrays
+from hingemix.io._data._streamed_parquet import parquet_files, stream_parquet
 
 _MAGIC = {b"MATLAB ": "MATLAB", b"PK\x03\x04": ".npz", b"\x93NUMPY": ".npy", b"PAR1": "Parquet"}
 # MATLAB v4 has no magic number, and a damaged file may have lost its own.
@@ -47,6 +49,8 @@ def read_file(path: Path, request: Request, *, is_test_file: bool = False) -> Da
     if not path.exists() and str(path) != "digits":
         raise FileNotFoundError(f"There is no file or folder {str(path)!r}.")
     try:
+        if request.stream and (streamed := _stream(path, request, is_test_file)):
+            return streamed
         if kind := _kind_read_in_place(path):
             data = _read(kind, path, request, is_test_file)
         else:
@@ -56,6 +60,27 @@ def read_file(path: Path, request: Request, *, is_test_file: bool = False) -> Da
     except ValueError as error:
         raise ValueError(f"Cannot read {path}. {error}") from error
     return data
+
+
+def _stream(path: Path, request: Request, is_test_file: bool) -> Dataset | None:
+    """None for a test file that has to be loaded."""
+    kind = "Parquet" if path.is_dir() and parquet_files(path) else None
+    if path.is_file():
+        with path.open("rb") as stream:
+            start = stream.read(512)
+        kind = next((kind for magic, kind in _MAGIC.items() if start.startswith(magic)), None)
+    if kind not in ("Parquet", ".npy", ".npz"):
+        if is_test_file:
+            return None
+        raise ValueError(
+            f"{option('stream')} takes a Parquet file, a folder of them, or an uncompressed .npy "
+            "or .npz file. Convert the data, or read them whole."
+        )
+    if not is_test_file:
+        _refuse_idle_options(kind, request)
+    if kind == "Parquet":
+        return stream_parquet(path, request)
+    return stream_arrays(path, request, is_archive=kind == ".npz")
 
 
 def _kind_read_in_place(path: Path) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,27 +19,52 @@ _NESTED = re.compile(r".*\]|(STRUCT|MAP|UNION)\(.*|BLOB", re.DOTALL)
 _KEPT_NARROW = {"UTINYINT": "UTINYINT", "FLOAT": "FLOAT"}
 
 
+class Schema(NamedTuple):
+    names: list[str]
+    types: list[str]
+
+
 def read_parquet(path: Path, request: Request) -> Dataset:
     with connect(path) as (connection, name):
-        with damaged_if_it_fails("Parquet file"):
-            schema = connection.execute(f"DESCRIBE SELECT * FROM {_SOURCE}", [name]).fetchall()
-            stored = connection.execute("SELECT name FROM parquet_schema(?)", [name]).fetchall()
-            (n_rows,) = connection.execute(
-                "SELECT num_rows FROM parquet_file_metadata(?)", [name]
-            ).fetchone()
-        # DuckDB renames columns that differ only in case. A flat schema has the true names.
-        names = [row[0] for row in (stored[1:] if len(stored) == len(schema) + 1 else schema)]
-        types = [row[1] for row in schema]
+        schema, n_rows = describe(connection, name), sum(row_groups(connection, name))
 
         def load(kinds: Kinds, notes: list[str]) -> dict[int, NDArray]:
             check_size(n_rows * len(kinds), f"The file claims {n_rows:,} rows")
-            selected = {j: _expression(j, names[j], types[j], kind) for j, kind in kinds.items()}
-            aliases = ", ".join(f"c{j}" for j in range(len(names)))
-            with damaged_if_it_fails("Parquet file"):
-                found = fetch(connection, selected, f"{_SOURCE} AS t({aliases})", [name])
-            return {j: _unmask(column) for j, column in found.items()}
+            return load_columns(connection, name, schema, kinds)
 
-        return from_table(Table(names, True, load, lambda row: f"row {row + 1:,}"), request)
+        return from_table(Table(schema.names, True, load, lambda row: f"row {row + 1:,}"), request)
+
+
+def describe(connection: Any, name: str) -> Schema:
+    with damaged_if_it_fails("Parquet file"):
+        schema = connection.execute(f"DESCRIBE SELECT * FROM {_SOURCE}", [name]).fetchall()
+        stored = connection.execute("SELECT name FROM parquet_schema(?)", [name]).fetchall()
+    # DuckDB renames columns that differ only in case. A flat schema has the true names.
+    names = [row[0] for row in (stored[1:] if len(stored) == len(schema) + 1 else schema)]
+    return Schema(names, [row[1] for row in schema])
+
+
+def row_groups(connection: Any, name: str) -> list[int]:
+    """The number of rows in each."""
+    query = (
+        "SELECT row_group_num_rows FROM parquet_metadata(?) WHERE column_id = 0 "
+        "ORDER BY row_group_id"
+    )
+    with damaged_if_it_fails("Parquet file"):
+        return [length for (length,) in connection.execute(query, [name]).fetchall()]
+
+
+def load_columns(
+    connection: Any, name: str, schema: Schema, kinds: Kinds, rows: slice | None = None
+) -> dict[int, NDArray]:
+    names, types = schema
+    selected = {j: _expression(j, names[j], types[j], kind) for j, kind in kinds.items()}
+    source = f"{_SOURCE} AS t({', '.join(f'c{j}' for j in range(len(names)))})"
+    if rows is not None:
+        source += f" WHERE file_row_number >= {rows.start:d} AND file_row_number < {rows.stop:d}"
+    with damaged_if_it_fails("Parquet file"):
+        found = fetch(connection, selected, source, [name])
+    return {j: _unmask(column) for j, column in found.items()}
 
 
 def _expression(j: int, name: str, stored: str, kind: str | None) -> str:

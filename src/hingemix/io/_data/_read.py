@@ -26,6 +26,7 @@ def read_data(
     header: bool | None = None,
     skip_rows: int | None = None,
     missing: Names | None = None,
+    stream: bool = False,
 ) -> Dataset:
     """Read samples and labels from a file.
 
@@ -63,6 +64,10 @@ def read_data(
         How many lines stand above the table.
     missing : str or list of str, optional
         Further cell values that mean "missing", such as "-999".
+    stream : bool, default=False
+        Leave a Parquet file, a folder of them, or an uncompressed .npy or .npz file on disk.
+        ``X`` and ``y`` are then read in blocks by `LinearSVC`, `PegasosClassifier` and
+        `GaussianMixture`, and ``X[start:stop]`` reads some rows.
 
     Returns
     -------
@@ -95,6 +100,7 @@ def read_data(
         header=header,
         skip_rows=skip_rows,
         missing=missing,
+        stream=stream,
     )
     return _read(Path(path), request)
 

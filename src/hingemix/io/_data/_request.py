@@ -39,6 +39,7 @@ class Request:
     header: bool | None = None
     skip_rows: int | None = None
     missing: Names | None = None
+    stream: bool = False
     layout: Layout | None = None
 
     def __post_init__(self) -> None:
