@@ -7,9 +7,10 @@ import pytest
 import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
-from model_files.zoo import BYTES, CODES, NAMES, SIGNS, ZOO, X, assert_same, fitted, outputs
+from model_files.zoo import BYTES, CODES, NAMES, SIGNS, SPARSE, ZOO, X, assert_same, fitted, outputs
 from sklearn import svm
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import RepeatedKFold
 from sklearn.pipeline import make_pipeline
 
 import hingemix as hm
@@ -38,7 +39,36 @@ def test_every_attribute_and_output_survives(name, reloaded):
 
 
 def test_the_zoo_has_every_class():
-    assert {type(make()[0]).__name__ for make in ZOO.values()} == set(SCHEMAS)
+    models = [make()[0] for make in ZOO.values()] + fitted("bagged_rare_class")[0].estimators_
+    assert {type(model).__name__ for model in models} == set(SCHEMAS)
+
+
+@pytest.mark.parametrize("rows", [X, SPARSE])
+def test_bagged_machines_store_and_load_one_pool(rows, tmp_path):
+    model = hm.BaggingClassifier(hm.SVC(), 5).fit(rows, NAMES, 1 + CODES, groups=np.arange(30) // 2)
+    hm.save(model, tmp_path / "model.hmx")
+    names = safetensors.numpy.load_file(tmp_path / "model.hmx")
+    assert sum(name.endswith(("._pool", "._pool.data")) for name in names) == 1
+    loaded = hm.load(tmp_path / "model.hmx")
+    assert len({id(member._pool) for member in loaded.estimators_}) == 1
+    assert_same(model.estimators_samples_, loaded.estimators_samples_)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        hm.SVCCV(2, kernel="linear", cv=2),
+        hm.SVCCV(2, 2, RepeatedKFold(n_splits=2, n_repeats=2), scoring=["accuracy"], refit=False),
+        hm.SVCCV(np.array([1.0, 2.0]), 1, [(np.arange(20), np.arange(20, 30))], probability=True),
+        hm.BaggingClassifier(hm.SVCCV(1, 1, 2), 2),
+        hm.BaggingClassifier(hm.SVC(), 2, max_features=2),
+        hm.BaggingClassifier(hm.LinearSVC(), 2, bootstrap_features=True),
+    ],
+)
+@pytest.mark.parametrize("labels", [SIGNS, NAMES])
+def test_other_searches_and_ensembles(model, labels, reloaded):
+    model.set_params(random_state=0).fit(pd.DataFrame(X, columns=list("abc")), labels)
+    assert_same(model, reloaded(model))
 
 
 @pytest.mark.parametrize("name", ["svc", "linear_svc", "nu_svr", "one_class"])
@@ -138,6 +168,8 @@ class Subclass(hm.SVC):
         (svm.SVC(), "only hingemix's own"),
         (make_pipeline(hm.SVC()), "Pipeline"),
         (Subclass(), "Subclass"),
+        (hm.BaggingClassifier(n_estimators=2), "DecisionTreeClassifier, and only hingemix's own"),
+        (hm.SVCCV(1, 1, 2, scoring=lambda model, X, y: 1.0), "model.scoring is a function"),
     ],
 )
 def test_what_cannot_be_stored_is_refused_and_the_old_file_stays(model, cause, tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.model_selection import StratifiedKFold
 
 import hingemix as hm
 
@@ -38,6 +39,22 @@ ZOO = {
         hm.GaussianMixtureSearch(range(1, 3), ["EII", "tied"], random_state=0),
         X,
         None,
+    ),
+    "tuned": lambda: (
+        hm.SVCCV([1, 10], [0.5, "scale"], StratifiedKFold(2, shuffle=True, random_state=0)),
+        X,
+        NAMES,
+    ),
+    "bagged_svc": lambda: (hm.BaggingClassifier(hm.SVC(), 3, random_state=0), SPARSE, NAMES),
+    "bagged_rare_class": lambda: (
+        hm.BaggingClassifier(hm.PegasosClassifier(0.1), 4, max_features=2, random_state=0),
+        X,
+        _STEPS == 7,
+    ),
+    "bagged_svr": lambda: (
+        hm.BaggingRegressor(hm.SVR(), 3, max_samples=3, oob_score=True, random_state=0),
+        X,
+        VALUES,
     ),
 }
 

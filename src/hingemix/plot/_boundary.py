@@ -31,7 +31,8 @@ def decision_boundary(
     """Draw where a model of two features predicts each class, and the rows on top.
 
     An SVM also gets its margins, dashed, and a ring around each support vector. With several
-    classes, each margin is drawn in the region of the class that it belongs to.
+    classes, each margin is drawn in the region of the class that it belongs to, and a support
+    vector of any binary problem is ringed.
 
     Parameters
     ----------

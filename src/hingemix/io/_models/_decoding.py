@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-import hingemix
 from hingemix.io._models._encoding import COLLECTIONS, TextBudget
 from hingemix.io._models._foreign import make_foreign
-from hingemix.io._models._schemas import SCHEMAS, check_parameters
+from hingemix.io._models._schemas import SCHEMAS, check_parameters, class_named
 from hingemix.io._models._state import BOOLEANS, FLOATS, INTEGERS, State
 from hingemix.svm._certificate import Certificate
 
@@ -109,10 +108,8 @@ class Decoder:
 
     def _estimator(self, stored: dict[str, Any]) -> Any:
         name = stored["class"]
-        if name not in SCHEMAS:
-            raise ValueError(f"it names the unknown class {name[:40]!r}")
         # A parameter that a later release adds takes its default.
-        model = getattr(hingemix, name)(**self.fields(stored["parameters"]))
+        model = class_named(name)(**self.fields(stored["parameters"]))
         if "fitted" not in stored:
             return model
         check_parameters(model)

@@ -90,7 +90,7 @@ def _read(path: Path) -> tuple[Any, Preparation | None]:
     decoder = Decoder(tensors)
     try:
         estimator = decoder.decode(document["model"])
-        if not (has_schema(estimator) and is_fitted(estimator)):
+        if not (has_schema(estimator) and hasattr(estimator, "n_features_in_")):
             raise ValueError("it holds no fitted model")
         if "preparation" not in document:
             return estimator, None

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import hingemix
-from hingemix.io._models import _mixture_schemas, _svm_schemas
+from hingemix.ensemble._constant import OneClassMember
+from hingemix.io._models import _composite_schemas, _mixture_schemas, _svm_schemas
 from hingemix.io._models._state import State
 
-#: By public name: what checks the attributes of a fitted model, and so says which are stored.
+#: By name: what checks the attributes of a fitted model, and so says which are stored.
 SCHEMAS: dict[str, Callable[[Any, State], None]] = {
     "PegasosClassifier": _svm_schemas.pegasos,
     "LinearSVC": _svm_schemas.linear_classifier,
@@ -20,13 +21,23 @@ SCHEMAS: dict[str, Callable[[Any, State], None]] = {
     "PolynomialKernelMap": _svm_schemas.polynomial_map,
     "GaussianMixture": _mixture_schemas.mixture,
     "GaussianMixtureSearch": _mixture_schemas.mixture_search,
+    "SVCCV": _composite_schemas.tuned_classifier,
+    "BaggingClassifier": _composite_schemas.bagged_classifier,
+    "BaggingRegressor": _composite_schemas.bagged_regressor,
+    "OneClassMember": _composite_schemas.one_class_member,
 }
+
+
+def class_named(name: str) -> type:
+    if name not in SCHEMAS:
+        raise ValueError(f"it names the unknown class {name[:40]!r}")
+    return OneClassMember if name == "OneClassMember" else getattr(hingemix, name)
 
 
 def has_schema(value: object) -> bool:
     """Subclasses have none, and neither have scikit-learn's classes of the same names."""
     name = type(value).__name__
-    return name in SCHEMAS and type(value) is getattr(hingemix, name)
+    return name in SCHEMAS and type(value) is class_named(name)
 
 
 def is_fitted(model: object) -> bool:
