@@ -13,7 +13,7 @@ from benchmarks import datasets
 from benchmarks.workload import Peer, Row, expect, workload
 
 LIBSVM, INTEL = ("scikit-learn", "sklearn.svm"), ("scikit-learn-intelex", "sklearnex.svm")
-PEER_CACHE, OUR_CACHE = 2000, 200
+PEER_CACHE = 2000
 
 
 def dense(X, dtype):
@@ -41,13 +41,13 @@ def first_pair_objective(model, X, y):
     return np.abs(beta).sum() - quadratic / 2
 
 
-def memory_limit(X):
+def memory_limit(X, cache_size=200):
     """The cache, a copy of the data, some numbers for each row, and a fixed allowance."""
     copy = X.size * (12 if sparse.issparse(X) else X.itemsize)
-    return OUR_CACHE * 2**20 + copy + 400 * X.shape[0] + 3e7
+    return cache_size * 2**20 + copy + 400 * X.shape[0] + 3e7
 
 
-def svc_row(work, data, libraries, accuracy=None, keep_sparse=False, **settings):
+def svc_row(work, data, libraries, accuracy=None, keep_sparse=False, cache_size=200, **settings):
     """Peers get the form that they are fastest on: intelex dense float32, LIBSVM dense float64."""
     X, y, X_test, y_test = data
     if "gamma" not in settings:
@@ -68,9 +68,9 @@ def svc_row(work, data, libraries, accuracy=None, keep_sparse=False, **settings)
         return f"accuracy {score:.2f}%, KKT violation {ours.certificate_.kkt_violation:.1g}"
 
     def fit():
-        return hingemix.SVC(cache_size=OUR_CACHE, **settings).fit(X, y)
+        return hingemix.SVC(cache_size=cache_size, **settings).fit(X, y)
 
-    return Row(f"`SVC`, {work}", fit, peers, check, memory_limit(X))
+    return Row(f"`SVC`, {work}", fit, peers, check, memory_limit(X, cache_size))
 
 
 @workload("K1")
@@ -83,7 +83,9 @@ def all_images():
 @workload("K2")
 def standardised():
     data = datasets.fashion().only(0, 6).standardised()
-    yield svc_row("Fashion 0 v 6, standardised float32", data, [INTEL], C=10)
+    work = "Fashion 0 v 6, standardised float32"
+    yield svc_row(f"{work}, the peer's 2,000 MB cache", data, [INTEL], cache_size=PEER_CACHE, C=10)
+    yield svc_row(f"{work}, our default 200 MB cache", data, [INTEL], C=10)
 
 
 @workload("K3")

@@ -100,7 +100,7 @@ class KernelView:
             self._add_distinct(positions, weights, out)
             return
         size = len(self._distinct)
-        merged, sums = np.bincount(positions % size, weights, size), np.zeros(size)
+        merged, sums = np.bincount(positions % size, weights, size).astype(float), np.zeros(size)
         moved = np.flatnonzero(merged)
         self._add_distinct(moved, merged[moved], sums)
         out += np.tile(sums, self.copies)

@@ -58,6 +58,8 @@ class KernelMachine(BaseEstimator, ABC):
     }
     #: Dual variables for each row.
     _copies: ClassVar[int] = 1
+    #: What makes the problem easier, besides scaling.
+    _remedy: ClassVar[str] = "lower C"
 
     kernel: Any
     degree: int
@@ -230,7 +232,8 @@ def fit_together(
     for machine, own_fits in zip(machines, fits, strict=True):
         machine._finish(data, y, own_fits)
     _share_support_vectors(machines, data)
-    warn_unless_converged(type(first).__name__, [f for own in fits for f in own], data.longest_row)
+    every_fit = [fit for own_fits in fits for fit in own_fits]
+    warn_unless_converged(type(first).__name__, every_fit, data.longest_row, first._remedy)
 
 
 def _share_support_vectors(machines: Sequence[KernelMachine], data: Training) -> None:

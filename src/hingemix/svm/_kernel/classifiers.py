@@ -127,6 +127,7 @@ class NuSVC(OneVsOneClassifier):
         **OneVsOneClassifier._parameter_constraints,
         "nu": [FRACTION],
     }
+    _remedy = "raise nu, since a small one may leave no margin"
     nu: float
 
     def __init__(

@@ -103,14 +103,19 @@ def run_jobs(
     sizes = [len(rows) for rows in row_sets]
     if len(jobs) * sum(size**2 for size in sizes) < _LEAST_THREADED_SIZE * len(sizes):
         workers = Workers(1)
-    # Many sets keep the threads busy by themselves; a few share them out inside each product.
-    outer, inner = (
-        (workers, Workers(1)) if len(sizes) >= 2 * workers.count else (Workers(1), workers)
-    )
-    most_useful = 4 * (settings.copies * max(sizes) + 64) ** 2 * 8
-    arenas = ThreadArenas(min(settings.cache_bytes // outer.count, most_useful))
+    n_variables = settings.copies * max(sizes)
+    working_bytes = settings.solver.working_bytes(n_variables, source.dtype)
+    # Many sets keep the threads busy by themselves, as far as the cache holds their working sets.
+    # The other threads help inside each product.
+    n_outer = workers.count if len(sizes) >= 2 * workers.count else 1
+    n_outer = max(1, min(n_outer, settings.cache_bytes // working_bytes))
+    arenas = ThreadArenas(min(settings.cache_bytes // n_outer, 32 * (n_variables + 64) ** 2))
 
-    with progress_bar(verbose, "Fitting", len(jobs) * len(sizes)) as advance:
+    with (
+        Workers(n_outer) as outer,
+        Workers(workers.count - n_outer + 1) as inner,
+        progress_bar(verbose, "Fitting", len(jobs) * len(sizes)) as advance,
+    ):
 
         def run_job(job: Job, index: int, subject: Subject, arena: Arena) -> BinaryFit:
             meter = _Meter(advance, settings.goal.tol)
@@ -125,10 +130,8 @@ def run_jobs(
                 view = StoredView(
                     whole_matrix(source, rows, inner, arena), Workers(1), settings.copies
                 )
-                subject, own = (
-                    Subject(source, rows, view),
-                    ThreadArenas(arena.free_bytes // inner.count),
-                )
+                subject = Subject(source, rows, view)
+                own = ThreadArenas(arena.free_bytes // inner.count)
                 return inner.map(lambda job: run_job(job, index, subject, own.fresh()), jobs)
             cached = settings.solver.open_view(source, rows, inner, arena, settings.copies)
             return [run_job(job, index, Subject(source, rows, cached), arena) for job in jobs]
@@ -159,7 +162,9 @@ def deadline_after(max_time: float | None) -> float:
     return math.inf if max_time is None else time.monotonic() + max_time
 
 
-def warn_unless_converged(name: str, fits: Sequence[BinaryFit], longest_row: float | None) -> None:
+def warn_unless_converged(
+    name: str, fits: Sequence[BinaryFit], longest_row: float | None, remedy: str = "lower C"
+) -> None:
     """Say how far the fit got, and what would help."""
     unfinished = [fit for fit in fits if not fit.certificate.converged]
     if not unfinished:
@@ -167,12 +172,11 @@ def warn_unless_converged(name: str, fits: Sequence[BinaryFit], longest_row: flo
     worst = worst_certificate(fit.certificate for fit in unfinished)
     limit = next((fit.limit for fit in unfinished if fit.limit), None)
     scale = "" if longest_row is None else f" (the longest row has length {longest_row:.3g})"
-    easier = "raise nu" if name == "NuSVC" else "lower C" if "SV" in name[:2] else "raise tol"
     warnings.warn(
         f"{name} {f'reached {limit}' if limit else 'stalled'} with a duality gap of "
         f"{worst.gap:.3g} and a KKT violation of {worst.kkt_violation:.3g}. "
         f"{f'Raise {limit}, scale' if limit else 'Scale'} the data{scale}, for example with "
-        f"StandardScaler, or {easier}.",
+        f"StandardScaler, or {remedy}.",
         ConvergenceWarning,
         stacklevel=4,
     )

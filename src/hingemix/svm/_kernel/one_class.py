@@ -13,6 +13,8 @@ from hingemix.svm._kernel.base import FRACTION, KernelMachine
 from hingemix.svm._kernel.fitting import Bench, BinaryFit
 from hingemix.svm._kernel.samples import count_samples
 
+_ROUNDING = 1e-10
+
 
 class OneClassSVM(OutlierMixin, KernelMachine):
     """Find a region that holds most of the data.
@@ -31,6 +33,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         **KernelMachine._parameter_constraints,
         "nu": [FRACTION],
     }
+    _remedy = "use the RBF kernel, since another may not part the data from the origin"
     nu: float
 
     def __init__(
@@ -73,7 +76,9 @@ class OneClassSVM(OutlierMixin, KernelMachine):
 
     def decision_function(self, X: Any) -> Floats:
         """Positive inside the region, and negative outside it."""
-        return self._decisions(X)[:, 0]
+        decisions = self._decisions(X)[:, 0]
+        # Free support vectors lie on the boundary, and rounding must not make outliers of them.
+        return np.where(np.abs(decisions) > _ROUNDING * np.abs(self.intercept_), decisions, 0.0)
 
     def score_samples(self, X: Any) -> Floats:
         """The decision without its intercept: higher for more usual samples."""

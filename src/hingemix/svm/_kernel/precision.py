@@ -43,7 +43,18 @@ def solve(
         copies = len(problem) // len(subject.rows)
         view = solver.open_view(source.in_float64(), subject.rows, view.workers, arena, copies)
         problem.recompute(view)
-    return solver.descend(problem, view, arena, goal, budget, budget.report)
+
+    def is_lost_in_noise(survey: Survey) -> bool:
+        budget.report(survey)
+        return survey.violation < problem.float64_noise()
+
+    survey = solver.descend(problem, view, arena, goal, budget, is_lost_in_noise)
+    # A goal that is met only thanks to rounding is not met.
+    noise = problem.float64_noise()
+    return survey._replace(
+        violation=max(survey.violation, noise),
+        primal=max(survey.primal, survey.dual + noise * float(np.abs(problem.beta).sum())),
+    )
 
 
 @dataclass

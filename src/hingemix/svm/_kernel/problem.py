@@ -19,6 +19,8 @@ from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix.svm._certificate import relative_gap
 
+_EPSILON = float(np.finfo(np.float64).eps)
+
 
 class Survey(NamedTuple):
     """Where a point stands."""
@@ -40,6 +42,8 @@ class DualProblem:
     def __init__(self, table: Floats, split: int, totals: tuple[float, ...] = ()) -> None:
         self.table, self.split, self.totals = table, split, totals
         self.target, self.lower, self.upper, self.shift, self.beta, self.residual = table
+        #: The kernel's diagonal, for the variables that have been optimised.
+        self.diagonal = np.zeros(table.shape[1])
 
     @classmethod
     def at_zero(
@@ -95,6 +99,12 @@ class DualProblem:
     def outputs(self) -> Floats:
         """Kβ: the model's value at each variable's row, less the intercept."""
         return self.target - self.residual - self.shift * self.beta
+
+    def float64_noise(self) -> float:
+        """About the largest rounding error that float64 leaves in a residual."""
+        lengths = np.sqrt(np.abs(self.diagonal))
+        products = lengths.max() * np.sqrt(np.square(self.beta * lengths).sum())
+        return float(_EPSILON * (products + np.abs(self.target).max()))
 
     def start_from(self, guess: Floats | None, view: KernelView) -> None:
         """Move to a feasible point near ``guess``, or near zero."""

@@ -17,12 +17,13 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix._compute.kernel_cache import Arena
+from hingemix._compute.kernel_cache import Arena, padded_bytes
 from hingemix._compute.kernel_sources import KernelSource
 from hingemix._compute.kernel_views import KernelView, StoredView, whole_matrix
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint
+from hingemix.svm._kernel.newton import polish
 from hingemix.svm._kernel.problem import DualProblem, Survey
 from hingemix.svm._kernel.stopping import Budget, Goal, StallWatch
 from hingemix.svm._kernel.working_set import WorkingSet
@@ -56,14 +57,19 @@ class Solver:
         smallest, largest = _CAPACITY_RANGE
         return max(smallest, min(largest, math.isqrt(self.gram_bytes // dtype.itemsize)))
 
+    def working_bytes(self, n_variables: int, dtype: np.dtype) -> int:
+        """The memory for the working set of a problem of this size."""
+        size = min(n_variables, self.capacity(dtype))
+        return max(1, size) * padded_bytes(size, dtype)
+
     def open_view(
         self, source: KernelSource, rows: Indices, workers: Workers, arena: Arena, copies: int = 1
     ) -> KernelView:
         """A view of the kind that suits the number of variables."""
-        size, capacity = copies * len(rows), self.capacity(source.dtype)
-        if size > min(capacity, _LARGEST_WHOLE):
-            spare = 1.1 * min(size, capacity) ** 2 * source.dtype.itemsize
-            return KernelView(source, rows, workers, arena, copies, int(spare))
+        size = copies * len(rows)
+        if size > min(self.capacity(source.dtype), _LARGEST_WHOLE):
+            spare = self.working_bytes(size, source.dtype)
+            return KernelView(source, rows, workers, arena, copies, spare)
         rows = rows if copies == 1 else np.tile(rows, copies)
         return StoredView(whole_matrix(source, rows, workers, arena), workers)
 
@@ -74,7 +80,7 @@ class Solver:
         arena: Arena,
         goal: Goal,
         budget: Budget,
-        give_up: Callable[[Survey], bool | None] = lambda survey: False,
+        give_up: Callable[[Survey], bool] = lambda survey: False,
     ) -> Survey:
         """Improve the problem's point until it meets the goal, stalls or uses up the budget."""
         if isinstance(view, StoredView) and len(view.matrix) == len(problem) <= _LARGEST_WHOLE:
@@ -87,9 +93,9 @@ class Solver:
             checkpoint()
             if budget.exhausted() or give_up(survey) or watch.has_stalled(survey, work):
                 break
-            steps_before = budget.steps
+            work_before = budget.work
             variables, values = improve(problem, survey, 0.8 * goal.next_violation(survey), budget)
-            work = max(budget.steps - steps_before, _ROUND_WORK)
+            work = max(budget.work - work_before, _ROUND_WORK)
             if not problem.move(variables, values, view):
                 break
         return survey
@@ -107,7 +113,9 @@ class Solver:
         tolerance, view = max(sought, share * survey.violation), working.view
         if len(variables) <= working.capacity:
             working.take_in(problem, variables)
-            return working.members, _smo(problem, working.members, working.gram, tolerance, budget)
+            return working.members, _optimise(
+                problem, working.members, working.gram, tolerance, budget
+            )
         part, arena = problem.restricted_to(variables), arena.remainder()
         part_view = self.open_view(view.source, view.rows[variables], view.workers, arena)
         self.descend(part, part_view, arena, Goal(tolerance), budget)
@@ -126,15 +134,25 @@ class Solver:
 def _improve_whole(
     view: StoredView, problem: DualProblem, survey: Survey, sought: float, budget: Budget
 ) -> tuple[Indices, Floats]:
-    return view.rows, _smo(problem, view.rows, view.matrix, sought, budget)
+    return view.rows, _optimise(problem, view.rows, view.matrix, sought, budget)
 
 
-def _smo(
+def _optimise(
     problem: DualProblem, members: Indices, gram: NDArray, tolerance: float, budget: Budget
 ) -> Floats:
-    values = np.empty(len(members))
-    allowed = min(_STEPS_PER_MEMBER * len(values) + _ROUND_WORK, budget.max_steps - budget.steps)
-    budget.steps += core().smo(
-        problem.table, problem.split, members, gram, tolerance, int(allowed), values
-    )
+    """Better values for the members: by SMO, and by Newton's method if that is slow."""
+    values, usual = np.empty(len(members)), _STEPS_PER_MEMBER * len(members) + _ROUND_WORK
+    allowed = int(min(usual, budget.max_steps - budget.steps))
+    steps = core().smo(problem.table, problem.split, members, gram, tolerance, allowed, values)
+    budget.steps, budget.work = budget.steps + steps, budget.work + steps
+    problem.diagonal[members] = gram.diagonal()[: len(members)]
+    if steps < usual:
+        return values
+    order = np.argsort(members)
+    part, fall = problem.restricted_to(members[order]), problem.beta[members] - values
+    change = problem.shift[members] * fall
+    core().accumulate_stored(gram, np.arange(len(members)), fall, 0, change)
+    part.beta[:], part.residual[:] = values[order], part.residual + change[order]
+    budget.work += polish(part, gram, order)
+    values[order] = part.beta
     return values

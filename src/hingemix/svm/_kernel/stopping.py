@@ -36,6 +36,8 @@ class Budget:
     #: Told of each survey of the whole problem.
     report: Callable[[Survey], None] = lambda survey: None
     steps: int = 0
+    #: The steps, and other work counted as steps.
+    work: int = 0
 
     def exhausted(self) -> str | None:
         """The name of the limit that has been reached, if any."""

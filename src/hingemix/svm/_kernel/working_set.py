@@ -31,7 +31,7 @@ class WorkingSet:
         free = np.flatnonzero(problem.is_free())
         most = min(max(_USUAL_INTAKE, len(free) // 2), self.capacity // 2)
         chosen = problem.worst_violators(
-            min(max(_LEAST_INTAKE, np.count_nonzero(problem.beta) // 2), most)
+            min(max(_LEAST_INTAKE, int(np.count_nonzero(problem.beta)) // 2), most)
         )
         if len(self.members):
             return chosen
@@ -56,7 +56,7 @@ class WorkingSet:
         """Resize the set, and return ``count`` vacant slots."""
         members = self.members
         is_free, age = problem.is_free()[members], self._round - self._last_chosen[members]
-        size = min(np.count_nonzero(is_free | (age <= 1)) + count, self.capacity)
+        size = min(int(np.count_nonzero(is_free | (age <= 1))) + count, self.capacity)
         is_shrinking = size < _BUSY_SHARE * len(members)
         if not is_shrinking:
             size = max(size, len(members))
