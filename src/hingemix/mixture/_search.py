@@ -23,6 +23,10 @@ from hingemix.mixture._families import CODES, Family
 from hingemix.mixture._grid import Candidate, Grid
 
 
+class AllCollapsed(ValueError):
+    """The search has no model to choose."""
+
+
 class GaussianMixtureSearch(DensityMixin, BaseEstimator):
     """Fits Gaussian mixtures of several sizes and families, and keeps the best by BIC or ICL.
 
@@ -217,7 +221,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
     def _choose(self, table: dict[tuple[int, str], Candidate]) -> None:
         self.results_ = _columns(table)
         if self.results_["degenerate"].all():
-            raise ValueError(
+            raise AllCollapsed(
                 "Every model has a collapsed component. Look for constant columns and repeated "
                 "rows, or try fewer components or simpler families."
             )

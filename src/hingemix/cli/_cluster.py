@@ -1,0 +1,144 @@
+"""``hingemix cluster``: from a data file to a Gaussian mixture, its clusters and a report."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hingemix.cli._cluster_columns import choose_columns
+from hingemix.cli._data_options import DataPath, with_data_options
+from hingemix.cli._output import (
+    JsonOption,
+    check_output,
+    print_facts,
+    print_json,
+    print_notes,
+    print_table,
+    to_json,
+)
+from hingemix.io._atomic import Content, check_folder, write_files
+from hingemix.io._csv import csv_text
+from hingemix.io._data import read_data
+
+_MOST_COMPONENTS = 1000
+_MANY_FEATURES = 50
+_OUTPUTS = {"Labels": "labels.csv", "Model": "model.hmx", "Report": "report.html"}
+# Left from an earlier run, these would contradict this run's results.
+_OPTIONAL_FILES = ("criterion.png", "pairs.png")
+
+
+class Criterion(StrEnum):
+    bic = "bic"
+    icl = "icl"
+
+
+@with_data_options(without=["test"])
+def cluster(
+    data: DataPath,
+    reading: dict[str, Any],
+    components: Annotated[
+        str, typer.Option(metavar="LIST", help="The sizes to try, such as 3, 2-6 or 2,4,8.")
+    ] = "1-9",
+    family: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="The covariance families to try: full, tied, diag, spherical, or mclust's codes.",
+            show_default="all 14 codes",
+        ),
+    ] = None,
+    criterion: Annotated[
+        Criterion, typer.Option(help="What chooses the model. ICL favours separate clusters.")
+    ] = Criterion.bic,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")] = Path("out"),
+    starts: Annotated[int, typer.Option(min=1, help="How many sets of starts to draw.")] = 1,
+    max_iter: Annotated[int, typer.Option(min=1, help="Most EM iterations for a model.")] = 1000,
+    reg_covar: Annotated[float, typer.Option(min=0, help="Added to every variance.")] = 0.0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the starts.")] = 0,
+    n_jobs: Annotated[int | None, typer.Option(help="Threads.", show_default="all cores")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find clusters with a Gaussian mixture; write labels.csv, model.hmx and report.html.
+
+    It searches over sizes and covariance families, unless given one of each. Missing cells are
+    allowed. Text columns and --target are not used, only compared with the clusters.
+
+    Example: hingemix cluster digits --components 8-12 --family spherical --out out
+    """
+    # Imported here, so that other commands and --help do not wait for the solvers or matplotlib.
+    from hingemix.cli._cluster_results import label_columns, remarks, results
+    from hingemix.io._models import Preparation, PreparedModel, model_bytes
+    from hingemix.mixture._clustering import find_clusters
+    from hingemix.report._cluster import cluster_report, highlights, ranking_table
+    from hingemix.report._files import report_files
+
+    sizes, families = _parse_sizes(components), _parse_families(family)
+    check_folder(out)
+    for name in (*_OUTPUTS.values(), "results.json"):
+        check_output(out / name, inputs=[data])
+    reading.setdefault("target", False)
+    dataset = read_data(data, **reading)
+    columns = choose_columns(dataset, are_named="features" in reading)
+    X, notes = columns.data.train.X, [*dataset.notes, *columns.notes()]
+    if len(dataset.splits) > 1:
+        notes.append("Only the training split is clustered; `hingemix predict` labels the others.")
+    print_notes(notes)
+    if X.shape[1] > _MANY_FEATURES and family is None:
+        print_notes([f"A search in {X.shape[1]:,} dimensions is slow; --family narrows it."])
+
+    settings = {"n_init": starts, "max_iter": max_iter, "reg_covar": reg_covar, "n_jobs": n_jobs}
+    settings |= {"random_state": seed, "verbose": 1}
+    found = find_clusters(X, sizes, families, columns.others, criterion.value, **settings)
+    found.model.set_params(verbose=0, n_jobs=None)
+    model = PreparedModel(found.model, Preparation.learn(columns.data))
+    source, findings = data.absolute().name, remarks(found, X)
+    summary = {"data": source, **results(found, columns), "notes": [*notes, *findings]}
+    report = cluster_report(found, model, X, columns.names, columns.left_out, source, findings)
+    files: dict[str, Content | None] = {
+        **dict.fromkeys(_OPTIONAL_FILES),
+        "labels.csv": csv_text(label_columns(found)),
+        "model.hmx": model_bytes(model),
+        "results.json": to_json(summary) + "\n",
+        **report_files(report),
+    }
+    write_files(out, files)
+
+    print_notes(findings)
+    if as_json:
+        print_json(summary)
+        return
+    if found.search is not None:
+        table = ranking_table(found.search)
+        print_table(table.header, table.rows, marked_row=table.marked_row)
+        typer.echo()
+    counts = ("Cluster sizes", "; ".join(f"{size:,}" for size in found.sizes))
+    paths = [(label, str(out / name)) for label, name in _OUTPUTS.items()]
+    print_facts([*highlights(found), counts, *paths])
+
+
+def _parse_sizes(text: str) -> list[int]:
+    sizes: set[int] = set()
+    for word in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[-–:]\s*(\d{1,9})\s*)?", word)
+        low, high = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not 1 <= low <= high <= _MOST_COMPONENTS:
+            raise ValueError(
+                f"--components takes sizes from 1 to {_MOST_COMPONENTS:,}, written as 3, 2-6 or "
+                f"2,4,8; got {text!r}."
+            )
+        sizes.update(range(low, high + 1))
+    return sorted(sizes)
+
+
+def _parse_families(text: str | None) -> list[str]:
+    from hingemix.mixture._distribution import COVARIANCE_TYPES
+    from hingemix.mixture._families import CODES
+
+    if text is None:
+        return list(CODES)
+    known, words = {name.lower(): name for name in COVARIANCE_TYPES}, text.lower().split(",")
+    if not all(word.strip() in known for word in words):
+        raise ValueError(f"--family takes some of {', '.join(COVARIANCE_TYPES)}; got {text!r}.")
+    return list(dict.fromkeys(known[word.strip()] for word in words))
