@@ -121,6 +121,29 @@ def test_few_rounds_give_unbiased_terms_and_honest_errors():
     assert_allclose(claimed, spread, rtol=0.25)
 
 
+def test_the_errors_of_a_majority_are_honest():
+    def coins(X, rng):
+        return (rng.random(len(X)) < 0.5 + X[:, 0] / 300).astype(int)
+
+    class Copy(ClassifierMixin, Mean):
+        def fit(self, X, y):
+            self.y_ = y
+            return self
+
+        def predict(self, X):
+            return self.y_
+
+    X, y = np.arange(60.0)[:, None], np.ones(60, int)
+    results = [
+        bias_variance(Copy(), X, coins, X, y, n_rounds=21, random_state=seed, n_jobs=1)
+        for seed in range(60)
+    ]
+    spread = np.std([terms(result) for result in results], axis=0)
+    claimed = np.array([result.standard_errors for result in results])
+    assert_allclose(np.median(claimed, axis=0), spread, rtol=0.35)
+    assert claimed[:, 1].min() > spread[1] / 2
+
+
 class Scripted(ClassifierMixin, BaseEstimator):
     """Answers with the next of the prepared probabilities."""
 

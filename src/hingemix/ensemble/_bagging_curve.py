@@ -101,7 +101,7 @@ def bagging_curve(
     if not isinstance(estimator, _Bagging):
         estimator = BaggingRegressor(estimator, _DEFAULT_MEMBERS)
     estimator._validate_params()
-    counts = _check_sizes(_ladder(estimator.n_estimators) if sizes is None else sizes)
+    counts = _check_sizes(usual_sizes(estimator.n_estimators) if sizes is None else sizes)
     ensemble = clone(estimator).set_params(n_estimators=int(counts[-1]))
     experiment = Experiment(
         ensemble._member(), (X_train, y_train), (X_test, y_test), loss, n_rounds, random_state
@@ -148,7 +148,7 @@ def _assemble(
     )
 
 
-def _ladder(largest: int) -> list[int]:
+def usual_sizes(largest: int) -> list[int]:
     steps = (step * 10**power for power in range(len(str(largest))) for step in (1, 2, 5))
     return [*(size for size in (3, *steps) if size < largest), largest]
 

@@ -5,7 +5,7 @@ the targets. Predictions and targets have a row for each point and, for classes,
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import entr, logsumexp
@@ -33,6 +33,9 @@ class Mean(NamedTuple):
 
 
 class Loss(Protocol):
+    #: Whether the terms change smoothly with the statistics.
+    is_smooth: ClassVar[bool]
+
     def of_prediction(self, prediction: Floats) -> Floats:
         """The statistics of one round."""
 
@@ -52,6 +55,7 @@ class SquaredLoss:
 
     #: Near each point's target, so that the squares lose nothing to a large offset.
     centre: Floats
+    is_smooth: ClassVar[bool] = True
 
     def of_prediction(self, prediction: Floats) -> Floats:
         return np.stack([prediction - self.centre, np.square(prediction - self.centre)])
@@ -79,6 +83,8 @@ class ZeroOneLoss:
     (James, "Variance and bias for general loss functions", 2003).
     """
 
+    is_smooth: ClassVar[bool] = False
+
     def of_prediction(self, prediction: Floats) -> Floats:
         return (np.arange(prediction.shape[1]) == prediction.argmax(axis=1)[:, None]).astype(float)
 
@@ -101,6 +107,8 @@ class LogLoss:
     The central prediction is the normalised geometric mean. Bias is its Kullback–Leibler
     divergence from the targets, variance that of the predictions from it, and noise the entropy.
     """
+
+    is_smooth: ClassVar[bool] = True
 
     def of_prediction(self, prediction: Floats) -> Floats:
         clipped = prediction.clip(_LEAST_PROBABILITY)

@@ -9,6 +9,7 @@ from hingemix._compute.rows import Floats
 from hingemix.ensemble._losses import Loss, Mean, Terms
 
 _JACKKNIFE_GROUPS = 20
+_HALVES = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class BiasVariance:
 
 
 class Tally:
-    """Sums of statistics, dealt into groups so that a jackknife can leave out one at a time."""
+    """Sums of statistics, dealt into groups so that a jackknife can leave some out."""
 
     def __init__(self, statistics: Iterable[Floats] = ()) -> None:
         self._sums: list[Floats] = []
@@ -62,25 +63,38 @@ class Tally:
     def mean(self) -> Mean:
         return Mean(np.sum(self._sums, axis=0) / self.size, self.size)
 
-    def jackknife(self, estimate: Callable[[Mean], Floats]) -> Floats | float:
-        """The variance of an estimate. One value is taken as exact; two tell too little."""
+    def jackknife(self, estimate: Callable[[Mean], Floats], *, is_smooth: bool) -> Floats | float:
+        """The variance of an estimate. One value is taken as exact; two tell too little.
+
+        An estimate that jumps, as a majority does, hardly notices one missing group. So half are
+        left out at a time (the delete-d jackknife of Shao and Wu 1989).
+        """
         if self.size < 3:
             return 0.0 if self.size == 1 else np.nan
-        total, n_groups = np.sum(self._sums, axis=0), len(self._sums)
-        rests = [self.size - len(range(k, self.size, n_groups)) for k in range(n_groups)]
+        sums, n_groups = np.array(self._sums), len(self._sums)
+        sizes = np.bincount(np.arange(self.size) % n_groups)
+        if is_smooth:
+            n_out, selections = 1, 1 - np.eye(n_groups)
+        else:
+            n_out = n_groups // 2
+            halves = np.tile(np.arange(n_groups) >= n_out, (_HALVES, 1)).astype(np.float64)
+            selections = np.random.default_rng(0).permuted(halves, axis=1)
         estimates = [
-            estimate(Mean((total - own) / rest, rest))
-            for own, rest in zip(self._sums, rests, strict=True)
+            estimate(Mean(np.tensordot(kept, sums, 1) / size, int(size)))
+            for kept, size in zip(selections, selections @ sizes, strict=True)
         ]
-        return (n_groups - 1) * np.var(estimates, axis=0)
+        return (n_groups - n_out) / n_out * np.var(estimates, axis=0)
 
 
 def decompose(name: str, loss: Loss, predictions: Tally, targets: Tally) -> BiasVariance:
     all_predictions, all_targets = predictions.mean(), targets.mean()
     points = loss.terms(all_predictions, all_targets)
     variances = predictions.jackknife(
-        lambda some: np.mean(loss.terms(some, all_targets), axis=1)
-    ) + targets.jackknife(lambda some: np.mean(loss.terms(all_predictions, some), axis=1))
+        lambda some: np.mean(loss.terms(some, all_targets), axis=1), is_smooth=loss.is_smooth
+    )
+    variances += targets.jackknife(
+        lambda some: np.mean(loss.terms(all_predictions, some), axis=1), is_smooth=loss.is_smooth
+    )
     errors = np.sqrt(np.broadcast_to(variances, len(points)))
     return BiasVariance(
         **Terms(*np.mean(points, axis=1).tolist())._asdict(),

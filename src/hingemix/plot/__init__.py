@@ -1,5 +1,6 @@
 """matplotlib figures. Each function draws on ``ax``, or on new axes, and returns the axes."""
 
+from hingemix.plot._bagging import bias_variance_curve, variance_law
 from hingemix.plot._boundary import decision_boundary
 from hingemix.plot._lagrange import lagrange_contours
 from hingemix.plot._mixture import (
@@ -21,6 +22,7 @@ from hingemix.plot._tuning import validation_surface
 
 __all__ = [
     "accuracy_curves",
+    "bias_variance_curve",
     "confusion_matrix",
     "criterion_curves",
     "decision_boundary",
@@ -34,4 +36,5 @@ __all__ = [
     "pictures",
     "validation_error",
     "validation_surface",
+    "variance_law",
 ]
