@@ -28,6 +28,7 @@ _HOMES = {
     "read_data": "io._data",
     "save": "io._models",
     "load": "io._models",
+    "from_sklearn": "io._scikit_learn",
 }
 
 

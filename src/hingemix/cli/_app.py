@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for _name in ("study", "fit", "predict", "show", "cluster", "bias_variance", "lagrange"):
+for _name in ("study", "fit", "predict", "show", "cluster", "bias_variance", "lagrange", "export"):
     if find_spec(f"hingemix.cli._{_name}"):
         # A formula may start with a minus sign.
         _settings = {"ignore_unknown_options": _name == "lagrange"}

@@ -51,10 +51,16 @@ def _one_vs_rest_problems(n_classes: int) -> int:
     return 1 if n_classes == 2 else n_classes
 
 
+def _certificate(state: State) -> None:
+    # A model that was converted from another library's has none.
+    if state.has("certificate_"):
+        state.instance("certificate_", Certificate)
+
+
 def _linear_solution(state: State, n_problems: int) -> None:
     state.array("intercept_", FLOAT64, [n_problems])
     state.integer("n_iter_")
-    state.instance("certificate_", Certificate)
+    _certificate(state)
     if not state.is_none("_multipliers"):
         kept = state.array("_multipliers", FLOAT64, [n_problems, None], or_sparse=True)
         state.require(sparse.issparse(kept), "_multipliers", "is not sparse")
@@ -98,7 +104,7 @@ def _kernel_expansion(model: Any, state: State, n_groups: int, n_problems: int) 
     state.array("intercept_", FLOAT64, [n_problems])
     state.number("_gamma", 0)
     state.integer("fit_status_", 0, 1)
-    state.instance("certificate_", Certificate)
+    _certificate(state)
 
 
 def polynomial_map(model: Any, state: State) -> None:

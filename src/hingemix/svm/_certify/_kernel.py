@@ -75,7 +75,8 @@ def _certificate(verdict: _Verdict, model: Any) -> Certificate:
     gap = relative_gap(verdict.primal, dual) if feasible else np.inf
     violation = verdict.violation if feasible else max(verdict.violation, verdict.infeasibility)
     converged = feasible and violation <= model.tol and gap <= (model.max_gap or np.inf)
-    indefinite = model.certificate_.stationarity_only
+    is_definite_poly = model.kernel == "poly" and (model.coef0 >= 0 or model.degree <= 1)
+    indefinite = not (model.kernel in ("linear", "rbf") or is_definite_poly)
     return Certificate(
         float(verdict.primal),
         float(dual),

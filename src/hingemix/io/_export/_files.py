@@ -1,0 +1,43 @@
+"""Chooses the format from the file's name, and writes the file."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from hingemix.io._atomic import write_file
+from hingemix.io._export._libsvm import libsvm_lines
+from hingemix.io._export._parts import Parts
+from hingemix.io._models import PreparedModel
+
+
+class Exported(NamedTuple):
+    format: str
+    model: str
+    n_features: int
+    #: The names of the features in order; none, unless the model was fitted to a table.
+    features: list[str]
+    outputs: list[str]
+    notes: list[str]
+
+
+def export_model(model: PreparedModel, path: Path) -> Exported:
+    """Write ONNX if ``path`` ends in .onnx, and otherwise LIBSVM's text."""
+    if path.suffix.lower() == ".hmx":
+        raise ValueError(f"{path} would pass for a hingemix model. End it in .onnx or .model.")
+    parts, notes = Parts.of(model), []
+    if model.preparation.categories:
+        notes.append("Text columns must be given as 0/1 features, in the order listed.")
+    if path.suffix.lower() == ".onnx":
+        if find_spec("onnx") is None:
+            raise ImportError("Writing ONNX needs the onnx package: pip install 'hingemix[onnx]'")
+        from hingemix.io._export._onnx import onnx_model
+
+        proto = onnx_model(parts)
+        write_file(path, proto.SerializeToString())
+        kind, outputs = "ONNX", [output.name for output in proto.graph.output]
+    else:
+        write_file(path, libsvm_lines(parts))
+        kind, outputs = "LIBSVM", []
+        if getattr(parts.estimator, "probability", False):
+            notes.append("The model predicts by its probabilities: run svm-predict with -b 1.")
+    return Exported(kind, parts.name, len(parts.offsets), parts.feature_names, outputs, notes)

@@ -1,0 +1,78 @@
+"""What both formats need of a model: the estimator that predicts, and the way to its features."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hingemix._compute.rows import Floats
+from hingemix.io._models import PreparedModel
+from hingemix.mixture._estimator import GaussianMixture
+from hingemix.svm._kernel.base import KernelMachine
+from hingemix.svm._linear import LinearSVC, LinearSVR
+from hingemix.svm._linear._classifier import _NEVER
+from hingemix.svm._pegasos import PegasosClassifier
+
+LINEAR = (LinearSVC, LinearSVR, PegasosClassifier)
+# A sparse model may claim billions of features, and each takes a few numbers here.
+MAX_FEATURES = 2**26
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The estimator sees ``(x - offsets) / divisors``, where ``fills`` has replaced NaN in x."""
+
+    estimator: Any
+    offsets: Floats
+    divisors: Floats
+    fills: Floats | None
+    feature_names: list[str]
+    #: The number of the first feature in the LIBSVM file that the model was fitted to.
+    first_index: int
+
+    @classmethod
+    def of(cls, model: PreparedModel) -> Self:
+        estimator, preparation = model.estimator, model.preparation
+        if hasattr(estimator, "best_params_") and not hasattr(estimator, "best_estimator_"):
+            raise ValueError("This search was made with refit=False, so it has no model to export.")
+        estimator = getattr(estimator, "best_estimator_", estimator)
+        if not isinstance(estimator, (KernelMachine, GaussianMixture, *LINEAR)):
+            raise ValueError(
+                f"Only single SVMs and mixtures can be exported, and this is a "
+                f"{type(estimator).__name__}."
+            )
+        if (width := estimator.n_features_in_) > MAX_FEATURES:
+            raise ValueError(f"The model has {width:,} features; export takes {MAX_FEATURES:,}.")
+
+        def padded(values: Floats | None, idle: float) -> Floats:
+            """The indicators of text columns come last, and pass unchanged."""
+            values = np.empty(0) if values is None else values
+            return np.append(values, np.full(width - len(values), idle))
+
+        first_index = preparation.layout.first_index
+        return cls(
+            estimator,
+            padded(preparation.offsets, 0.0),
+            padded(preparation.divisors, 1.0),
+            None if preparation.fills is None else padded(preparation.fills, 0.0),
+            preparation.feature_names,
+            1 if first_index is None else first_index,
+        )
+
+    @property
+    def name(self) -> str:
+        return type(self.estimator).__name__
+
+
+def linear_function(estimator: Any) -> tuple[Floats, Floats]:
+    """A row of weights and an intercept for each score of a linear model."""
+    weights, intercepts = np.atleast_2d(dense(estimator.coef_)), estimator.intercept_
+    if isinstance(estimator, PegasosClassifier) and len(weights) > 1:
+        intercepts = np.where(estimator._class_totals == 0, _NEVER, intercepts)
+    return weights, intercepts
+
+
+def dense(matrix: Any) -> NDArray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
