@@ -96,7 +96,7 @@ def comes_in_blocks(X: Any) -> bool:
     """Whether ``X`` is a Dask collection, a streamed file or a memory map too large to load."""
     if not isinstance(X, np.ndarray):
         return isinstance(X, StoredArray) or is_dask(X)
-    if X.ndim != 2 or X.nbytes <= BLOCK_BYTES or not _is_mapped(X):
+    if X.ndim != 2 or not _is_mapped(X) or len(X) <= rows_per_block(X.shape, X.itemsize):
         return False
     itemsize = X.itemsize if X.dtype in (np.uint8, np.float32) else 8
     return X.size * itemsize + len(X) * BYTES_BESIDE_ROW > memory_limit() / 2

@@ -41,7 +41,7 @@ from hingemix.svm._pegasos._problems import (
     typical_value,
 )
 from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Solver
-from hingemix.svm._pegasos._streamed import run_epochs, warn_if_sorted
+from hingemix.svm._pegasos._streamed import measure_values, run_epochs, warn_if_sorted
 from hingemix.svm._pegasos._visits import draw_seed, listed_visits, random_visits
 
 
@@ -175,7 +175,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
             raise ValueError("No curve is recorded on data in blocks. Set curve_points=0.")
         with Workers(self.n_jobs) as workers:
             blocks = cast(LocalBlocks, check_blocks(self, X, y, sample_weight, workers, reset=True))
-            census = take_census(blocks, partial(sum_values, workers=Workers(1)))
+            census = take_census(blocks, partial(measure_values, self.lamda))
             classes, (n_rows, n_features) = census.classes, blocks.shape
             plain_totals, codes = census.totals.sum(axis=0), np.arange(len(classes))
             totals = self._row_weights(plain_totals, classes, codes)

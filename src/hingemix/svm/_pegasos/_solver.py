@@ -97,11 +97,7 @@ class Solver:
         if not (
             largest < _LARGEST_SUM and np.isfinite(coef).all() and np.isfinite(intercept).all()
         ):
-            X = self.problems.X
-            raise ValueError(
-                f"The arithmetic overflows with lamda={self.problems.lamda:g} and values up to "
-                f"{max(X.max(), -float(X.min())):g} in X. Scale the features, or raise lamda."
-            )
+            raise overflow_error(self.problems.lamda, self.problems.X)
         return coef, intercept + 0.0  # Adding zero turns −0 into 0.
 
     def _groups(self) -> list[slice]:
@@ -131,6 +127,13 @@ class Solver:
                 self._norms,
             )
             advance(len(visited) * size / len(problems.positives))
+
+
+def overflow_error(lamda: float, X: Matrix) -> ValueError:
+    return ValueError(
+        f"The arithmetic overflows with lamda={lamda:g} and values up to "
+        f"{max(X.max(), -float(X.min())):g} in X. Scale the features, or raise lamda."
+    )
 
 
 def _row_length(X: Matrix) -> float:

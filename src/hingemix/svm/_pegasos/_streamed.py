@@ -6,14 +6,22 @@ from collections.abc import Callable
 import numpy as np
 
 from hingemix._compute.blocks import Block, LocalBlocks
-from hingemix._compute.rows import Floats
+from hingemix._compute.rows import Floats, Matrix
 from hingemix._compute.threads import Workers
-from hingemix.svm._pegasos._problems import Problems
-from hingemix.svm._pegasos._solver import Iterate, Solver
+from hingemix.svm._pegasos._problems import Problems, sum_values
+from hingemix.svm._pegasos._solver import Iterate, Solver, overflow_error
 from hingemix.svm._pegasos._visits import random_visits
 
 # How far the blocks' mix of classes may stray from the whole's, where 1 is a class to each block.
 _MOST_SEGREGATION = 0.25
+
+
+def measure_values(lamda: float, X: Matrix, weights: Floats) -> tuple[float, float]:
+    """``sum_values`` for one block, while the values that would overflow can still be named."""
+    squares, count = sum_values(X, weights, Workers(1))
+    if not np.isfinite(squares):
+        raise overflow_error(lamda, X)
+    return squares, count
 
 
 def run_epochs(
