@@ -1,5 +1,7 @@
 """Bias and variance against published cases, closed forms and plain loops."""
 
+import statistics
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -185,10 +187,14 @@ def test_the_terms_are_their_definitions(seed, n_classes, n_rounds, n_repeats, l
         assert result.loss == pytest.approx(np.mean((said[:, :, None] - Y) ** 2))
         assert_allclose(points.variance, said.var(axis=0, ddof=1), atol=1e-12)
     elif loss == "zero_one":
-        main = np.array([np.bincount(own).argmax() for own in said.T])
+        mains = [statistics.multimode(own) for own in said.T]
+        main = [tied[0] for tied in mains]
+        errors = [
+            np.mean(np.array(tied)[:, None] != own) for tied, own in zip(mains, Y, strict=True)
+        ]
         assert result.loss == pytest.approx(np.mean(said[:, :, None] != Y))
         assert_allclose(points.variance, (said != main).mean(axis=0), atol=1e-12)
-        assert_allclose(points.bias + points.noise, (main[:, None] != Y).mean(axis=1), atol=1e-12)
+        assert_allclose(points.bias + points.noise, errors, atol=1e-12)
     else:
         labels, centre = range(n_classes), np.prod(P, axis=0) ** (1 / n_rounds)
         centre /= centre.sum(axis=1, keepdims=True)

@@ -93,7 +93,8 @@ class ZeroOneLoss:
 
     def terms(self, predictions: Mean, targets: Mean) -> Terms:
         votes, chances = predictions.value, targets.value
-        main_is_right = chances[np.arange(len(votes)), votes.argmax(axis=1)]
+        # Tied classes share the role, so that the order of the labels plays no part.
+        main_is_right = chances.mean(axis=1, where=votes == votes.max(axis=1, keepdims=True))
         is_right, best = (votes * chances).sum(axis=1), chances.max(axis=1)
         variance = 1 - votes.max(axis=1)
         return Terms(
