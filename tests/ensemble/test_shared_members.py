@@ -67,6 +67,17 @@ def test_members_on_pixels_are_optimal_for_their_samples(level, cache_size, max_
 
 
 @pytest.mark.parametrize("probability", [False, True])
+def test_tiny_samples_of_many_classes(probability):
+    pixels, digits = load_digits(return_X_y=True)
+    member = SVC(C=10, probability=probability, tol=1e-8)
+    model = BaggingClassifier(member, 4, max_samples=8, random_state=0).fit(pixels, digits)
+    for member, rows in zip(model, model.estimators_samples_, strict=True):
+        assert set(member.support_) <= set(rows)
+        alone = clone(member).fit(pixels[rows], digits[rows])
+        assert_array_equal(member.predict(pixels[:200]), alone.predict(pixels[:200]))
+
+
+@pytest.mark.parametrize("probability", [False, True])
 def test_one_kernel_pass_gives_every_members_answer(monkeypatch, probability):
     model = BaggingClassifier(SVC(probability=probability), 30, oob_score=True, random_state=0)
     model.fit(X, y)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -18,13 +18,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.kernel_features import Kernel
 from hingemix._compute.rows import Floats, Indices
-from hingemix._compute.threads import Workers
+from hingemix._compute.threads import Workers, spans
 from hingemix._validation import check_weights
 from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._kernel.expansion import Term, kernel_sums, merge_terms
 from hingemix.svm._kernel.fitting import (
     Bench,
     BinaryFit,
+    Job,
     Settings,
     deadline_after,
     run_jobs,
@@ -228,12 +229,28 @@ def fit_together(
     with Workers(first.n_jobs) as workers:
         data = Training(first, X, gamma_weight, workers)
         source = data.source(max(map(len, row_sets)), y)
-        fits = run_jobs(source, row_sets, jobs, settings, workers, first.verbose)
+        run = partial(run_jobs, source, settings=settings, workers=workers, verbose=first.verbose)
+        fits = _run_shared_or_apart(run, row_sets, jobs, weights)
     for machine, own_fits in zip(machines, fits, strict=True):
         machine._finish(data, y, own_fits)
     _share_support_vectors(machines, data)
     every_fit = [fit for own_fits in fits for fit in own_fits]
     warn_unless_converged(type(first).__name__, every_fit, data.longest_row, first._remedy)
+
+
+def _run_shared_or_apart(
+    run: Callable[..., list[list[BinaryFit]]],
+    row_sets: list[Indices],
+    jobs: Sequence[Job],
+    weights: list[Floats],
+) -> list[list[BinaryFit]]:
+    """Small samples hardly overlap, and their own kernel matrices hold less than a shared one."""
+    used = np.count_nonzero(sum(weights))
+    if sum(np.count_nonzero(own) ** 2 for own in weights) >= used**2:
+        return run(row_sets, jobs)
+    own_sets, count = [rows[own[rows] > 0] for own in weights for rows in row_sets], len(row_sets)
+    (fits,) = run(own_sets, [lambda index, bench: jobs[index // count](index % count, bench)])
+    return [fits[span] for span in spans(len(fits), count)]
 
 
 def _share_support_vectors(machines: Sequence[KernelMachine], data: Training) -> None:
