@@ -105,6 +105,12 @@ def test_every_kind_fits_predicts_and_shows(options, name, score, trees, run, cl
     )
 
 
+def test_the_file_does_not_depend_on_the_threads(run, tmp_path):
+    for n_jobs in 1, 2:
+        run("fit", "trees.csv", "--bag", 3, "--probability", "--n-jobs", n_jobs, "--out", n_jobs)
+    assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
+
+
 def test_tuning_draws_the_surface_and_keeps_the_best(run, tmp_path):
     fitted = run("fit", "trees.csv", "--tune", "--gamma", "1e-5,1e3", "--out", "a/b.hmx")
     assert fitted["best_params"]["gamma"] == fitted["gamma"] == 1e-5
@@ -195,6 +201,7 @@ def test_python_callers_are_told_what_the_model_needs(trees, run):
         ("fit trees.csv --model mixture --bag 3", "--bag is for"),
         ("fit trees.csv --no-target", "no labels"),
         ("fit trees.csv --text height", "too many for categories"),
+        ("fit prices.csv --target price", "(--model svr)"),
         ("fit gaps.csv", "--fill-missing"),
         ("fit trees.csv --out trees.csv", "would overwrite"),
         ("fit trees.csv --out .", "is a folder"),
@@ -210,6 +217,7 @@ def test_python_callers_are_told_what_the_model_needs(trees, run):
 def test_a_mistake_gets_one_message_and_changes_no_file(command, cause, trees, cli, tmp_path):
     trees.assign(mass=trees.mass.where(trees.index > 0)).to_csv("gaps.csv", index=False)
     trees.drop(columns="soil").to_csv("narrow.csv", index=False)
+    pd.DataFrame({"area": range(300), "price": range(300)}).to_csv("prices.csv", index=False)
     cli("fit", "trees.csv")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     outcome = cli(*command.split())

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_regressor
 from sklearn.utils import get_tags
 
@@ -10,9 +11,17 @@ from hingemix.io._data import Dataset, refuse_missing, require_target
 from hingemix.io._data._request import quoted
 from hingemix.io._models import Preparation
 
+_MANY_CLASSES = 200
+
 
 def usual_kind(data: Dataset) -> str:
-    if data.train.y is None or data.train.y.dtype.kind != "f":
+    y = data.train.y
+    if y is not None and y.dtype.kind == "i" and (count := len(np.unique(y))) > _MANY_CLASSES:
+        raise ValueError(
+            f"The targets are {count:,} different whole numbers. Say whether they are amounts "
+            "(--model svr) or classes (--model svc)."
+        )
+    if y is None or y.dtype.kind != "f":
         return "svc"
     print_notes(["The targets have fractions, so this is regression; --model changes that."])
     return "svr"

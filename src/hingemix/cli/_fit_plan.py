@@ -13,6 +13,8 @@ from hingemix._compute.rows import Matrix
 from hingemix.cli._model_options import make_estimator
 
 _GRIDS = {"C": "Cs", "gamma": "gammas"}
+# The progress bar and the threads belong to this run, not to the next user of the model.
+_AT_REST = {"verbose": False, "n_jobs": None}
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,10 @@ class Plan:
             model.fit(X, y)
         if self.ensemble is not None:
             best = {} if self.search is None else self.search.best_params_
-            member = clone(self.estimator).set_params(verbose=False, **best)
+            member = clone(self.estimator).set_params(**_AT_REST, **best)
             model = self.ensemble.set_params(estimator=member, oob_score=out_of_bag)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".* rows were never left out")
                 model.fit(X, y)
-        # The progress bar belongs to this run, not to the next user of the model.
-        return model.set_params(verbose=False), self.search
+        getattr(model, "best_estimator_", model).set_params(**_AT_REST)
+        return model.set_params(**_AT_REST), self.search

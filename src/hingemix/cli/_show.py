@@ -13,7 +13,7 @@ ModelPath = Annotated[
         metavar="MODEL", show_default=False, help="A file from fit, cluster or hingemix.save."
     ),
 ]
-_MOST_MEANS_SHOWN = 6
+_MOST_MEANS_SHOWN = 4
 
 
 def show(model_file: ModelPath, as_json: JsonOption = False) -> None:
@@ -52,3 +52,5 @@ def _print_components(summary: dict[str, Any], preparation: Any) -> None:
         for k, (weight, mean) in enumerate(zip(summary["weights"], means, strict=True))
     ]
     print_table(["component", "weight", *(f"mean {name}" for name in names)], rows)
+    if len(names) < summary["n_features"]:
+        typer.echo(f"These are the first {len(names)} features; --json gives them all.")

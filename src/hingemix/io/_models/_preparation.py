@@ -58,6 +58,7 @@ class Preparation:
             first_index=data.first_index,
         )
         categories = tuple(_categories(name, column) for name, column in text.items())
+        scale = scale if X.shape[1] else "none"
         fills = _medians(X) if fill else None
         return cls(layout, categories, fills, *learn_scaling(_filled(X, fills), scale), scale)
 

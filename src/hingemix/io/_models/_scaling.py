@@ -12,7 +12,7 @@ _LEAST_SHARE_TO_FILL = 1 / 4
 
 def learn_scaling(X: Matrix, scale: str) -> tuple[Floats | None, Floats | None]:
     """What to subtract from each column, and what to divide it by. NaN is passed over."""
-    if scale == "none" or not X.shape[1]:
+    if scale == "none":
         return None, None
     if sparse.issparse(X) and X.nnz >= _LEAST_SHARE_TO_FILL * X.shape[0] * X.shape[1]:
         X = X.toarray()
