@@ -10,11 +10,9 @@ from sklearn.model_selection import StratifiedKFold
 
 import hingemix
 from hingemix._compute.rows import Matrix
-from hingemix.cli._model_options import make_estimator
+from hingemix.cli._model_options import configure, make_estimator
 
 _GRIDS = {"C": "Cs", "gamma": "gammas"}
-# The progress bar and the threads belong to this run, not to the next user of the model.
-_AT_REST = {"verbose": False, "n_jobs": None}
 
 
 @dataclass(frozen=True)
@@ -64,10 +62,11 @@ class Plan:
             model.fit(X, y)
         if self.ensemble is not None:
             best = {} if self.search is None else self.search.best_params_
-            member = clone(self.estimator).set_params(**_AT_REST, **best)
+            member = clone(self.estimator).set_params(verbose=False, n_jobs=None, **best)
             model = self.ensemble.set_params(estimator=member, oob_score=out_of_bag)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".* rows were never left out")
                 model.fit(X, y)
-        getattr(model, "best_estimator_", model).set_params(**_AT_REST)
-        return model.set_params(**_AT_REST), self.search
+        # The progress bar and the threads belong to this run, not to the next user of the model.
+        configure(model, verbose=False, n_jobs=None)
+        return model, self.search

@@ -76,3 +76,13 @@ def make_estimator(kind: str, parameters: dict[str, Any], **running: Any) -> Any
     estimator.set_params(**parameters, **{k: v for k, v in running.items() if k in known})
     estimator._validate_params()
     return estimator
+
+
+def configure(model: Any, **running: Any) -> None:
+    """Set how a fitted model runs, and how the models within it do."""
+    for name in vars(model).keys() & running.keys():
+        setattr(model, name, running[name])
+    within = [getattr(model, name, None) for name in ("best_estimator_", "estimator_")]
+    for part in (*within, *getattr(model, "estimators_", ())):
+        if part is not None:
+            configure(part, **running)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from hingemix.cli._data_options import DataPath, with_data_options
+from hingemix.cli._model_options import configure
 from hingemix.cli._output import JsonOption, check_output, print_facts, print_json, print_notes
 from hingemix.cli._show import ModelPath
 from hingemix.io._atomic import write_file
@@ -62,8 +63,7 @@ def predict(
     if out is not None:
         check_output(out, inputs=[model_file, data])
     model = read_model(model_file)
-    for estimator in model.estimator, getattr(model.estimator, "best_estimator_", model.estimator):
-        estimator.n_jobs = n_jobs
+    configure(model.estimator, n_jobs=n_jobs)
     methods = wanted_methods(model.estimator, decisions, probabilities)
     dataset = read_for_model(data, model.preparation.layout, **reading)
     print_notes(dataset.notes)
