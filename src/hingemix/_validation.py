@@ -59,6 +59,9 @@ def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool =
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
+    # Whole numbers need no further checks, which would take a sixth of a small fit.
+    if type(y) is np.ndarray and y.dtype.kind in "biu" and y.shape == getattr(X, "shape", [0])[:1]:
+        return np.ascontiguousarray(y, np.float64 if numeric else None)
     y = column_or_1d(y, warn=True)
     y = check_array(y, ensure_2d=False, dtype=np.float64 if numeric else None, input_name="y")
     check_consistent_length(X, y)

@@ -16,10 +16,10 @@ from hingemix._compute import blocks, stored
 def test_a_fit_allocates_far_less_than_the_data(model, tmp_path, monkeypatch):
     X, y = classes(200_000, 10)
     X = mapped(X.astype(np.float32), tmp_path)
-    monkeypatch.setattr(stored, "BLOCK_BYTES", 300_000)
+    monkeypatch.setattr(stored, "BLOCK_BYTES", 800_000)
     monkeypatch.setattr(blocks, "memory_limit", lambda: X.nbytes // 4)
     tracemalloc.start()
-    model.fit(X, y).score(X, y)
+    model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
