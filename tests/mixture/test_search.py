@@ -56,6 +56,20 @@ def test_long_thin_clusters(d, seed):
     assert adjusted_rand_score(labels, from_k_means) < 0.9
 
 
+@pytest.mark.parametrize(("d", "families"), [(700, ["diag", "EII"]), (110, ["tied", "VII"])])
+def test_many_features(d, families):
+    X, labels = blobs(600, d, 3, spread=0.6)
+    search = GaussianMixtureSearch([2, 3, 4], families, random_state=0)
+    assert adjusted_rand_score(labels, search.fit_predict(X)) == 1
+
+
+def test_long_thin_clusters_along_the_axes():
+    X, labels = np.random.default_rng(0).normal(size=(600, 2)), np.arange(600) % 3
+    X[:, 1] += 8 * labels
+    search = GaussianMixtureSearch(range(1, 6), "diag", random_state=0)
+    assert adjusted_rand_score(labels, search.fit_predict(X * [40, 1])) == 1
+
+
 @pytest.mark.parametrize("criterion", ["bic", "icl"])
 def test_weights_and_gaps_beyond_the_sample(criterion):
     X = with_gaps(blobs(6000, 3, 3, seed=1, spread=6)[0], 0.05)

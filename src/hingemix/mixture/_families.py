@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from hingemix._compute.em_pass import rotate_axes, whiten
 from hingemix._compute.rows import Floats
-from hingemix.mixture._layouts import Layout, as_matrices, diagonals, pool
+from hingemix.mixture._layouts import Layout, as_matrices, diagonals, log_determinants, pool
 from hingemix.mixture._mixture import Mixture
 
 CODES = (
@@ -67,8 +67,7 @@ def _proportional(spreads: Floats, weights: Floats, volumes: Floats | None) -> F
 
 
 def _equal_volumes(spreads: Floats, weights: Floats, volumes: Floats | None) -> Floats:
-    log_determinants = np.log(spreads).sum(axis=1) if spreads.ndim == 2 else whiten(spreads)[1]
-    own = np.exp(log_determinants / spreads.shape[1])
+    own = np.exp(log_determinants(spreads) / spreads.shape[1])
     return (spreads.T * ((weights @ own) / own)).T
 
 

@@ -9,6 +9,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -90,7 +91,9 @@ class Grid:
         n_wanted = max(min(max(n_rows // 4, 2048), 16384), 20 * sizes[0] * d)
         rows = _canonical(source.sample(n_wanted, random))
         sample = Sample(rows)
-        rounds = [propose(sample, sizes, random) for _ in range(self.n_init)]
+        rounds = [
+            propose(sample, sizes, random, diagonal=self._is_diagonal) for _ in range(self.n_init)
+        ]
         starts = {size: distinct([s for one in rounds for s in one[size]]) for size in sizes}
         everything = rows if n_rows <= n_wanted else source
 
@@ -117,7 +120,7 @@ class Grid:
             one = self._race(rows, family, distinct([*solutions, *starts]), _LONG_HEATS, tol)
             found[size, family] = one
             if not one.degenerate:
-                solutions.append(_as_start(one, rows))
+                solutions.append(self._as_start(one, rows))
         solutions = distinct(solutions if len(solutions) == len(_SCOUTS) else solutions + starts)
         for family in families:
             if family not in scouts:
@@ -168,9 +171,9 @@ class Grid:
 
         def refine(cell: Cell) -> Candidate:
             peers = [one for key, one in found.items() if key[0] == cell[0] and not one.degenerate]
-            starts = [_as_start(one, rows) for one in peers]
+            starts = [self._as_start(one, rows) for one in peers]
             if (larger := found.get((cell[0] + 1, cell[1]))) is not None:
-                whole, components = _as_start(larger, rows), np.arange(cell[0] + 1)
+                whole, components = self._as_start(larger, rows), np.arange(cell[0] + 1)
                 starts += [whole.take(components[components != k]) for k in components]
             starts = distinct(starts)
             rival = self._race(rows, cell[1], starts, _LONG_HEATS, self.tol)
@@ -188,6 +191,16 @@ class Grid:
             found.update(zip(leaders, self.workers.map(refine, leaders), strict=True))
             refined.update(leaders)
 
+    def _as_start(self, one: Candidate, rows: Rows) -> Statistics:
+        """Statistics in a layout that every family can start from."""
+        if self._is_diagonal or one.run.maximise.family.layout is Layout.FULL:
+            return one.statistics
+        return rows.statistics(one.run.mixture.in_layout(Layout.FULL))
+
+    @cached_property
+    def _is_diagonal(self) -> bool:
+        return all(family.layout is Layout.DIAGONAL for _, family in self.cells)
+
     def _leaders(self, found: dict[Cell, Candidate]) -> list[Cell]:
         """The best model, and those near enough that a better fit might put them ahead."""
         scores = {
@@ -199,13 +212,6 @@ class Grid:
             for cell in ranked
             if scores[cell] - scores[ranked[0]] < 30 + 0.02 * found[cell].statistics.total
         ]
-
-
-def _as_start(one: Candidate, rows: Rows) -> Statistics:
-    """Statistics in the full layout, which every family can start from."""
-    if one.run.maximise.family.layout is Layout.FULL:
-        return one.statistics
-    return rows.statistics(one.run.mixture.in_layout(Layout.FULL))
 
 
 def _canonical(rows: Rows) -> Rows:

@@ -30,6 +30,11 @@ def diagonals(covariances: Floats) -> Floats:
     return covariances if covariances.ndim == 2 else covariances.diagonal(axis1=1, axis2=2)
 
 
+def log_determinants(covariances: Floats) -> Floats:
+    """NaN for a matrix that is not positive definite."""
+    return np.log(covariances).sum(axis=1) if covariances.ndim == 2 else whiten(covariances)[1]
+
+
 def all_definite(covariances: Floats) -> bool:
     """Whether every covariance is positive definite."""
     if covariances.ndim == 2:

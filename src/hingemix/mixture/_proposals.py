@@ -13,41 +13,54 @@ import numpy as np
 from hingemix._compute.em_pass import whiten
 from hingemix._compute.rows import Floats, Indices
 from hingemix.mixture._families import Family
-from hingemix.mixture._layouts import as_matrices, diagonals, pool
+from hingemix.mixture._layouts import Layout, as_matrices, diagonals, log_determinants, pool
 from hingemix.mixture._maximiser import Maximiser
+from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._starts import Sample
 from hingemix.mixture._statistics import Statistics
 
 _PIECES_PER_COMPONENT = 3
 _LEAST_PIECES = 24
 _SHAPING_STEPS = 8
+# Beyond this, a piece has too few rows for a whole matrix, and merging two takes too long.
+_MOST_FEATURES_FOR_MATRICES = 100
 
 
 def propose(
-    sample: Sample, sizes: Sequence[int], random: np.random.RandomState
+    sample: Sample, sizes: Sequence[int], random: np.random.RandomState, *, diagonal: bool
 ) -> dict[int, list[Statistics]]:
     """For each size, the statistics of some different ways to share out the rows."""
     n_rows, d = sample.points.shape
     variances = sample.shares @ sample.points**2
     deviations = np.sqrt(np.where(variances > 0, variances, 1))
     standardised = sample.points / deviations
-    correlations = (standardised.T * sample.shares) @ standardised
-    sphered = standardised @ whiten((correlations + 1e-6 * np.eye(d))[None])[0][0].T
+    plain_pieces = diagonal or d > _MOST_FEATURES_FOR_MATRICES
+    views = (
+        [standardised] if plain_pieces else [standardised, _sphered(standardised, sample.shares)]
+    )
 
     found: dict[int, list[Statistics]] = {size: [] for size in sizes}
     n_pieces = max(_LEAST_PIECES, _PIECES_PER_COMPONENT * max(sizes))
     n_pieces = max(min(n_pieces, n_rows // 4), max(sizes))
     floor = 1e-6 * deviations**2
-    for points in (standardised, sphered):
+    for points in views:
         groups = sample.k_means(points, n_pieces, random)
-        pieces = _shaped(sample, groups, n_pieces, floor)
+        pieces = _shaped(sample, sample.statistics(groups, n_pieces, diagonal=plain_pieces), floor)
         for size, merged in _agglomerate(pieces, _Prior(pieces, n_rows, floor), set(sizes)).items():
+            if plain_pieces and not diagonal:
+                mixture = _smoothed(merged, n_rows, floor).in_layout(Layout.FULL)
+                merged = sample.rows.statistics(mixture)
             found[size].append(merged)
     for size in sizes:
         for points in (standardised, sample.points):
             groups = sample.k_means(points, size, random)
-            found[size].append(sample.statistics(groups, size, diagonal=False))
+            found[size].append(sample.statistics(groups, size, diagonal=diagonal))
     return {size: distinct(starts) for size, starts in found.items()}
+
+
+def _sphered(points: Floats, shares: Floats) -> Floats:
+    correlations = (points.T * shares) @ points + 1e-6 * np.eye(points.shape[1])
+    return points @ whiten(correlations[None])[0][0].T
 
 
 def distinct(starts: list[Statistics]) -> list[Statistics]:
@@ -65,14 +78,17 @@ def _alike(one: Statistics, other: Statistics) -> bool:
     return bool(close.any(axis=0).all() and close.any(axis=1).all())
 
 
-def _shaped(sample: Sample, groups: Indices, n_pieces: int, floor: Floats) -> Statistics:
+def _shaped(sample: Sample, pieces: Statistics, floor: Floats) -> Statistics:
     """Lets the pieces take the local shape of the data, by a few steps of EM."""
-    pieces = sample.statistics(groups, n_pieces, diagonal=False)
-    maximise = Maximiser(Family("VVV"), 0.0)
     for _ in range(_SHAPING_STEPS):
-        spreads = _shrunk(pieces.spreads, pieces.weights, _Prior(pieces, len(groups), floor))
-        pieces = sample.rows.statistics(maximise(replace(pieces, spreads=spreads)))
+        pieces = sample.rows.statistics(_smoothed(pieces, len(sample.points), floor))
     return pieces
+
+
+def _smoothed(pieces: Statistics, n_rows: int, floor: Floats) -> Mixture:
+    spreads = _shrunk(pieces.spreads, pieces.weights, _Prior(pieces, n_rows, floor))
+    family = Family("VVI" if spreads.ndim == 2 else "VVV")
+    return Maximiser(family, 0.0)(replace(pieces, spreads=spreads))
 
 
 class _Prior:
@@ -84,11 +100,14 @@ class _Prior:
         self.weight = (len(floor) + 1) / n_rows
         # With few rows for each feature, the correlations are mostly noise.
         doubt = min(1, 2 * self.weight)
-        self.spread = (1 - doubt) * typical + as_matrices(doubt * variances + floor, 1)
+        extra = doubt * variances + floor
+        self.spread = (1 - doubt) * typical + (
+            extra if typical.ndim == 2 else as_matrices(extra, 1)
+        )
 
 
 def _shrunk(spreads: Floats, weights: Floats, prior: _Prior) -> Floats:
-    own = (weights / (weights + prior.weight))[:, None, None]
+    own = (weights / (weights + prior.weight)).reshape(-1, *[1] * (spreads.ndim - 1))
     return own * spreads + (1 - own) * prior.spread
 
 
@@ -98,7 +117,7 @@ def _agglomerate(pieces: Statistics, prior: _Prior, sizes: set[int]) -> dict[int
 
     def costs(groups: Statistics) -> Floats:
         weights = groups.counts / total
-        return weights * whiten(_shrunk(groups.spreads, weights, prior))[1]
+        return weights * log_determinants(_shrunk(groups.spreads, weights, prior))
 
     def merge_costs(one: int, others: Indices) -> Floats:
         both = pieces.take(np.full(len(others), one)) + pieces.take(others)

@@ -70,7 +70,8 @@ def ranking_table(search: GaussianMixtureSearch) -> Table:
             *(f"{results[name][j]:,.1f}" for name in ("bic", "icl")),
             f"{scores[j] - search.best_score_:,.1f}",
         ]
-        for j in np.argsort(scores, kind="stable")[:_MOST_RANKED]
+        # Families that coincide, as they do for one component, are listed once.
+        for j in np.unique(scores, return_index=True)[1][:_MOST_RANKED]
         if not results["degenerate"][j]
     ]
     header = ["Family", "Components", "Parameters", "BIC", "ICL", "Behind by"]
