@@ -86,8 +86,10 @@ class Question:
             return self._scores(machine, machine._scores_from(decisions))
         if self.kind == "shares" and machine.probability:
             return self._widened(machine, machine._probabilities_from(decisions), 0.0)
-        labels = machine.classes_[machine._codes_from(decisions)]
-        return labels.astype(np.float64) if self.kind == "values" else self._votes(labels)
+        codes = machine._codes_from(decisions)
+        if self.kind == "values":
+            return machine.classes_[codes].astype(np.float64)
+        return self._widened(machine, np.eye(len(machine.classes_)).take(codes, axis=0), 0.0)
 
     def _votes(self, labels: NDArray) -> Floats:
         columns = np.searchsorted(self.classes, labels).clip(max=len(self.classes) - 1)

@@ -33,10 +33,11 @@ def merge_terms(by_machine: Sequence[list[Term]], n_outputs: int) -> list[Term]:
         return by_machine[0]
     merged = []
     for terms in zip(*by_machine, strict=True):
-        rows = np.unique(np.concatenate([term.rows for term in terms]))
+        is_used = np.bincount(np.concatenate([term.rows for term in terms])) > 0
+        rows, places = np.flatnonzero(is_used), np.cumsum(is_used) - 1
         coefficients = np.zeros((len(terms), len(terms[0].outputs), len(rows)))
         for block, term in zip(coefficients, terms, strict=True):
-            block[:, np.searchsorted(rows, term.rows)] = term.coefficients
+            block[:, places[term.rows]] = term.coefficients
         outputs = np.concatenate([term.outputs + k * n_outputs for k, term in enumerate(terms)])
         merged.append(Term(rows, coefficients.reshape(len(outputs), len(rows)), outputs))
     return merged
