@@ -18,9 +18,11 @@ HINGEMIX_INLINE V interleave(V a, V b, std::integer_sequence<int, Lane...>) {
 #endif
 }
 
-// Writes the first `count` columns, at most Count, of a square of kLanes rows, Pitch values apart.
-template <class T, int Count, int Pitch>
-HINGEMIX_INLINE void transpose_square(const T* rows, Index stride, Index count, T* columns) {
+// Writes the first `count` columns, at most Count, of a square of kLanes rows, `pitch` values
+// apart.
+template <class T, int Count>
+HINGEMIX_INLINE void transpose_square(const T* rows, Index stride, Index count, T* columns,
+                                      Index pitch) {
   constexpr int lanes = kLanes<T>;
   constexpr auto order = std::make_integer_sequence<int, lanes>();
   Vec<T> square[lanes], next[lanes];
@@ -33,7 +35,7 @@ HINGEMIX_INLINE void transpose_square(const T* rows, Index stride, Index count, 
     _Pragma("GCC unroll 16") for (int i = 0; i < lanes; ++i) square[i] = next[i];
   }
   _Pragma("GCC unroll 16") for (int j = 0; j < Count; ++j) {
-    if (j < count) store(columns + j * Pitch, square[j]);
+    if (j < count) store(columns + j * pitch, square[j]);
   }
 }
 

@@ -27,7 +27,7 @@ class FloatColumns {
         norms_[first + lane] = read_row(source, columns, first + lane, &rows[lane * stride]);
       T* target = &panels_[first / kWidth * kWidth * depth_ + first % kWidth];
       for (Index k = 0; k < depth_; k += lanes)
-        transpose_square<T, lanes, kWidth>(&rows[k], stride, depth_ - k, target + k * kWidth);
+        transpose_square<T, lanes>(&rows[k], stride, depth_ - k, target + k * kWidth, kWidth);
     }
   }
 

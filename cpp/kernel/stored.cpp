@@ -1,5 +1,6 @@
 // Loops over kernel values that are already in memory: a cache, or a precomputed matrix.
 #include "kernel/indices.hpp"
+#include "transpose.hpp"
 
 namespace hingemix {
 namespace {
@@ -63,18 +64,28 @@ void gather_stored(Matrix<const T> values, Vector<const Index> row_indices,
   }
 }
 
-// Copies the first `size` values of each listed row into the column of the same number.
+// Copies the first `size` values of some rows, listed in order, into the columns of the same
+// numbers.
 template <class T>
 void mirror_rows(Matrix<T> square, Vector<const Index> indices, Index size) {
-  constexpr Index band = kCacheLine / sizeof(T);
+  constexpr int lanes = kLanes<T>;
   const Index stride = square.shape(1);
   require(size <= Index(square.shape(0)) && size <= stride, "shapes differ");
   const RowList rows = checked(indices, size);
+  const Index count = rows.size();
   T* values = square.data();
-  for (Index start = 0; start < size; start += band) {
-    const Index end = std::min(size, start + band);
-    for (const Index i : rows) {
-      for (Index j = start; j < end; ++j) values[j * stride + i] = values[i * stride + j];
+  for (Index start = 0; start < size; start += lanes) {
+    const Index end = std::min(size, start + lanes);
+    for (Index at = 0; at < count; ++at) {
+      const Index i = rows[at];
+      // The rows are in order, so these ends show that those between are neighbours too.
+      if (end - start == lanes && at + lanes <= count && rows[at + lanes - 1] == i + lanes - 1) {
+        transpose_square<T, lanes>(values + i * stride + start, stride, lanes,
+                                   values + start * stride + i, stride);
+        at += lanes - 1;
+      } else {
+        for (Index j = start; j < end; ++j) values[j * stride + i] = values[i * stride + j];
+      }
     }
   }
 }

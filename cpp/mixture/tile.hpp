@@ -88,10 +88,10 @@ class Tile {
       prefetch_bytes(source + kStripRows<T> * d, lanes * d * sizeof(T));
       Index j = 0;
       for (; d - j > lanes / 2; j += lanes)
-        transpose_square<T, lanes, kStripRows<T>>(source + j, d, d - j, target + j * kStripRows<T>);
+        transpose_square<T, lanes>(source + j, d, d - j, target + j * kStripRows<T>, kStripRows<T>);
       if (j < d)
-        transpose_square<T, lanes / 2, kStripRows<T>>(source + j, d, d - j,
-                                                      target + j * kStripRows<T>);
+        transpose_square<T, lanes / 2>(source + j, d, d - j, target + j * kStripRows<T>,
+                                       kStripRows<T>);
     }
   }
 

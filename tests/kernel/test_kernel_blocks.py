@@ -8,7 +8,7 @@ from kernel.machines import in_storage, plain_kernel
 
 from hingemix._compute.kernel_cache import Arena, RowCache
 from hingemix._compute.kernel_features import Features, Kernel, exact_source, fast_source
-from hingemix._compute.kernel_views import PackedColumns
+from hingemix._compute.kernel_views import PackedColumns, whole_matrix
 from hingemix._compute.threads import Workers
 
 STORAGES = ["float64", "float32", "bytes", "over 255", "sparse", "sparse bytes"]
@@ -43,6 +43,16 @@ def test_blocks_equal_the_plain_kernel(level, name, storage, n_rows, n_features,
     weights, sums = random.normal(size=(2, len(rows))), np.ones((2, len(columns)))
     packed.accumulate(rows, weights, sums)
     np.testing.assert_allclose(sums, 1 + weights @ expected, rtol=0, atol=tolerance * len(rows))
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_a_matrix_mirrored_from_its_half(level, narrow):
+    X = np.random.default_rng(0).normal(size=(701, 300))
+    kernel, features = Kernel("rbf", 1 / 300), Features(X, Workers(1))
+    source = fast_source(kernel, features) if narrow else exact_source(kernel, features, features)
+    with Workers(2) as workers:
+        matrix = whole_matrix(source, np.arange(701), workers, Arena.of_size(0))
+    np.testing.assert_allclose(matrix[:, :701], plain_kernel(X, X, "rbf"), atol=2e-6)
 
 
 def test_the_largest_byte_products_are_exact(level):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.kernel_cache import Arena, RowCache
-from hingemix._compute.kernel_sources import Columns, KernelSource, StoredSource
+from hingemix._compute.kernel_sources import Columns, FeatureSource, KernelSource, StoredSource
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint, spans
@@ -19,19 +19,23 @@ _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 # Values that cost less than this are computed again sooner than they are stored and read.
 _LEAST_COST_TO_CACHE = 48
 _PANEL_WIDTH = 64
+# Below this, computing a symmetric matrix in bands costs more than the half that it saves.
+_LEAST_WORK_TO_MIRROR = 1 << 27
 
 
 class PackedColumns:
     """A list of columns, packed in pieces that threads work on side by side."""
 
     def __init__(
-        self, source: KernelSource, columns: Indices, workers: Workers, n_rows: int
+        self, source: KernelSource, columns: Indices, workers: Workers, n_rows: int, offset: int = 0
     ) -> None:
-        """``n_rows`` is about how many rows each block will have."""
+        """Blocks will have about ``n_rows`` rows, and start at column ``offset`` of their arrays."""
         self._workers, self._cost = workers, source.cost + _FINISHING_COST
         pieces = _column_pieces(len(columns), n_rows * self._cost, workers)
         self._width = pieces[0].stop
-        self._pieces = workers.map(lambda span: (source.pack(columns[span]), span.start), pieces)
+        self._pieces = workers.map(
+            lambda span: (source.pack(columns[span]), offset + span.start), pieces
+        )
 
     def fill(self, rows: Indices, out: NDArray, slots: Indices) -> None:
         """``out[slots[i], j] = K(rows[i], column j)``"""
@@ -134,8 +138,20 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
     size = len(rows)
     matrix = arena.take(size, size, source.dtype)
     matrix[:, size:] = 0
-    if size:
-        PackedColumns(source, rows, workers, size).fill(rows, matrix, np.arange(size))
+    slots, work = np.arange(size), size**2 * (source.cost + _FINISHING_COST)
+    if work < _LEAST_WORK_TO_MIRROR or not isinstance(source, FeatureSource):
+        if size:
+            PackedColumns(source, rows, workers, size).fill(rows, matrix, slots)
+        return matrix
+
+    def fill_from_diagonal(band: slice) -> None:
+        below = slice(band.start, None)
+        columns = PackedColumns(source, rows[band], Workers(1), 0, offset=band.start)
+        columns.fill(rows[below], matrix, slots[below])
+
+    bands = spans(size, _PANEL_WIDTH * min(8, max(3, size // 512)))
+    workers.map(fill_from_diagonal, bands)
+    workers.map(lambda band: core().mirror_rows(matrix, slots[band], band.stop), bands[::-1])
     return matrix
 
 
