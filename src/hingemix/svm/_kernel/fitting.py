@@ -21,8 +21,8 @@ from hingemix.svm._kernel.problem import DualProblem, Survey
 from hingemix.svm._kernel.solver import Solver
 from hingemix.svm._kernel.stopping import Budget, Goal
 
-# Problems with fewer kernel values than this, on average, are over before a thread has started.
-_LEAST_THREADED_SIZE = 40_000
+# In problems of fewer multiplications than this, on average, threads mostly wait for the GIL.
+_LEAST_THREADED_WORK = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,8 @@ def run_jobs(
 ) -> list[list[BinaryFit]]:
     """Each job's fit of each set of rows. The jobs of one set share its kernel values."""
     sizes = [len(rows) for rows in row_sets]
-    if len(jobs) * sum(size**2 for size in sizes) < _LEAST_THREADED_SIZE * len(sizes):
+    work = sum(size**2 for size in sizes) * (source.cost + 24 * len(jobs))
+    if work < _LEAST_THREADED_WORK * len(sizes):
         workers = Workers(1)
     n_variables = settings.copies * max(sizes)
     working_bytes = settings.solver.working_bytes(n_variables, source.dtype)

@@ -46,7 +46,7 @@ def solve(
 
     def is_lost_in_noise(survey: Survey) -> bool:
         budget.report(survey)
-        return survey.violation < problem.float64_noise()
+        return survey.beta_squared > 0 and survey.violation < problem.float64_noise()
 
     survey = solver.descend(problem, view, arena, goal, budget, is_lost_in_noise)
     # A goal that is met only thanks to rounding is not met.

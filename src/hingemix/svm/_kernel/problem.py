@@ -42,7 +42,7 @@ class DualProblem:
     def __init__(self, table: Floats, split: int, totals: tuple[float, ...] = ()) -> None:
         self.table, self.split, self.totals = table, split, totals
         self.target, self.lower, self.upper, self.shift, self.beta, self.residual = table
-        #: The kernel's diagonal, for the variables that have been optimised.
+        #: The size of the kernel's diagonal, for the variables that have been optimised.
         self.diagonal = np.zeros(table.shape[1])
 
     @classmethod
@@ -102,8 +102,7 @@ class DualProblem:
 
     def float64_noise(self) -> float:
         """About the largest rounding error that float64 leaves in a residual."""
-        lengths = np.sqrt(np.abs(self.diagonal))
-        products = lengths.max() * np.sqrt(np.square(self.beta * lengths).sum())
+        products = self.diagonal.max() ** 0.5 * (self.beta * self.diagonal * self.beta).sum() ** 0.5
         return float(_EPSILON * (products + np.abs(self.target).max()))
 
     def start_from(self, guess: Floats | None, view: KernelView) -> None:

@@ -145,7 +145,7 @@ def _optimise(
     allowed = int(min(usual, budget.max_steps - budget.steps))
     steps = core().smo(problem.table, problem.split, members, gram, tolerance, allowed, values)
     budget.steps, budget.work = budget.steps + steps, budget.work + steps
-    problem.diagonal[members] = gram.diagonal()[: len(members)]
+    problem.diagonal[members] = np.abs(gram.diagonal()[: len(members)])
     if steps < usual:
         return values
     order = np.argsort(members)
