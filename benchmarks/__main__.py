@@ -4,8 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
+from benchmarks.chart import draw_chart
 from benchmarks.measure import measure
-from benchmarks.table import HEADER, format_row, replace_rows
+from benchmarks.table import HEADER, format_row, read_rows, replace_rows
 from benchmarks.workload import Unavailable, Workload, WrongAnswer, discover
 from hingemix._compute.native import level
 from hingemix._compute.threads import resolve_n_jobs
@@ -30,7 +31,9 @@ def main(arguments: list[str] | None = None) -> int:
             failed = True
         else:
             if options.write:
-                write_file(PAGE, replace_rows(PAGE.read_text(encoding="utf-8"), {name: lines}))
+                page = replace_rows(PAGE.read_text(encoding="utf-8"), {name: lines})
+                write_file(PAGE, page)
+                write_file(PAGE.with_name("speed.svg"), draw_chart(read_rows(page)))
     return int(failed)
 
 
@@ -45,7 +48,7 @@ def _parse(arguments: list[str] | None, known: list[str]) -> argparse.Namespace:
         parser.error(f"no workload {' '.join(unknown)}; there are {' '.join(known)}")
     if options.write:
         try:
-            replace_rows(PAGE.read_text(encoding="utf-8"), {})
+            read_rows(PAGE.read_text(encoding="utf-8"))
         except (OSError, ValueError) as error:
             parser.error(f"cannot update {PAGE}: {error}")
     return options

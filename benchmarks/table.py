@@ -27,15 +27,20 @@ def format_row(name: str, result: Result) -> str:
 
 def replace_rows(page: str, fresh: dict[str, list[str]]) -> str:
     """The page with these workloads' rows replaced, or added at the end. Other rows stay."""
-    before, _, rest = page.partition(START)
-    table, found, after = rest.partition(END)
+    lines = [line for group in (read_rows(page) | fresh).values() for line in group]
+    before, after = page.partition(START)[0], page.partition(END)[2]
+    return "\n".join([before + START, "", *HEADER, *lines, "", END + after])
+
+
+def read_rows(page: str) -> dict[str, list[str]]:
+    """The lines of the page's table, by workload."""
+    table, found, _ = page.partition(START)[2].partition(END)
     if not found:
         raise ValueError(f"The page needs the lines {START} and {END} around its table.")
     rows: dict[str, list[str]] = {}
     for line in [line for line in table.splitlines() if line.startswith("|")][len(HEADER) :]:
         rows.setdefault(line.split("|")[1].strip(), []).append(line)
-    lines = [line for group in (rows | fresh).values() for line in group]
-    return "\n".join([before + START, "", *HEADER, *lines, "", END + after])
+    return rows
 
 
 def _duration(seconds: float) -> str:

@@ -1,6 +1,6 @@
 """Kernel SVMs against LIBSVM (through scikit-learn) and scikit-learn-intelex."""
 
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import hingemix
 from benchmarks import datasets
+from benchmarks.measure import best_time
 from benchmarks.workload import Peer, Row, expect, workload
 
 LIBSVM, INTEL = ("scikit-learn", "sklearn.svm"), ("scikit-learn-intelex", "sklearnex.svm")
@@ -162,6 +163,21 @@ def other_machines():
 
         peers = [peer(each, machine, X, target, settings) for each in libraries]
         yield Row(f"`{machine}`, 10,000 × 10", fit, peers, check, memory_limit(X))
+
+
+@workload("K8")
+def growth():
+    X, y, *_ = datasets.fashion()
+
+    def fit(n_rows):
+        return hingemix.SVC(C=10).fit(X[:n_rows], y[:n_rows])
+
+    def check(ours, answers):
+        expect(ours.certificate_.converged, f"stopped: {ours.certificate_}")
+        small, large = (best_time(partial(fit, n_rows)).seconds for n_rows in (6000, 60_000))
+        return f"{large / small:.0f} times as long as on a tenth of the rows"
+
+    yield Row("`SVC`, Fashion as bytes", partial(fit, 60_000), [], check, memory_limit(X))
 
 
 @workload("S1-kernel")
