@@ -108,7 +108,11 @@ class _Climb:
             self.advance(1)
 
     def _guess(self, C: float, rows: Indices) -> Floats | None:
-        return self._beta
+        """Multipliers at their bound move with it, and free ones stay."""
+        if self._beta is None or self.path.fold.machine.loss != "hinge":
+            return self._beta
+        is_bounded = np.abs(self._beta) >= self._C * self.path.fold.weights[rows]
+        return np.where(is_bounded, self._beta * (C / self._C), self._beta)
 
 
 def _climb_together(climbs: list[_Climb], subject: Subject, arena: Arena, workers: Workers) -> None:
