@@ -1,19 +1,20 @@
 """SVCCV as an estimator: its grid, its memory, its threads and awkward input."""
 
 import pickle
+import threading
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_digits, load_iris, load_wine
+from sklearn.datasets import load_digits, load_iris, load_wine, make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, LeaveOneOut
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from hingemix import SVC, SVCCV, LinearSVC
+from hingemix import SVC, SVCCV, LinearSVC, certify
 from hingemix.svm._kernel.fitting import Bench
-from hingemix.svm._tuning import kernels
+from hingemix.svm._tuning import kernel_paths, kernels
 
 SMALL = {"Cs": [1.0, 10.0], "gammas": 2, "cv": 2}
 
@@ -74,7 +75,8 @@ def test_the_linear_kernel_needs_no_kernel_solver(monkeypatch, digits):
 
 def test_distances_are_computed_once(monkeypatch, digits):
     calls, compute = [], kernels.whole_matrix
-    monkeypatch.setattr(kernels, "whole_matrix", lambda *a: calls.append(1) or compute(*a))
+    for module in (kernel_paths, kernels):
+        monkeypatch.setattr(module, "whole_matrix", lambda *a: calls.append(1) or compute(*a))
     X, y = digits
     SVCCV([1, 10], 3, cv=2).fit(X[:400] - 8, y[:400])
     assert len(calls) == 1
@@ -152,3 +154,32 @@ def test_a_test_set_without_weight_is_reported():
 def test_bad_settings(options, message):
     with pytest.raises(ValueError, match=message):
         SVCCV(**{**SMALL, **options}).fit(*load_iris(return_X_y=True))
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_every_fit_on_a_stored_matrix_is_optimal(loss):
+    X, y = make_classification(1500, 6, flip_y=0.1, random_state=0)
+    train = np.arange(1500) % 5 > 0
+
+    def violation(model, *_):
+        return certify(model, X, y, train).kkt_violation
+
+    search = SVCCV([0.1, 1, 100], [0.3], [(train, ~train)], scoring=violation, loss=loss)
+    assert 0 < scores(search.set_params(refit=False).fit(X, y)).max() <= search.tol
+
+
+def test_ctrl_c_stops_the_search_and_its_threads(monkeypatch, digits):
+    solve, calls = Bench.solve, []
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return solve(*arguments)
+
+    monkeypatch.setattr(Bench, "solve", interrupted)
+    before = threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        SVCCV(n_jobs=3).fit(*digits)
+    assert len(calls) < 20
+    assert threading.active_count() == before

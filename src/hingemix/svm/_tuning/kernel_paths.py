@@ -9,22 +9,28 @@ with two classes the held-out decisions come with the fit.
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from queue import SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
-from hingemix._compute.kernel_cache import Arena, ThreadArenas
-from hingemix._compute.kernel_views import StoredView
+from hingemix._compute.kernel_cache import Arena, ThreadArenas, padded_bytes
+from hingemix._compute.kernel_views import StoredView, whole_matrix
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix.svm._kernel.classifiers import SVC
-from hingemix.svm._kernel.fitting import Bench
+from hingemix.svm._kernel.fitting import Bench, Settings
 from hingemix.svm._kernel.precision import Subject
+from hingemix.svm._kernel.solver import Solver
 from hingemix.svm._tuning.folds import Path
-from hingemix.svm._tuning.kernels import KernelFamily, WholeMatrices
+from hingemix.svm._tuning.kernels import KernelFamily, kernel_matrix
+from hingemix.svm._tuning.stored_solver import StoredSolver
 
 # With fewer rows, a fit is mostly Python, which threads only slow down.
 _FEWEST_THREADED_ROWS = 200
+# The rest of the cache is for working sets.
+_SHARE_FOR_MATRICES = 0.8
 
 
 def fit_kernel_paths(
@@ -39,38 +45,67 @@ def fit_kernel_paths(
     used = np.logical_or.reduce([path.fold.weights > 0 for path in paths])
     n_classes = len(machine.classes_)
     row_sets = machine._row_sets(codes, used | (n_classes == 2))
-    most_rows, settings = max(map(len, row_sets)), machine._settings()
+    most_rows = max(map(len, row_sets))
     by_gamma: dict[float, list[Path]] = {}
     for path in paths:
         by_gamma.setdefault(path.gamma, []).append(path)
-    sources = {gamma: family.at(gamma).source(most_rows, codes) for gamma in by_gamma}
-    first, *others = sources.values()
-    is_shared = others and all(other.dtype == first.dtype for other in others)
-    products = family.products(first) if is_shared else None
+    sources = {gamma: family.at(gamma).source_for_many(most_rows, codes) for gamma in by_gamma}
+    dtypes = {source.dtype for source in sources.values()}
+    is_shared = len(sources) > 1 and len(dtypes) == 1
+    products = family.products(sources[paths[0].gamma]) if is_shared else None
+    plan = _Plan.within(machine._settings(), most_rows, max(dtypes))
 
-    if most_rows < _FEWEST_THREADED_ROWS:
-        workers = Workers(1)
-    has_many_pairs = len(row_sets) >= 2 * workers.count
-    outer, inner = (workers, Workers(1)) if has_many_pairs else (Workers(1), workers)
-    arenas = ThreadArenas(min(settings.cache_bytes // outer.count, 40 * (most_rows + 64) ** 2))
+    n_threads = workers.count if most_rows >= _FEWEST_THREADED_ROWS else 1
+    n_outer = n_threads if len(row_sets) >= 2 * n_threads else 1
+    n_outer = max(1, min(n_outer, plan.cache_bytes // (plan.matrix_bytes + plan.working_bytes)))
+    arenas = ThreadArenas(plan.cache_bytes // n_outer)
 
     def fit_pair(pair: int) -> None:
-        rows, arena = row_sets[pair], arenas.fresh()
-        matrices = WholeMatrices(rows, inner, arena)
-        if products is not None and len(rows):
-            matrices.keep(products)
-        for gamma, source in sources.items():
-            free = arena.remainder()
-            climbs = [_Climb(path, codes, pair, advance) for path in by_gamma[gamma]]
-            if matrices.holds(1, source.dtype):
-                view = StoredView(matrices.compute(source, free), Workers(1))
-                _climb_together(climbs, Subject(source, rows, view), free, inner)
-                continue
-            subject = Subject(source, rows, settings.solver.open_view(source, rows, inner, free))
-            for climb in climbs:
-                _climb_together([climb], subject, free, Workers(1))
+        rows, arena, kept = row_sets[pair], arenas.fresh(), None
+        with Workers(n_threads // n_outer) as inner:
+            if products is not None and plan.holds_products(arena):
+                kept = whole_matrix(products, rows, inner, arena)
+            for gamma, source in sources.items():
+                free = arena.remainder()
+                climbs = [
+                    _Climb(path, codes, pair, plan.solver, advance) for path in by_gamma[gamma]
+                ]
+                if plan.matrix_bytes:
+                    view = StoredView(kernel_matrix(source, rows, kept, inner, free), Workers(1))
+                    count = max(1, min(inner.count, free.free_bytes // plan.working_bytes))
+                    _climb_together(climbs, Subject(source, rows, view), free, count)
+                    continue
+                subject = Subject(source, rows, plan.solver.open_view(source, rows, inner, free))
+                for climb in climbs:
+                    _climb_together([climb], subject, free, 1)
 
-    outer.map(fit_pair, range(len(row_sets)))
+    with Workers(n_outer) as outer:
+        outer.map(fit_pair, range(len(row_sets)))
+
+
+class _Plan(NamedTuple):
+    """The use of the cache. It does not depend on the threads, so neither do the scores."""
+
+    solver: Solver
+    cache_bytes: int
+    #: Zero if a whole matrix does not fit.
+    matrix_bytes: int
+    #: For each thread.
+    working_bytes: int
+
+    @classmethod
+    def within(cls, settings: Settings, n_rows: int, dtype: np.dtype) -> "_Plan":
+        solver, matrix_bytes = settings.solver, n_rows * padded_bytes(n_rows, dtype)
+        if matrix_bytes <= _SHARE_FOR_MATRICES * settings.cache_bytes:
+            solver = StoredSolver(solver.gram_bytes // 2, solver.shrinking)
+        else:
+            matrix_bytes = 0
+        useful = 64 * max(n_rows + 64, 256) ** 2
+        working_bytes = solver.working_bytes(n_rows, dtype)
+        return cls(solver, min(settings.cache_bytes, useful), matrix_bytes, working_bytes)
+
+    def holds_products(self, arena: Arena) -> bool:
+        return 0 < 2 * self.matrix_bytes <= _SHARE_FOR_MATRICES * arena.free_bytes
 
 
 @dataclass
@@ -80,6 +115,7 @@ class _Climb:
     path: Path
     codes: Indices
     pair: int
+    solver: Solver
     advance: Callable[[float], None]
 
     def __post_init__(self) -> None:
@@ -93,7 +129,7 @@ class _Climb:
             started, fold = time.perf_counter(), self.path.fold
             C, trial = next(self._remaining)
             machine = fold.machine_at(C)
-            bench = Bench(subject, arena, machine._settings())
+            bench = Bench(subject, arena, replace(machine._settings(), solver=self.solver))
             fit, decisions = machine._fit_and_decide(
                 self.codes, fold.weights, self._guess(C, subject.rows), self.pair, bench
             )
@@ -115,8 +151,20 @@ class _Climb:
         return np.where(is_bounded, self._beta * (C / self._C), self._beta)
 
 
-def _climb_together(climbs: list[_Climb], subject: Subject, arena: Arena, workers: Workers) -> None:
+def _climb_together(climbs: list[_Climb], subject: Subject, arena: Arena, n_threads: int) -> None:
     """A task is one step and not a whole path, so that five folds keep two threads equally busy."""
-    own = ThreadArenas(arena.free_bytes // workers.count)
-    fresh = own.fresh if workers.count > 1 else arena.remainder
-    workers.map(lambda climb: climb.step(subject, fresh()), climbs * len(climbs[0].path.trials))
+    # The threads' memory is cut from the arena, whose pages the next γ then finds mapped.
+    idle: SimpleQueue[Arena] = SimpleQueue()
+    whole, share = arena.remainder(), max(0, arena.free_bytes // n_threads - 128)
+    for _ in range(n_threads):
+        idle.put(Arena(whole.take(1, share, np.dtype(np.uint8))[0]))
+
+    def step(climb: _Climb) -> None:
+        own = idle.get()
+        try:
+            climb.step(subject, own)
+        finally:
+            idle.put(own)
+
+    with Workers(n_threads) as workers:
+        workers.map(step, climbs * len(climbs[0].path.trials))

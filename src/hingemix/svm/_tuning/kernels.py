@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix._compute.kernel_cache import Arena, padded_bytes
+from hingemix._compute.kernel_cache import Arena
 from hingemix._compute.kernel_features import Kernel
 from hingemix._compute.kernel_sources import FeatureSource, KernelSource
 from hingemix._compute.kernel_views import whole_matrix
@@ -15,10 +15,11 @@ from hingemix._compute.rows import Indices
 from hingemix._compute.threads import Workers, spans
 from hingemix.svm._kernel.samples import Training
 
-# The rest of an arena is for working sets.
-_SHARE_FOR_MATRICES = 0.8
 # Products that cost less than this are computed again sooner than they are stored and read.
 _LEAST_COST_TO_SHARE = 32
+# Each float32 fit is checked on some rows in float64. On a small matrix of costly values, all those
+# checks take longer than one matrix in float64.
+_MOST_FLOAT64_ROWS, _LEAST_FLOAT64_COST = 1500, 64
 _VALUES_PER_TASK = 1 << 20
 
 
@@ -31,6 +32,14 @@ class KernelFamily(Training):
             member.gamma, member._kernel = gamma, replace(self._kernel, gamma=gamma)
         return member
 
+    def source_for_many(self, most_rows: int, codes: Indices) -> KernelSource:
+        """The fastest source if each matrix serves many fits."""
+        source = self.source(most_rows, codes)
+        if not isinstance(source, FeatureSource) or source.arithmetic == "Byte":
+            return source
+        is_small = most_rows <= _MOST_FLOAT64_ROWS and source.cost >= _LEAST_FLOAT64_COST
+        return source.in_float64() if is_small else source
+
     def products(self, source: KernelSource) -> KernelSource | None:
         """What the source's kernel is a function of, if that is worth keeping."""
         if not isinstance(source, FeatureSource) or source.cost < _LEAST_COST_TO_SHARE:
@@ -39,32 +48,18 @@ class KernelFamily(Training):
         return replace(source, function=plain.native())
 
 
-class WholeMatrices:
-    """The kernel among some rows at one γ after another, in the same memory."""
+def kernel_matrix(
+    source: KernelSource, rows: Indices, products: NDArray | None, workers: Workers, arena: Arena
+) -> NDArray:
+    """The kernel among ``rows``: bit for bit the same, whether or not their products were kept."""
+    size = len(rows)
+    if products is None or not (size and isinstance(source, FeatureSource)):
+        return whole_matrix(source, rows, workers, arena)
+    matrix = arena.take(size, size, source.dtype)
 
-    def __init__(self, rows: Indices, workers: Workers, arena: Arena) -> None:
-        self._rows, self._workers, self._arena = rows, workers, arena
-        self._room = _SHARE_FOR_MATRICES * arena.free_bytes
-        self._products: NDArray | None = None
+    def finish(span: slice) -> None:
+        source.function.apply(products[span].ravel(), matrix[span].ravel())
+        matrix[span, size:] = 0
 
-    def holds(self, count: int, dtype: np.dtype) -> bool:
-        return count * len(self._rows) * padded_bytes(len(self._rows), dtype) <= self._room
-
-    def keep(self, products: KernelSource) -> None:
-        """Compute the products once, if they fit beside a kernel matrix."""
-        if self.holds(2, products.dtype):
-            self._products = whole_matrix(products, self._rows, self._workers, self._arena)
-
-    def compute(self, source: KernelSource, arena: Arena) -> NDArray:
-        """Bit for bit the same matrix, whether or not the products were kept."""
-        products, size = self._products, len(self._rows)
-        if products is None or not isinstance(source, FeatureSource):
-            return whole_matrix(source, self._rows, self._workers, arena)
-        matrix = arena.take(size, size, source.dtype)
-
-        def finish(span: slice) -> None:
-            source.function.apply(products[span].ravel(), matrix[span].ravel())
-            matrix[span, size:] = 0
-
-        self._workers.map(finish, spans(size, _VALUES_PER_TASK // size + 1))
-        return matrix
+    workers.map(finish, spans(size, _VALUES_PER_TASK // size + 1))
+    return matrix
