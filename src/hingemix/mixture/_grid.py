@@ -207,11 +207,14 @@ class Grid:
             cell: one.score(self.criterion) for cell, one in found.items() if not one.degenerate
         }
         ranked = sorted(scores, key=scores.__getitem__)[:_MOST_LEADERS]
-        return [
+        near = [
             cell
             for cell in ranked
             if scores[cell] - scores[ranked[0]] < 30 + 0.02 * found[cell].statistics.total
         ]
+        # The best may hold a spare component, if the next smaller model had only poor starts.
+        smaller = [(size - 1, family) for size, family in ranked[:1]]
+        return near + [cell for cell in smaller if cell in scores and cell not in near]
 
 
 def _canonical(rows: Rows) -> Rows:
