@@ -4,7 +4,6 @@ from copy import copy
 from dataclasses import replace
 from typing import Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.kernel_cache import Arena
