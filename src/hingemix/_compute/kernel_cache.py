@@ -73,6 +73,11 @@ class RowCache:
         self._last_used = np.zeros(n_kept, np.int64)
         self._clock = 0
 
+    @property
+    def capacity(self) -> int:
+        """The most rows that one request can keep."""
+        return len(self._row_of)
+
     def fetch(
         self, rows: Indices, fill: Callable[[Indices, NDArray, Indices], None]
     ) -> Iterator[tuple[slice, Indices]]:
@@ -85,7 +90,7 @@ class RowCache:
         slots = self._slot_of[rows]
         self._last_used[slots[slots >= 0]] = self._clock
         missing = np.flatnonzero(slots < 0)
-        n_evictable = len(self._row_of) - (len(rows) - len(missing))
+        n_evictable = self.capacity - (len(rows) - len(missing))
         stored, passing = missing[:n_evictable], missing[n_evictable:]
         if len(stored):
             victims = np.argsort(self._last_used, kind="stable")[: len(stored)]

@@ -150,8 +150,12 @@ def exact_source(kernel: Kernel, left: Features, right: Features) -> FeatureSour
 
 
 def fast_source(kernel: Kernel, features: Features) -> FeatureSource:
-    """The kernel of one matrix in float32 with its errors, unless that would leave the range."""
-    source = exact_source(kernel, features, features)
+    """The native kernel of one matrix, in float32 if it can be."""
+    return in_float32(exact_source(kernel, features, features), kernel, features)
+
+
+def in_float32(source: FeatureSource, kernel: Kernel, features: Features) -> FeatureSource:
+    """The source in float32 with its errors, unless that would leave the range."""
     lengths = features.squared_norms
     if source.centre.any():
         lengths = features.squared_distances(source.centre)

@@ -4,6 +4,7 @@ A source packs a list of columns once. The packed columns then give their block 
 either written out or multiplied by weights.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
+from hingemix._compute.kernel_cache import Arena
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
-from hingemix._compute.threads import spans
+from hingemix._compute.threads import Workers, spans
 
 _VALUES_PER_CALL = 1 << 20
 
@@ -45,7 +47,7 @@ class FeatureSource:
 
     left: Any
     right: Any
-    arithmetic: str  # "Byte", "Float" or "Sparse"
+    arithmetic: str  # "Byte", "Float", "Sparse" or "Device"
     centre: Floats
     function: Any
     cost: float
@@ -59,6 +61,20 @@ class FeatureSource:
 
     def in_float64(self) -> "FeatureSource":
         return replace(self, dtype=np.dtype(np.float64), errors=None)
+
+
+@dataclass(frozen=True)
+class DeviceSource(FeatureSource, ABC):
+    """A built-in kernel on another device, which cuts up its own work and holds its own caches."""
+
+    #: What the device can spare for all caches together.
+    most_cache_bytes: int = 0
+
+    @abstractmethod
+    def open_view(
+        self, rows: Indices, workers: Workers, arena: Arena, copies: int, spare_bytes: int
+    ) -> Any:
+        """What ``KernelView`` makes of a source on the host."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.kernel_cache import Arena, RowCache
-from hingemix._compute.kernel_sources import Columns, FeatureSource, KernelSource, StoredSource
+from hingemix._compute.kernel_sources import (
+    Columns,
+    DeviceSource,
+    FeatureSource,
+    KernelSource,
+    StoredSource,
+)
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint, spans
@@ -17,7 +23,7 @@ _READING_COST = 12
 # Less than this is not worth waking a thread for, and more would delay Ctrl-C.
 _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 # Values that cost less than this are computed again sooner than they are stored and read.
-_LEAST_COST_TO_CACHE = 48
+LEAST_COST_TO_CACHE = 48
 _PANEL_WIDTH = 64
 # Below this, computing a symmetric matrix in bands costs more than the half that it saves.
 _LEAST_WORK_TO_MIRROR = 1 << 27
@@ -29,8 +35,10 @@ class PackedColumns:
     def __init__(
         self, source: KernelSource, columns: Indices, workers: Workers, n_rows: int, offset: int = 0
     ) -> None:
-        """Blocks will have about ``n_rows`` rows, and start at column ``offset`` of their arrays."""
-        self._workers, self._cost = workers, source.cost + _FINISHING_COST
+        """Blocks have about ``n_rows`` rows, and start at column ``offset`` of their arrays."""
+        self._workers = workers
+        # A device takes its blocks whole, and they cost the host's threads nothing.
+        self._cost = 0 if isinstance(source, DeviceSource) else source.cost + _FINISHING_COST
         pieces = _column_pieces(len(columns), n_rows * self._cost, workers)
         self._width = pieces[0].stop
         self._pieces = workers.map(
@@ -50,7 +58,7 @@ class PackedColumns:
         self._sweep(len(rows), add)
 
     def _sweep(self, n_rows: int, visit: Callable[[Columns, int, slice], None]) -> None:
-        work_per_row = self._width * self._cost
+        work_per_row = max(1, self._width * self._cost)
         runs = spans(n_rows, max(48, int(_MOST_WORK / work_per_row)))
 
         def sweep_piece(piece: tuple[Columns, int]) -> None:
@@ -91,7 +99,7 @@ class KernelView:
         self._distinct = rows
         self._columns = PackedColumns(source, rows, workers, min(len(rows), 256))
         self._cache = None
-        if arena is not None and source.cost >= _LEAST_COST_TO_CACHE:
+        if arena is not None and source.cost >= LEAST_COST_TO_CACHE:
             self._cache = RowCache(len(rows), source.dtype, arena, spare_bytes)
 
     @property
@@ -139,7 +147,8 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
     matrix = arena.take(size, size, source.dtype)
     matrix[:, size:] = 0
     slots, work = np.arange(size), size**2 * (source.cost + _FINISHING_COST)
-    if work < _LEAST_WORK_TO_MIRROR or not isinstance(source, FeatureSource):
+    is_native = isinstance(source, FeatureSource) and not isinstance(source, DeviceSource)
+    if work < _LEAST_WORK_TO_MIRROR or not is_native:
         if size:
             PackedColumns(source, rows, workers, size).fill(rows, matrix, slots)
         return matrix

@@ -38,6 +38,8 @@ class Plan:
             raise ValueError(
                 f"--tune is for --model svc, not {kind}. For a linear SVM, add --kernel linear."
             )
+        if tune and "device" in parameters:
+            raise ValueError("--tune runs on the CPU only. Tune first, then fit with --device.")
         if folds and not tune:
             raise ValueError("--folds needs --tune.")
         running = {"random_state": seed, "n_jobs": n_jobs, "verbose": True}

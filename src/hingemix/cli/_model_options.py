@@ -42,6 +42,7 @@ _PARAMETERS = {
     "max_iter": (int, "--max-iter", "N", "Stop with a warning after so many iterations."),
     "max_time": (float, "--max-time", "SECONDS", "Stop with a warning after so long."),
     "cache_size": (float, "--cache-size", "MB", "Memory for kernel values."),
+    "device": (str, "--device", "NAME", "Fit a kernel SVM or mixture on a GPU: cuda or cuda:N."),
 }
 _option = partial(group_option, "Parameters (by default, those of the Python class)")
 

@@ -56,6 +56,7 @@ class KernelMachine(BaseEstimator, ABC):
         "max_time": [POSITIVE, None],
         "warm_start": ["boolean"],
         "n_jobs": [Integral, None],
+        "device": [str, None],
     }
     #: Dual variables for each row.
     _copies: ClassVar[int] = 1
@@ -75,6 +76,7 @@ class KernelMachine(BaseEstimator, ABC):
     max_time: float | None
     warm_start: bool
     n_jobs: int | None
+    device: str | None
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's ``locals()``, each under its own name."""

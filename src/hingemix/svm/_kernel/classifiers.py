@@ -57,6 +57,8 @@ class SVC(OneVsOneClassifier):
         Start from the last fit, if it had as many rows.
     n_jobs : int, optional
         Threads; by default, the cores that the process may use. The model does not depend on it.
+    device : str, optional
+        Fit through PyTorch on "cuda", "cuda:N" or "cpu". The fitted model does not need it.
 
     Attributes
     ----------
@@ -99,6 +101,7 @@ class SVC(OneVsOneClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 
@@ -152,6 +155,7 @@ class NuSVC(OneVsOneClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 

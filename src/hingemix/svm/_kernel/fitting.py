@@ -10,7 +10,7 @@ from typing import Protocol
 from sklearn.exceptions import ConvergenceWarning
 
 from hingemix._compute.kernel_cache import Arena, ThreadArenas, padded_bytes
-from hingemix._compute.kernel_sources import KernelSource
+from hingemix._compute.kernel_sources import DeviceSource, KernelSource
 from hingemix._compute.kernel_views import StoredView, whole_matrix
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
@@ -23,6 +23,7 @@ from hingemix.svm._kernel.stopping import Budget, Goal
 
 # In problems of fewer multiplications than this, on average, threads mostly wait for the GIL.
 _LEAST_THREADED_WORK = 4_000_000
+_MOST_SETS_ON_DEVICE = 16
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,14 @@ def run_jobs(
     # The other threads help inside each product.
     n_outer = workers.count if len(sizes) >= 2 * workers.count else 1
     n_outer = max(1, min(n_outer, settings.cache_bytes // working_bytes))
-    arenas = ThreadArenas(min(settings.cache_bytes // n_outer, 32 * (n_variables + 64) ** 2))
+    bytes_each = settings.cache_bytes // n_outer
+    if isinstance(source, DeviceSource):
+        # One set's steps on the host overlap another's blocks on the device. A cache's size decides
+        # the blocks' shapes and so their rounding, which must not depend on the threads.
+        cache_bytes = min(settings.cache_bytes, source.most_cache_bytes)
+        n_shares = max(1, min(len(sizes), _MOST_SETS_ON_DEVICE, cache_bytes // working_bytes))
+        n_outer, bytes_each = min(workers.count, n_shares), cache_bytes // n_shares
+    arenas = ThreadArenas(min(bytes_each, 32 * (n_variables + 64) ** 2))
 
     with (
         Workers(n_outer) as outer,

@@ -53,6 +53,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hingemix._compute.kernel_cache import Arena
-from hingemix._compute.kernel_sources import FeatureSource, KernelSource
+from hingemix._compute.kernel_sources import DeviceSource, FeatureSource, KernelSource
 from hingemix._compute.kernel_views import KernelView, PackedColumns
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
@@ -68,6 +68,9 @@ class _Rounding:
     workers: Workers
 
     def worst_case(self) -> float:
+        if isinstance(self.source, DeviceSource):
+            # Its rounding depends on each block's shape, so only a measurement can be trusted.
+            return np.inf
         return float(np.abs(self.problem.beta).sum() * self.errors[self.rows].max())
 
     def measured(self, variables: Indices) -> float:

@@ -79,6 +79,7 @@ class SVR(_KernelRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 
@@ -128,6 +129,7 @@ class NuSVR(_KernelRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from hingemix._compute.kernel_features import Features, Kernel, exact_source, fast_source
+from hingemix._compute.kernel_features import Features, Kernel, exact_source, in_float32
 from hingemix._compute.kernel_sources import CallableSource, KernelSource, StoredSource
 from hingemix._compute.rows import Indices
 from hingemix._compute.threads import Workers
@@ -43,7 +43,7 @@ class Training:
     def __init__(self, machine: Any, X: Any, weights: ArrayLike | None, workers: Workers) -> None:
         self.X, self._kernel, self._tol = X, machine.kernel, machine.tol
         self.shape = tuple(getattr(X, "shape", None) or (len(X),))
-        self.gamma, self.features = 0.0, None
+        self.gamma, self.features, self._device = 0.0, None, _open_device(machine)
         if callable(self._kernel) or self._kernel == "precomputed":
             return
         self.features = Features(X, workers, try_bytes=X.shape[0] >= _FEWEST_FLOAT32_ROWS)
@@ -68,19 +68,38 @@ class Training:
             if callable(self._kernel):
                 return CallableSource(self._kernel, self.X, self.X)
             return StoredSource(self.X)
+        if self._device is None:
+            exact = exact_source(self._kernel, self.features, self.features)
+        else:
+            from hingemix._compute.torch_kernel import device_source
+
+            exact = device_source(self._kernel, self.features, self._device)
         if (
             most_rows < _FEWEST_FLOAT32_ROWS
             or self._tol < _LEAST_FLOAT32_TOL
             or np.abs(y).max() > _LARGEST_FLOAT32_TARGET
         ):
-            return exact_source(self._kernel, self.features, self.features)
-        return fast_source(self._kernel, self.features)
+            return exact
+        return in_float32(exact, self._kernel, self.features)
 
     def take(self, rows: Indices) -> Any:
         """What prediction needs of these rows."""
         if self.features is not None:
             return self.X[rows]
         return _safe_indexing(self.X, rows) if callable(self._kernel) else rows
+
+
+def _open_device(machine: Any) -> Any:
+    if machine.device is None:
+        return None
+    if callable(machine.kernel) or machine.kernel == "precomputed":
+        raise ValueError(
+            f"device={machine.device!r} computes the built-in kernels only. For a precomputed or "
+            "callable kernel, leave device=None."
+        )
+    from hingemix._compute.torch_device import Device
+
+    return Device(machine.device)
 
 
 def resolve_gamma(gamma: float | str, features: Features, weights: ArrayLike | None) -> float:

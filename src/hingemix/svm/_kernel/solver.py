@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.kernel_cache import Arena, padded_bytes
-from hingemix._compute.kernel_sources import KernelSource
+from hingemix._compute.kernel_sources import DeviceSource, KernelSource
 from hingemix._compute.kernel_views import KernelView, StoredView, whole_matrix
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
@@ -69,6 +69,8 @@ class Solver:
         size = copies * len(rows)
         if size > min(self.capacity(source.dtype), _LARGEST_WHOLE):
             spare = self.working_bytes(size, source.dtype)
+            if isinstance(source, DeviceSource):
+                return source.open_view(rows, workers, arena, copies, spare)
             return KernelView(source, rows, workers, arena, copies, spare)
         rows = rows if copies == 1 else np.tile(rows, copies)
         return StoredView(whole_matrix(source, rows, workers, arena), workers)

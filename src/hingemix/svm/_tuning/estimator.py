@@ -36,7 +36,7 @@ from hingemix.svm._tuning.scoring import Judge, named_scorers, results_table, ta
 _COUNT = Interval(Integral, 1, 1000, closed="both")
 _VALUE = Interval(RealNotInt, 0, None, closed="neither")
 #: The parameters that go to every `SVC` unchanged.
-_PASSED_ON = tuple(SVC._parameter_constraints.keys() - {"C", "gamma", "warm_start"})
+_PASSED_ON = tuple(SVC._parameter_constraints.keys() - {"C", "gamma", "warm_start", "device"})
 
 
 def _refits(search: Any) -> bool:
@@ -69,8 +69,8 @@ class SVCCV(ClassifierMixin, BaseEstimator):
         A callable takes ``cv_results_`` and returns ``best_index_``.
     return_train_score : bool, default=False
 
-    The other parameters are those of `SVC`. ``max_iter`` and ``max_time`` limit each fit, and
-    ``cache_size`` the whole search.
+    The other parameters are those of `SVC`, less ``device``. ``max_iter`` and ``max_time`` limit
+    each fit, and ``cache_size`` the whole search.
 
     Attributes
     ----------

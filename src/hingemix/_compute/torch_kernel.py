@@ -1,0 +1,219 @@
+"""Kernel blocks, the row cache and the residual updates on a PyTorch device.
+
+The data are sent once, in their most compact type. A round of the solver then waits for the device
+twice: for the newcomers' rows of the working set's matrix, and for the change in the residuals.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
+
+from hingemix._compute.kernel_cache import Arena, RowCache
+from hingemix._compute.kernel_features import Features, Kernel
+from hingemix._compute.kernel_sources import Columns, DeviceSource
+from hingemix._compute.kernel_views import LEAST_COST_TO_CACHE, KernelView
+from hingemix._compute.rows import Floats, Indices, Matrix
+from hingemix._compute.threads import Workers, spans
+from hingemix._compute.torch_device import Device, torch_type
+
+_VALUES_PER_UPLOAD = 1 << 23
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+def device_source(kernel: Kernel, features: Features, device: Device) -> DeviceSource:
+    """The kernel of one matrix in float64. Data may take half the memory, caches a quarter."""
+    features.refuse_overflow(kernel)
+    width = features.X.shape[1]
+    with device.reporting_exhaustion():
+        values = _upload_dense(features.values, device)
+        centre = features.centre() if kernel.takes_distances else np.zeros(width)
+        origin = np.rint(centre / features.scale) if features.is_bytes else centre
+        table = _Table(device, values, device.upload(origin), features.scale, threading.Lock())
+        # Other threads may be on another stream.
+        device.wait()
+    return _TorchSource(
+        table, table, "Device", centre, kernel, width, np.dtype(np.float64),
+        most_cache_bytes=device.free_bytes // 4,
+    )  # fmt: skip
+
+
+def _upload_dense(X: Matrix, device: Device) -> Tensor:
+    if (size := X.shape[0] * X.shape[1] * X.dtype.itemsize) > device.free_bytes // 2:
+        raise MemoryError(
+            f"As a dense matrix the data take {size / 1e6:,.0f} MB, and device={device.name!r} "
+            f"has room for {device.free_bytes / 2e6:,.0f} MB of data. Fit without a device."
+        )
+    values = device.empty(X.shape, X.dtype)
+    for span in spans(X.shape[0], min(_VALUES_PER_UPLOAD, device.block_values()) // X.shape[1] + 1):
+        values[span] = device.upload(X[span].toarray() if sparse.issparse(X) else X[span])
+    return values
+
+
+class _Table(NamedTuple):
+    """The data, which are ``values * scale``."""
+
+    device: Device
+    values: Tensor
+    #: Where distances are taken from, in the units of ``values``. It consists of such values.
+    origin: Tensor
+    scale: float
+    #: Held while a block exists, so that the memory for blocks does not grow with the threads.
+    lock: Any
+
+
+@dataclass(frozen=True)
+class _TorchSource(DeviceSource):
+    def pack(self, columns: Indices) -> Columns:
+        return _Columns(self.left, self.function, self.dtype, columns)
+
+    def open_view(
+        self, rows: Indices, workers: Workers, arena: Arena, copies: int, spare_bytes: int
+    ) -> KernelView:
+        return _View(self, rows, workers, arena, copies, spare_bytes)
+
+
+class _Columns:
+    """A list of columns. Gathering them costs little beside a product, so each block does it."""
+
+    def __init__(self, table: _Table, kernel: Kernel, dtype: np.dtype, columns: Indices) -> None:
+        self._table, self._kernel, self._dtype = table, kernel, torch_type(dtype)
+        self._device, self._width = table.device, len(columns)
+        with self._device.reporting_exhaustion():
+            self._columns = self._device.upload(columns)
+
+    def fill(self, rows: Indices, out: NDArray, slots: Indices, offset: int) -> None:
+        def fetch(run: slice, span: slice, block: Tensor) -> None:
+            out[slots[run], offset + span.start : offset + span.stop] = self._device.download(block)
+
+        with self._device.reporting_exhaustion():
+            self.for_each_block(rows, fetch)
+
+    def accumulate(self, rows: Indices, weights: Floats, out: Floats, offset: int) -> None:
+        with self._device.reporting_exhaustion():
+            sums = self._device.zeros(len(weights), self._width)
+            self.add_products(rows, weights, sums)
+            out[:, offset : offset + self._width] += self._device.download(sums)
+
+    def add_products(self, rows: Indices, weights: Floats, sums: Tensor) -> None:
+        """``accumulate``, into sums that stay on the device."""
+        factors = self._device.upload(weights)
+
+        def add(run: slice, span: slice, block: Tensor) -> None:
+            sums[:, span].add_(self._device.product(factors[:, run], block.double()))
+
+        self.for_each_block(rows, add)
+
+    def for_each_block(self, rows: Indices, visit: Callable[[slice, slice, Tensor], None]) -> None:
+        """Call ``visit(run, span, K(rows[run], columns[span]))`` until the matrix is covered."""
+        device, depth = self._device, self._table.values.shape[1]
+        n_values, longest = device.block_values(depth), max(1, device.block_values() // 2 // depth)
+        height = max(1, min(len(rows), longest, max(n_values // self._width, int(n_values**0.5))))
+        chosen, columns = device.upload(rows), spans(self._width, min(longest, n_values // height))
+        for run in spans(len(rows), height):
+            for span in columns:
+                if run.start or span.start:
+                    device.wait()
+                with self._table.lock:
+                    visit(run, span, self._block(chosen[run], self._columns[span]))
+
+    def _block(self, rows: Tensor, columns: Tensor) -> Tensor:
+        left, right = self._gather(rows), self._gather(columns)
+        values = self._device.product(left, right.T)
+        kernel, gain = self._kernel, self._table.scale**2
+        if kernel.name == "linear":
+            return values.mul_(gain)
+        if kernel.name == "rbf":
+            return _squared_distances(left, right, values).mul_(-gain * kernel.gamma).exp_()
+        values.mul_(gain * kernel.gamma).add_(kernel.coef0)
+        return values.pow_(kernel.degree) if kernel.name == "poly" else values.tanh_()
+
+    def _gather(self, rows: Tensor) -> Tensor:
+        values = self._table.values.index_select(0, rows)
+        if self._kernel.takes_distances:
+            values = values - self._table.origin.to(torch.promote_types(values.dtype, self._dtype))
+        return values.to(self._dtype)
+
+
+def _squared_distances(left: Tensor, right: Tensor, products: Tensor) -> Tensor:
+    """They take the place of the dot products."""
+    norms = (left * left).sum(1, keepdim=True) + (right * right).sum(1)
+    distances = products.mul_(-2).add_(norms)
+    if distances.dtype == torch.float32:
+        return distances.clamp_(min=0)
+    # Rounding must not part a row from its copy, however far both are from the centre.
+    return distances.masked_fill_(distances <= norms.mul_(_EPSILON * (4 + left.shape[1] ** 0.5)), 0)
+
+
+class _MirroredArena(Arena):
+    """Hands out device memory. It counts against a host arena, whose pages stay untouched."""
+
+    def __init__(self, host: Arena, device: Device) -> None:
+        self._host, self._device = host, device
+
+    @property
+    def free_bytes(self) -> int:
+        return self._host.free_bytes
+
+    def take(self, n_rows: int, n_columns: int, dtype: np.dtype) -> Any:
+        self._host.take(n_rows, n_columns, dtype)
+        return self._device.empty((n_rows, n_columns), dtype)
+
+
+class _View(KernelView):
+    """A view whose cached rows lie on the device, while the host keeps track of them."""
+
+    def __init__(
+        self,
+        source: _TorchSource,
+        rows: Indices,
+        workers: Workers,
+        arena: Arena,
+        copies: int,
+        spare_bytes: int,
+    ) -> None:
+        super().__init__(source, rows, workers, None, copies)
+        self._table: _Table = source.left
+        self._device = self._table.device
+        self._blocks = _Columns(self._table, source.function, source.dtype, rows)
+        if source.cost >= LEAST_COST_TO_CACHE:
+            with self._device.reporting_exhaustion():
+                mirror = _MirroredArena(arena, self._device)
+                self._cache = RowCache(len(rows), source.dtype, mirror, spare_bytes)
+
+    def _add_distinct(self, positions: Indices, weights: Floats, out: Floats) -> None:
+        # Rows beyond what the cache holds go round it in large blocks, not through it in small.
+        n_cached = 0 if self._cache is None else min(len(positions), self._cache.capacity)
+        with self._device.reporting_exhaustion():
+            sums = self._device.zeros(1, len(out))
+            if self._cache is not None:
+                for run, slots in self._cache.fetch(positions[:n_cached], self._store):
+                    self._add_cached(self._cache.values, slots, weights[:n_cached][run], sums)
+            if n_cached < len(positions):
+                rest = self._distinct[positions[n_cached:]]
+                self._blocks.add_products(rest, weights[None, n_cached:], sums)
+            out += self._device.download(sums)[0]
+
+    def _store(self, positions: Indices, values: Any, slots: Indices) -> None:
+        places = self._device.upload(slots)
+
+        def write(run: slice, span: slice, block: Tensor) -> None:
+            # The slots are distinct, so the order in which they are written does not matter.
+            values[:, span].index_copy_(0, places[run], block)
+
+        self._blocks.for_each_block(self._distinct[positions], write)
+
+    def _add_cached(self, values: Any, slots: Indices, weights: Floats, sums: Tensor) -> None:
+        device = self._device
+        places, factors = device.upload(slots), device.upload(weights[None])
+        for run in spans(len(slots), device.block_values() // values.shape[1] + 1):
+            with self._table.lock:
+                sums += device.product(
+                    factors[:, run], values.index_select(0, places[run]).double()
+                )
