@@ -1,9 +1,10 @@
 """Recognises data that are bytes times a constant, on which exact integer products are possible."""
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from threading import Lock
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,18 +17,26 @@ from hingemix._compute.threads import Workers, spans
 _SAMPLE_SIZE = 4096
 _VALUES_PER_TASK = 1 << 21
 
-# A matrix that many fits are reading, its lock, and its bytes once one of them has looked.
-_shared: ContextVar[tuple[Matrix, Lock, list] | None] = ContextVar("shared_bytes", default=None)
+# For matrices that do not change, by id: a lock, and the bytes once someone has looked for them.
+_remembered: dict[int, tuple[Lock, list]] = {}
+
+
+def remember_bytes(X: Matrix) -> Callable[[], object]:
+    """Look for the bytes of ``X`` only once, until it dies or the result is called."""
+    entry: tuple[Lock, list] = (Lock(), [])
+    if _remembered.setdefault(id(X), entry) is not entry:
+        return lambda: None
+    return weakref.finalize(X, _remembered.pop, id(X))
 
 
 @contextmanager
-def sharing_bytes(X: Matrix) -> Iterator[None]:
+def sharing_bytes(X: Any) -> Iterator[None]:
     """Let the fits inside share one copy of ``X`` in bytes. ``X`` must not change meanwhile."""
-    token = _shared.set((X, Lock(), []))
+    forget = remember_bytes(X) if isinstance(X, np.ndarray) or sparse.issparse(X) else lambda: None
     try:
         yield
     finally:
-        _shared.reset(token)
+        forget()
 
 
 def as_bytes(X: Matrix, workers: Workers) -> tuple[Matrix, float] | None:
@@ -37,9 +46,7 @@ def as_bytes(X: Matrix, workers: Workers) -> tuple[Matrix, float] | None:
     """
     if X.dtype == np.uint8:
         return X, 1.0
-    if (shared := _shared.get()) is None or shared[0] is not X:
-        return _find_bytes(X, workers)
-    _, lock, found = shared
+    lock, found = _remembered.get(id(X)) or (Lock(), [])
     with lock:
         if not found:
             found.append(_find_bytes(X, workers))

@@ -9,6 +9,7 @@ from scipy import sparse
 from hingemix._compute.kernel_features import Features, Kernel, exact_source
 from hingemix._compute.kernel_sources import CallableSource, KernelSource
 from hingemix._compute.kernel_views import PackedColumns
+from hingemix._compute.quantise import remember_bytes
 from hingemix._compute.rows import Floats, Indices, linear_scores
 from hingemix._compute.threads import Workers, spans
 from hingemix.svm._kernel.samples import count_samples
@@ -91,5 +92,6 @@ def _feature_weights(pool: Any, terms: list[Term], n_outputs: int) -> Floats:
 def _source(kernel: Any, pool: Any, X: Any, workers: Workers) -> KernelSource:
     if callable(kernel):
         return CallableSource(kernel, pool, X)
+    remember_bytes(pool)
     samples = Features(X, workers, try_bytes=X.shape[0] >= _FEWEST_BYTE_SAMPLES)
     return exact_source(kernel, Features(pool, workers, try_bytes=samples.is_bytes), samples)
