@@ -1,4 +1,5 @@
 import threading
+import tracemalloc
 
 import joblib
 import pytest
@@ -33,3 +34,23 @@ def test_the_default_shrinks_inside_a_joblib_worker(backend, monkeypatch):
     in_workers = joblib.Parallel(2, backend)(joblib.delayed(resolve_n_jobs)(None) for _ in range(2))
     assert resolve_n_jobs(None) == cores
     assert max(in_workers) <= max(1, cores // 2)
+
+
+def test_nested_maps_do_not_pile_up_behind_a_busy_thread():
+    both_started, finished = threading.Barrier(2), threading.Event()
+
+    def task(position):
+        both_started.wait()
+        if position:
+            return finished.wait()
+        tracemalloc.start()
+        try:
+            for _ in range(2000):
+                workers.map(abs, [1, 2])
+            return tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+            finished.set()
+
+    with Workers(2) as workers:
+        assert workers.map(task, [0, 1])[0] < 1e6

@@ -3,10 +3,11 @@
 The threads live only as long as one fit, so a forked child inherits none.
 """
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -18,6 +19,8 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_UNAIDED_MAPS = 32
 
 # One event for each parallel map that encloses the running code.
 _stop_events: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_events", default=())
@@ -63,6 +66,8 @@ class Workers:
     def __init__(self, n_jobs: int | None) -> None:
         self.count = resolve_n_jobs(n_jobs)
         self._pool: ThreadPoolExecutor | None = None
+        self._backlog: Future | None = None
+        self._unaided = itertools.count(1)
 
     def __enter__(self) -> Self:
         return self
@@ -92,8 +97,8 @@ class Workers:
     def _run_together(self, drain: Callable[[], None], n_threads: int) -> None:
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.count - 1, thread_name_prefix="hingemix")
-        if self._pool._work_queue.qsize() > 16 * self.count:
-            # Every thread is busy, and each helper that waits in the queue holds memory.
+        # Cancelled helpers hold memory until a thread is free to drop them, so queue no more.
+        if self._backlog is not None and not self._backlog.done():
             drain()
             return
         stop = threading.Event()
@@ -111,7 +116,10 @@ class Workers:
             helpers = [self._pool.submit(copy_context().run, guarded) for _ in range(n_threads - 1)]
             # The caller works too and never waits for a queued helper, so nesting cannot deadlock.
             copy_context().run(guarded)
-            wait([helper for helper in helpers if not helper.cancel()])
+            started = [helper for helper in helpers if not helper.cancel()]
+            if not started and next(self._unaided) % _UNAIDED_MAPS == 0:
+                self._backlog = self._pool.submit(lambda: None)
+            wait(started)
         finally:
             stop.set()
         if errors:
