@@ -1,5 +1,7 @@
 """Seeded data, in memory and in files."""
 
+import os
+import signal
 from dataclasses import astuple
 
 import numpy as np
@@ -7,6 +9,8 @@ import pandas as pd
 import pytest
 
 from hingemix import read_data
+from hingemix._compute.stored import StoredArray
+from hingemix._compute.threads import spans
 
 
 def classes(n_rows=4000, n_features=6, n_classes=2, seed=0):
@@ -56,3 +60,48 @@ def assert_same_linear_model(ours, expected):
 
 def assert_same_certificate(ours, expected):
     assert astuple(ours) == pytest.approx(astuple(expected), rel=1e-7, abs=1e-8)
+
+
+def in_blocks(X, length):
+    return StoredArray(X.__getitem__, X.shape, X.dtype, spans(len(X), length))
+
+
+def watched(X, length, log):
+    """A Dask array that notes each process that makes or unpickles one of its chunks."""
+    import dask.array as da
+
+    def note(chunk):
+        with log.open("a") as stream:
+            print(os.getpid(), file=stream)
+        return chunk
+
+    class Chunk(np.ndarray):
+        def __reduce_ex__(self, protocol):
+            return note, (np.asarray(self),)
+
+    chunks = da.from_array(X, chunks=(length, -1))
+    return chunks.map_blocks(lambda chunk: note(chunk).view(Chunk), meta=X[:0])
+
+
+def kill_a_worker_in_pass(number, client, monkeypatch):
+    """Have a worker die while it works on a block in that pass. Returns the passes so far."""
+    from hingemix._compute.dask_blocks import DaskBlocks
+
+    passes, total = [], DaskBlocks.sum
+
+    def counted(blocks, function, *rest):
+        passes.append(function)
+        if len(passes) != number:
+            return total(blocks, function, *rest)
+        address = next(worker for worker, keys in client.has_what().items() if keys)
+        victim = client.run(os.getpid)[address]
+
+        def deadly(block):
+            if os.getpid() == victim:
+                os.kill(victim, signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
+            return function(block)
+
+        return total(blocks, deadly, *rest)
+
+    monkeypatch.setattr(DaskBlocks, "sum", counted)
+    return passes

@@ -1,32 +1,22 @@
 """Fits on Dask arrays, with two worker processes."""
 
 import os
-import signal
 
 import numpy as np
 import pytest
-from scale.samples import assert_same_certificate, assert_same_linear_model, classes, table
+from scale.samples import (
+    assert_same_certificate,
+    assert_same_linear_model,
+    classes,
+    kill_a_worker_in_pass,
+    table,
+    watched,
+)
 from scipy import sparse
 
 from hingemix import LinearSVC, PegasosClassifier, certify
 
 da = pytest.importorskip("dask.array")
-
-
-def watched(X, length, log):
-    """A Dask array that notes each process that makes or unpickles one of its chunks."""
-
-    def note(chunk):
-        with log.open("a") as stream:
-            print(os.getpid(), file=stream)
-        return chunk
-
-    class Chunk(np.ndarray):
-        def __reduce_ex__(self, protocol):
-            return note, (np.asarray(self),)
-
-    chunks = da.from_array(X, chunks=(length, -1))
-    return chunks.map_blocks(lambda chunk: note(chunk).view(Chunk), meta=X[:0])
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -44,30 +34,6 @@ def test_linear_svc_equals_the_one_machine_fit(client, n_classes, tmp_path):
     np.testing.assert_array_equal(predicted.compute(), expected.predict(X))
     holders = set(map(int, (tmp_path / "log").read_text().split()))
     assert holders == set(client.run(os.getpid).values())
-
-
-def kill_a_worker_in_pass(number, client, monkeypatch):
-    """Have a worker die while it works on a block in that pass. Returns the passes so far."""
-    from hingemix._compute.dask_blocks import DaskBlocks
-
-    passes, total = [], DaskBlocks.sum
-
-    def counted(blocks, function, *rest):
-        passes.append(function)
-        if len(passes) != number:
-            return total(blocks, function, *rest)
-        address = next(worker for worker, keys in client.has_what().items() if keys)
-        victim = client.run(os.getpid)[address]
-
-        def deadly(block):
-            if os.getpid() == victim:
-                os.kill(victim, signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
-            return function(block)
-
-        return total(blocks, deadly, *rest)
-
-    monkeypatch.setattr(DaskBlocks, "sum", counted)
-    return passes
 
 
 def test_a_worker_dies_in_mid_fit(client, monkeypatch):

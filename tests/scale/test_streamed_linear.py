@@ -11,6 +11,7 @@ from scale.samples import (
     assert_same_certificate,
     assert_same_linear_model,
     classes,
+    in_blocks,
     mapped,
     streamed,
 )
@@ -23,10 +24,6 @@ from hingemix._compute.threads import spans
 from hingemix.svm._linear import _block_solve
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
-
-
-def in_blocks(X, length):
-    return StoredArray(X.__getitem__, X.shape, X.dtype, spans(len(X), length))
 
 
 @pytest.mark.parametrize("kind", ["memmap", "npz", "parquet"])

@@ -40,10 +40,12 @@ class Largest(float):
 
 
 def add(first: Any, second: Any) -> Any:
-    """``+``, item by item for tuples. Lists are joined, which gives a result for each block."""
+    """``+``, item by item for tuples. None adds nothing, and lists collect a result a block."""
+    if first is None or second is None:
+        return second if first is None else first
     if isinstance(first, tuple):
         return getattr(first, "_make", tuple)(map(add, first, second))
-    return None if first is None else first + second
+    return first + second
 
 
 def unchanged(total: Any) -> Any:

@@ -7,7 +7,7 @@ wᵢₖ ∝ πₖ N(xᵢ | μₖ, Σₖ). The M-step maximises Σᵢ Σₖ wᵢ�
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -39,6 +39,9 @@ class Source(Protocol):
 
     def sample(self, size: int, random: np.random.RandomState) -> Rows:
         """Rows in memory that stand for all, about ``size`` of them at most."""
+
+    def summarise_sample(self, size: int, random: np.random.RandomState, function: Callable) -> Any:
+        """``function(sample, random)``, computed where the rows are."""
 
 
 @dataclass
@@ -139,3 +142,6 @@ class AfterPast:
 
     def sample(self, size: int, random: np.random.RandomState) -> Rows:
         return self.batch.sample(size, random)
+
+    def summarise_sample(self, size: int, random: np.random.RandomState, function: Callable) -> Any:
+        return self.batch.summarise_sample(size, random, function)

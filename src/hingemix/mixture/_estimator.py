@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -12,21 +13,26 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
 
+from hingemix._compute.blocks import comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
+from hingemix._streaming import by_blocks, check_blocks, for_one_block, require_weight
 from hingemix.mixture import _inputs
+from hingemix.mixture._blocks import check_source, totals_in_blocks
 from hingemix.mixture._distribution import COVARIANCE_TYPES, MixtureDistribution
 from hingemix.mixture._em import AfterPast, Run, Source
 from hingemix.mixture._families import Family
 from hingemix.mixture._layouts import Layout
 from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._mixture import Mixture
-from hingemix.mixture._rows import Rows
-from hingemix.mixture._starts import Sample, sample_size
+from hingemix.mixture._starts import first_statistics, sample_size
 from hingemix.mixture._statistics import Statistics
 
+# Starts often reach one mixture in different orders. The earliest wins, whatever the rounding.
+_TIE = 1e-7
 _INITIAL = {"weights": "weights_init", "means": "means_init", "covariances": "precisions_init"}
 
 
@@ -168,7 +174,8 @@ class GaussianMixture(MixtureDistribution):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            NaN marks a value that is missing at random.
+            NaN marks a value that is missing at random. Dask arrays, streamed files and memory
+            maps too large to load are fitted in blocks.
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of 2 counts as a repeated row.
@@ -234,20 +241,33 @@ class GaussianMixture(MixtureDistribution):
         workers: Workers,
         resume: bool,
         min_rows: int = 1,
-    ) -> Rows:
-        rows = _inputs.check_rows(
-            self, X, workers, sample_weight, reset=not resume, min_rows=min_rows
+    ) -> Source:
+        source = check_source(
+            self, X, workers, sample_weight, known_labels, reset=not resume, min_rows=min_rows
         )
-        rows.labels = _inputs.check_labels(known_labels, len(rows.X), self.n_components)
-        if resume:
-            return rows
-        if len(rows.X) < self.n_components:
+        if not resume and source.shape[0] < self.n_components:
             raise ValueError(
                 "Expected n_samples >= n_components but got "
-                f"n_components = {self.n_components}, n_samples = {len(rows.X)}."
+                f"n_components = {self.n_components}, n_samples = {source.shape[0]}."
             )
-        _inputs.check_observed(rows)
-        return rows
+        return source
+
+    predict = by_blocks(MixtureDistribution.predict)
+    predict_proba = by_blocks(MixtureDistribution.predict_proba)
+    score_samples = by_blocks(MixtureDistribution.score_samples)
+    impute = by_blocks(MixtureDistribution.impute)
+
+    def _totals(
+        self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_doubt: bool = False
+    ) -> tuple[float, float, float]:
+        if not comes_in_blocks(X):
+            return super()._totals(X, sample_weight, with_doubt=with_doubt)
+        check_is_fitted(self)
+        with Workers(self.n_jobs) as workers:
+            blocks = check_blocks(self, X, None, sample_weight, workers, reset=False)
+            totals = blocks.sum(partial(totals_in_blocks, for_one_block(self), with_doubt))
+        require_weight(totals[0])
+        return totals
 
     def _fit_source(self, source: Source, *, resume: bool, same_rows: bool = True) -> None:
         """Fit to anything that gives statistics."""
@@ -263,8 +283,10 @@ class GaussianMixture(MixtureDistribution):
                 )
                 for start in starts
             )
-            judged = ((run, run.collapsed()) for run in runs)
-            best, collapsed = max(judged, key=lambda one: (not one[1].any(), one[0].lower_bound))
+            judged = ((run, run.collapsed(), n * _TIE) for n, run in enumerate(runs))
+            best, collapsed, _ = max(
+                judged, key=lambda one: (not one[1].any(), one[0].lower_bound - one[2])
+            )
         self._adopt(best, collapsed)
 
     def _adopt(self, run: Run, collapsed: NDArray[np.bool_]) -> None:
@@ -304,14 +326,14 @@ class GaussianMixture(MixtureDistribution):
             yield Mixture.from_covariances(**given).in_layout(maximiser.family.layout)
             return
         random = check_random_state(self.random_state)
+        diagonal = maximiser.family.layout is Layout.DIAGONAL
+        summary = partial(
+            first_statistics, n_components, self.init_params, given.get("means"), diagonal
+        )
         for _ in range(self.n_init):
-            sample = Sample(source.sample(sample_size(n_components, d), random))
-            if "means" in given:
-                groups = sample.nearest(sample.points, given["means"] - sample.origin)
-            else:
-                groups = sample.partition(self.init_params, n_components, random)
-            diagonal = maximiser.family.layout is Layout.DIAGONAL
-            start = maximiser(sample.statistics(groups, n_components, diagonal=diagonal))
+            start = maximiser(
+                source.summarise_sample(sample_size(n_components, d), random, summary)
+            )
             if "covariances" in given:
                 start = Mixture.from_covariances(start.weights, start.means, given["covariances"])
             yield replace(start, **given).in_layout(maximiser.family.layout)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
@@ -43,10 +43,20 @@ def check_rows(
     )
     if not X.flags.aligned or any(stride % X.itemsize for stride in X.strides):
         X = X.copy()
+    largest, has_gaps = check_values(X)
+    weights = None if sample_weight is None else check_weights(sample_weight, len(X))
+    if weights is not None:
+        check_largest_weight(weights.max())
+    precision = choose_precision(estimator, X.dtype, largest, reset=reset)
+    return Rows(X, weights, None, precision, has_gaps, workers)
+
+
+def check_values(X: NDArray) -> tuple[float, bool]:
+    """The largest size of a value, and whether any is missing."""
     low, high = float(X.min()), float(X.max())
     if has_gaps := math.isnan(low):
         low, high = float(np.fmin.reduce(X, axis=None)), float(np.fmax.reduce(X, axis=None))
-    largest = max(-low, high)
+    largest = 0.0 if math.isnan(low) else max(-low, high)
     if math.isinf(largest):
         raise ValueError("X contains infinity. Mark missing values with NaN.")
     if largest > _LARGEST_VALUE:
@@ -54,34 +64,46 @@ def check_rows(
             f"X holds the value {high if high == largest else low:g}; the limit is "
             f"±{_LARGEST_VALUE:g}. Rescale the data."
         )
-    narrow = X.dtype == np.float32 and not largest > _FLOAT32_RANGE[1]
+    return largest, has_gaps
+
+
+def choose_precision(
+    estimator: BaseEstimator, dtype: np.dtype, largest: float, *, reset: bool
+) -> DTypeLike:
+    narrow = dtype == np.float32 and largest <= _FLOAT32_RANGE[1]
     if reset:
         narrow &= not 0 < largest < _FLOAT32_RANGE[0]
     else:
         narrow &= estimator.means_.dtype == np.float32
-    weights = None if sample_weight is None else _check_row_weights(sample_weight, len(X))
-    return Rows(X, weights, None, np.float32 if narrow else np.float64, has_gaps, workers)
+    return np.float32 if narrow else np.float64
 
 
-def _check_row_weights(sample_weight: ArrayLike, n_rows: int) -> Floats:
-    weights, (low, high) = check_weights(sample_weight, n_rows), _WEIGHT_RANGE
-    if not low <= weights.max() <= high:
+def check_largest_weight(largest: float) -> None:
+    low, high = _WEIGHT_RANGE
+    if not low <= largest <= high:
         raise ValueError(
-            f"The largest sample weight is {weights.max():g}; it must be from {low:g} to {high:g}."
+            f"The largest sample weight is {largest:g}; it must be from {low:g} to {high:g}."
         )
-    return weights
+
+
+def observed_columns(rows: Rows) -> NDArray[np.bool_]:
+    """Which features have a value in some row with weight."""
+    unseen = np.full(rows.shape[1], rows.has_gaps)
+    for block in map(rows.take, blocks_of(rows.X)):
+        if not unseen.any():
+            break
+        unseen &= np.isnan(block.X if block.weights is None else block.X[block.weights > 0]).all(0)
+    return ~unseen
+
+
+def require_observed(observed: NDArray[np.bool_]) -> None:
+    """A feature that is never observed has no estimate."""
+    if not observed.all():
+        raise ValueError(f"Column {observed.argmin()} of X holds only NaN. Drop it.")
 
 
 def check_observed(rows: Rows) -> None:
-    """A feature that is never observed has no estimate."""
-    if not rows.has_gaps:
-        return
-    unseen = np.ones(rows.shape[1], dtype=bool)
-    for block in map(rows.take, blocks_of(rows.X)):
-        unseen &= np.isnan(block.X if block.weights is None else block.X[block.weights > 0]).all(0)
-        if not unseen.any():
-            return
-    raise ValueError(f"Column {unseen.argmax()} of X holds only NaN. Drop it.")
+    require_observed(observed_columns(rows))
 
 
 def check_labels(known_labels: ArrayLike | None, n_rows: int, n_components: int) -> Indices | None:

@@ -1,19 +1,22 @@
 """Rows in memory as a source of statistics."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hingemix._compute import em_pass
+from hingemix._compute.blocks import unchanged
 from hingemix._compute.em_pass import DIAGONAL, EVENLY, POSTERIOR, TRIANGULAR, Densities, Moments
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
 from hingemix.mixture._layouts import Layout, diagonals, outer_squares
 from hingemix.mixture._mixture import Mixture, cancellation_limit
-from hingemix.mixture._remote import remote_rows
+from hingemix.mixture._sampling import Picked, Tally, draw_sample
 from hingemix.mixture._statistics import Statistics
 
 # Rows are grouped by their gaps within blocks of this many values.
@@ -59,36 +62,26 @@ class Rows:
             labels=None if self.labels is None else self.labels[positions],
         )
 
-    def sample(self, size: int, random: np.random.RandomState) -> "Rows":
-        """All rows if they are few. Otherwise one from each of ``size`` runs of equal weight.
+    @classmethod
+    def of_sample(
+        cls, sample: Picked, precision: DTypeLike, has_gaps: bool, workers: Workers
+    ) -> "Rows":
+        weights = None if (sample.weights == 1).all() else sample.weights
+        labels = None if (sample.labels < 0).all() else sample.labels
+        return cls(sample.X, weights, labels, precision, has_gaps, workers)
 
-        Those have weight 1. Any remote rows are added, with their weight on the same scale.
-        """
-        n_rows = len(self.X)
-        if n_rows <= size:
+    def sample(self, size: int, random: np.random.RandomState) -> "Rows":
+        """All rows if they are few, and otherwise about ``size`` that stand for them."""
+        if len(self.X) <= size:
             return self
-        marks = (np.arange(size) + random.uniform(size=size)) / size
-        if self.weights is None:
-            positions = (marks * n_rows).astype(np.int64)
-        else:
-            ends = np.cumsum(self.weights)
-            positions = np.searchsorted(ends, marks * ends[-1], side="right")
-        positions = np.minimum(positions, n_rows - 1)
-        if self.labels is not None:
-            # Labels may be rare, and a start needs some of each.
-            known = np.flatnonzero(self.labels >= 0)
-            if self.weights is not None:
-                known = known[self.weights[known] > 0]
-            firsts = known[np.unique(self.labels[known], return_index=True)[1]]
-            positions = np.concatenate([positions, firsts, known[:: 1 + 8 * len(known) // size]])
-        remote = remote_rows(self.X, self.weights, self.X[positions], self.workers)
-        if not len(remote):
-            return replace(self.take(positions), weights=None)
-        positions = positions[~np.isin(positions, remote)]
-        shares = 1 / n_rows if self.weights is None else self.weights[remote] / ends[-1]
-        weights = np.ones(len(positions) + len(remote))
-        weights[len(positions) :] = size * shares
-        return replace(self.take(np.concatenate([positions, remote])), weights=weights)
+        sample = draw_sample(self._visit, [Tally.of(self)], size, random, unchanged)
+        return self.of_sample(sample, self.precision, self.has_gaps, self.workers)
+
+    def _visit(self, function: Callable[["Rows", int], Any], then: Callable[[Any], Any]) -> Any:
+        return then(function(self, 0))
+
+    def summarise_sample(self, size: int, random: np.random.RandomState, function: Callable) -> Any:
+        return function(self.sample(size, random), random)
 
     def statistics(self, mixture: Mixture) -> Statistics:
         """One E-step."""

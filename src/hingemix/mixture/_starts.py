@@ -21,6 +21,23 @@ def sample_size(n_components: int, d: int) -> int:
     return max(8192, n_components * max(64, 2 * d))
 
 
+def first_statistics(
+    n_components: int,
+    method: str,
+    means: Floats | None,
+    diagonal: bool,
+    rows: Rows,
+    random: np.random.RandomState,
+) -> Statistics:
+    """Of the rows grouped by the nearest of ``means`` or, without those, by ``method``."""
+    sample = Sample(rows)
+    if means is None:
+        groups = sample.partition(method, n_components, random)
+    else:
+        groups = sample.nearest(sample.points, means - sample.origin)
+    return sample.statistics(groups, n_components, diagonal=diagonal)
+
+
 class Sample:
     """Rows to start from, centred and with each gap filled by its column's mean."""
 
