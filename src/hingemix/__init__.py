@@ -1,10 +1,35 @@
 """Fast, certified support vector machines, Gaussian mixtures and bagging."""
 
-from importlib import import_module
-from importlib.metadata import version
-from typing import Any
+from importlib import import_module as _import_module
+from importlib.metadata import version as _version
+from typing import TYPE_CHECKING
 
-__version__ = version("hingemix")
+__version__ = _version("hingemix")
+
+# Names load on first use, so that a program pays only for the libraries that it needs.
+if TYPE_CHECKING:
+    from hingemix.ensemble._bagging import BaggingClassifier as BaggingClassifier
+    from hingemix.ensemble._bagging import BaggingRegressor as BaggingRegressor
+    from hingemix.ensemble._bagging_curve import bagging_curve as bagging_curve
+    from hingemix.ensemble._bias_variance import bias_variance as bias_variance
+    from hingemix.io._data import read_data as read_data
+    from hingemix.io._models import load as load
+    from hingemix.io._models import save as save
+    from hingemix.io._scikit_learn import from_sklearn as from_sklearn
+    from hingemix.mixture._estimator import GaussianMixture as GaussianMixture
+    from hingemix.mixture._search import GaussianMixtureSearch as GaussianMixtureSearch
+    from hingemix.svm._certify import certify as certify
+    from hingemix.svm._kernel import SVC as SVC
+    from hingemix.svm._kernel import SVR as SVR
+    from hingemix.svm._kernel import NuSVC as NuSVC
+    from hingemix.svm._kernel import NuSVR as NuSVR
+    from hingemix.svm._kernel import OneClassSVM as OneClassSVM
+    from hingemix.svm._linear import LinearSVC as LinearSVC
+    from hingemix.svm._linear import LinearSVR as LinearSVR
+    from hingemix.svm._pegasos import PegasosClassifier as PegasosClassifier
+    from hingemix.svm._pegasos import train as train
+    from hingemix.svm._polynomial_map import PolynomialKernelMap as PolynomialKernelMap
+    from hingemix.svm._tuning import SVCCV as SVCCV
 
 _HOMES = {
     "train": "svm._pegasos",
@@ -30,9 +55,19 @@ _HOMES = {
     "load": "io._models",
     "from_sklearn": "io._scikit_learn",
 }
+_SUBPACKAGES = ("lagrange", "plot", "torch")
+
+__all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"hingemix.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'hingemix' has no attribute {name!r}")
+def __getattr__(name: str) -> object:
+    if name in _SUBPACKAGES:
+        return _import_module(f"hingemix.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hingemix' has no attribute {name!r}")
+    globals()[name] = getattr(_import_module(f"hingemix.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

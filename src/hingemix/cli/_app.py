@@ -2,14 +2,20 @@
 
 import sys
 import warnings
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 import hingemix
 from hingemix._compute.native import level
+from hingemix.cli._bias_variance import bias_variance
+from hingemix.cli._cluster import cluster
+from hingemix.cli._export import export
+from hingemix.cli._fit import fit
+from hingemix.cli._lagrange import lagrange
+from hingemix.cli._predict import predict
+from hingemix.cli._show import show
+from hingemix.cli._study import study
 
 app = typer.Typer(
     help="Fast, certified support vector machines, Gaussian mixtures and bagging.",
@@ -18,13 +24,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for _name in ("study", "fit", "predict", "show", "cluster", "bias_variance", "lagrange", "export"):
-    if find_spec(f"hingemix.cli._{_name}"):
-        # A formula may start with a minus sign.
-        _settings = {"ignore_unknown_options": _name == "lagrange"}
-        app.command(_name.replace("_", "-"), context_settings=_settings)(
-            getattr(import_module(f"hingemix.cli._{_name}"), _name)
-        )
+for command in (study, fit, predict, show, export, cluster, bias_variance):
+    app.command()(command)
+# A formula may start with a minus sign.
+app.command(context_settings={"ignore_unknown_options": True})(lagrange)
 
 
 def _print_version(wanted: bool) -> None:
