@@ -107,6 +107,8 @@ def test_features_keep_the_numbers_of_the_training_file(svm_predict, cli, tmp_pa
         (lambda X, y: scaled(SVC(), X, y, None, [1, 2, 3, 4]), "out", "scaling"),
         (lambda X, y: hingemix.GaussianMixture().fit(X), "out", "holds no GaussianMixture"),
         (lambda X, y: hingemix.PolynomialKernelMap().fit(X), "out.onnx", "Only single SVMs"),
+        (lambda X, y: hingemix.BaggingClassifier(SVC(), 2).fit(X, y), "out", "Only single SVMs"),
+        (lambda X, y: hingemix.SVCCV(1, 1, refit=False).fit(X, y), "out", "refit=False"),
         (lambda X, y: SVC().fit(X, y), "other.hmx", "would pass for a hingemix model"),
     ],
 )

@@ -132,7 +132,9 @@ def test_a_precomputed_kernel_takes_its_rows(run):
 
 
 def test_a_search_exports_its_best_model(run):
-    X, _, new = make_data()
+    X, y, new = make_data()
+    check(run, hingemix.SVCCV(2, 2, 2).fit(X, y), new)
+    check(run, hingemix.SVCCV(2, cv=2, kernel="linear").fit(X, y), new)
     check(run, hingemix.GaussianMixtureSearch([1, 2], random_state=0).fit(X), new)
 
 
