@@ -31,6 +31,9 @@ class Block(NamedTuple):
     y: Any
     weights: Any
 
+    def take(self, rows: slice) -> "Block":
+        return Block(self.start + rows.start, *(None if a is None else a[rows] for a in self[1:]))
+
 
 class Largest(float):
     """A number whose sum with another is the larger of the two."""
@@ -69,7 +72,7 @@ class LocalBlocks(Blocks):
     """Blocks that this process reads, one for each thread at a time."""
 
     def __init__(self, X: Any, y: Any, weights: Any, workers: Workers) -> None:
-        self._arrays, self._workers = (X, y, weights), workers
+        self._whole, self._workers = Block(0, X, y, weights), workers
         self.shape, self.dtype = X.shape, X.dtype
         if isinstance(X, StoredArray):
             self.spans = X.spans
@@ -84,10 +87,7 @@ class LocalBlocks(Blocks):
         runs = list(runs)
         room = max(1, memory_limit() // (2 * _ROOM_PER_BLOCK * BLOCK_BYTES))
         for wave in spans(len(runs), min(self._workers.count, room)):
-            yield from self._workers.map(lambda rows: function(self._read(rows)), runs[wave])
-
-    def _read(self, rows: slice) -> Block:
-        return Block(rows.start, *(None if each is None else each[rows] for each in self._arrays))
+            yield from self._workers.map(lambda rows: function(self._whole.take(rows)), runs[wave])
 
 
 def is_dask(X: Any) -> bool:

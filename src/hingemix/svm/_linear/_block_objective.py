@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hingemix._compute.blocks import Block
+from hingemix._compute.blocks import Block, add
 from hingemix._compute.lockstep import Sum
 from hingemix._compute.rows import Floats
-from hingemix._compute.threads import Workers
+from hingemix._compute.threads import Workers, spans
 from hingemix._streaming import block_matrix, block_weights
 from hingemix.svm._linear._design import Design
 from hingemix.svm._linear._loss import Loss
@@ -18,6 +18,8 @@ from hingemix.svm._linear._objective import Line, RowObjective
 
 # Up to this order a Hessian costs less than another pass, so every pass brings one along.
 _CHEAP_ORDER = 65
+# Short rows are taken this many at a time, so that several products find them in the cache.
+_ROWS_IN_CACHE = 12_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,13 @@ class ClassRows:
         self, question: Callable[[RowObjective], Any], theta: Floats, centre: Floats, block: Block
     ) -> Any:
         """Put a question to the block's objective at ``theta``."""
+        n_rows = block.X.shape[0]
+        runs = spans(n_rows, _ROWS_IN_CACHE if len(theta) <= _CHEAP_ORDER else n_rows)
+        with np.errstate(all="ignore"):
+            objectives = (self._objective(theta, centre, block.take(rows)) for rows in runs)
+            return reduce(add, map(question, objectives))
+
+    def _objective(self, theta: Floats, centre: Floats, block: Block) -> RowObjective:
         own = block.y == self.label
         costs = self.other_cost + np.zeros(len(own))
         if self.own_cost != self.other_cost:
@@ -44,10 +53,9 @@ class ClassRows:
             own, costs = own[kept], costs[kept]
         design = Design(block_matrix(block), kept, 1.0, self.constant, Workers(1))
         loss = Loss.named("squared_hinge", 2.0 * own - 1, costs)
-        with np.errstate(all="ignore"):
-            objective = RowObjective(design, loss, theta, design.dot(theta), centred=False)
-            objective.centre = centre
-            return question(objective)
+        objective = RowObjective(design, loss, theta, design.dot(theta), centred=False)
+        objective.centre = centre
+        return objective
 
 
 class Sums(NamedTuple):
