@@ -24,7 +24,7 @@ def test_the_manual_and_type_checkers_know_every_public_name():
 def test_estimators_load_no_command_line_file_or_plotting_library():
     program = """
 import sys
-from sklearn import base
+from sklearn import ensemble, model_selection, svm
 before = set(sys.modules)
 import hingemix
 for name in set(hingemix.__all__) - {"read_data", "save", "load"}:

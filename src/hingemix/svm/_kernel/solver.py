@@ -9,21 +9,19 @@ residuals with one blocked kernel product. The part is either
   many for a working set, this same method solves them.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hingemix._compute.kernel_cache import Arena, padded_bytes
 from hingemix._compute.kernel_sources import DeviceSource, KernelSource
 from hingemix._compute.kernel_views import KernelView, StoredView, whole_matrix
-from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint
-from hingemix.svm._kernel.newton import polish
+from hingemix.svm._kernel.inner import ROUND_WORK, optimise
 from hingemix.svm._kernel.problem import DualProblem, Survey
 from hingemix.svm._kernel.stopping import Budget, Goal, StallWatch
 from hingemix.svm._kernel.working_set import WorkingSet
@@ -31,9 +29,8 @@ from hingemix.svm._kernel.working_set import WorkingSet
 _CAPACITY_RANGE = (256, 4096)
 # Up to this many variables, the whole kernel matrix costs less than the rounds that it saves.
 _LARGEST_WHOLE = 1280
-_STEPS_PER_MEMBER = 20
-# A round costs about as much as this many steps, however few it takes.
-_ROUND_WORK = 2_000
+# On a larger matrix that is in memory, SMO reads it in place for this many rounds.
+_ROUNDS_IN_PLACE = 6
 # A part is solved to this share of the violation, since the next round would undo an exact answer.
 _VIOLATORS_SHARE, _UNSETTLED_SHARE = 0.25, 0.03
 # Unsettled variables too many for a working set are solved apart if under this share of all.
@@ -85,22 +82,51 @@ class Solver:
         give_up: Callable[[Survey], bool] = lambda survey: False,
     ) -> Survey:
         """Improve the problem's point until it meets the goal, stalls or uses up the budget."""
-        if isinstance(view, StoredView) and len(view.matrix) == len(problem) <= _LARGEST_WHOLE:
-            improve = partial(_improve_whole, view)
-        else:
-            working = WorkingSet(view, min(len(problem), self.capacity(view.dtype)), arena)
-            improve = partial(self._improve_part, working, arena)
+        stored = view if isinstance(view, StoredView) and view.copies == 1 else None
+        working = None
         watch, work = StallWatch(len(problem)), 0
-        while not goal.is_met(survey := problem.survey()):
+        for turn in itertools.count():
             checkpoint()
-            if budget.exhausted() or give_up(survey) or watch.has_stalled(survey, work):
+            if goal.is_met(survey := problem.survey()) or budget.exhausted():
                 break
-            work_before = budget.work
-            variables, values = improve(problem, survey, 0.8 * goal.next_violation(survey), budget)
-            work = max(budget.work - work_before, _ROUND_WORK)
-            if not problem.move(variables, values, view):
+            if give_up(survey) or watch.has_stalled(survey, work):
+                break
+            sought, work_before = 0.8 * goal.next_violation(survey), budget.work
+            if stored and len(problem) <= _LARGEST_WHOLE:
+                step = view.rows, optimise(problem, view.rows, stored.matrix, sought, budget)
+            elif stored and len(problem) <= _CAPACITY_RANGE[1] and turn < _ROUNDS_IN_PLACE:
+                step = self._improve_in_place(stored, arena, problem, survey, sought, budget, turn)
+            else:
+                size = min(len(problem), self.capacity(view.dtype))
+                working = working or WorkingSet(view, size, arena)
+                step = self._improve_part(working, arena, problem, survey, sought, budget)
+            work = max(budget.work - work_before, ROUND_WORK)
+            if not problem.move(*step, view):
                 break
         return survey
+
+    def _improve_in_place(
+        self,
+        view: StoredView,
+        arena: Arena,
+        problem: DualProblem,
+        survey: Survey,
+        sought: float,
+        budget: Budget,
+        turn: int,
+    ) -> tuple[Indices, Floats]:
+        """Working sets save kernel values, of which none are left to save, and cost copies.
+
+        A burst on all variables finishes an easy problem. In a hard one it settles most of them,
+        and every other turn copies out only the rest.
+        """
+        if turn % 2 and self.shrinking:
+            members = problem.unsettled(0.2 * survey.violation)
+            if 0 < len(members) <= self.capacity(view.dtype):
+                gram = whole_matrix(view.source, members, view.workers, arena.remainder())
+                return members, optimise(problem, members, gram, sought, budget)
+        burst = len(problem) / 2
+        return view.rows, optimise(problem, view.rows, view.matrix, sought, budget, burst)
 
     def _improve_part(
         self,
@@ -115,7 +141,7 @@ class Solver:
         tolerance, view = max(sought, share * survey.violation), working.view
         if len(variables) <= working.capacity:
             working.take_in(problem, variables)
-            return working.members, _optimise(
+            return working.members, optimise(
                 problem, working.members, working.gram, tolerance, budget
             )
         part, arena = problem.restricted_to(variables), arena.remainder()
@@ -131,30 +157,3 @@ class Solver:
             if 0 < count <= affordable or working.capacity < count < _FEW * len(problem):
                 return unsettled, _UNSETTLED_SHARE
         return working.choose(problem), _VIOLATORS_SHARE
-
-
-def _improve_whole(
-    view: StoredView, problem: DualProblem, survey: Survey, sought: float, budget: Budget
-) -> tuple[Indices, Floats]:
-    return view.rows, _optimise(problem, view.rows, view.matrix, sought, budget)
-
-
-def _optimise(
-    problem: DualProblem, members: Indices, gram: NDArray, tolerance: float, budget: Budget
-) -> Floats:
-    """Better values for the members: by SMO, and by Newton's method if that is slow."""
-    values, usual = np.empty(len(members)), _STEPS_PER_MEMBER * len(members) + _ROUND_WORK
-    allowed = int(min(usual, budget.max_steps - budget.steps))
-    steps = core().smo(problem.table, problem.split, members, gram, tolerance, allowed, values)
-    budget.steps, budget.work = budget.steps + steps, budget.work + steps
-    problem.diagonal[members] = np.abs(gram.diagonal()[: len(members)])
-    if steps < usual:
-        return values
-    order = np.argsort(members)
-    part, fall = problem.restricted_to(members[order]), problem.beta[members] - values
-    change = problem.shift[members] * fall
-    core().accumulate_stored(gram, np.arange(len(members)), fall, 0, change)
-    part.beta[:], part.residual[:] = values[order], part.residual + change[order]
-    budget.work += polish(part, gram, order)
-    values[order] = part.beta
-    return values

@@ -25,7 +25,6 @@ from hingemix.svm._kernel.precision import Subject
 from hingemix.svm._kernel.solver import Solver
 from hingemix.svm._tuning.folds import Path
 from hingemix.svm._tuning.kernels import KernelFamily, kernel_matrix
-from hingemix.svm._tuning.stored_solver import StoredSolver
 
 # With fewer rows, a fit is mostly Python, which threads only slow down.
 _FEWEST_THREADED_ROWS = 200
@@ -97,7 +96,7 @@ class _Plan(NamedTuple):
     def within(cls, settings: Settings, n_rows: int, dtype: np.dtype) -> "_Plan":
         solver, matrix_bytes = settings.solver, n_rows * padded_bytes(n_rows, dtype)
         if matrix_bytes <= _SHARE_FOR_MATRICES * settings.cache_bytes:
-            solver = StoredSolver(solver.gram_bytes // 2, solver.shrinking)
+            solver = Solver(solver.gram_bytes // 2, solver.shrinking)
         else:
             matrix_bytes = 0
         useful = 64 * max(n_rows + 64, 256) ** 2
