@@ -3,6 +3,7 @@
 Only a fit that names a device imports this. No setting of PyTorch is ever changed here.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -75,6 +76,9 @@ class Device:
 
     def _shortens_float32(self) -> bool:
         """Whether the process lets float32 products run in TF32 or bfloat16."""
+        # NVIDIA's libraries read this variable behind PyTorch's back.
+        if self._place.type == "cuda" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "1":
+            return True
         backend = torch.backends.cuda if self._place.type == "cuda" else torch.backends.mkldnn
         return backend.matmul.fp32_precision not in ("none", "ieee")
 
@@ -88,7 +92,10 @@ class Device:
     def reporting_exhaustion(self) -> Iterator[None]:
         try:
             yield
-        except torch.cuda.OutOfMemoryError as error:
+        except RuntimeError as error:
+            # Only PyTorch's own allocator has a class for this; the driver and cuBLAS have words.
+            if not re.search("out of memory|ALLOC_FAILED|can't allocate memory", str(error)):
+                raise
             raise MemoryError(
                 f"device={self.name!r} ran out of memory. Free some, or fit without a device."
             ) from error

@@ -58,6 +58,9 @@ def cluster(
     reg_covar: Annotated[float, typer.Option(min=0, help="Added to every variance.")] = 0.0,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the starts.")] = 0,
     n_jobs: Annotated[int | None, typer.Option(help="Threads.", show_default="all cores")] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Run EM on a GPU: cuda or cuda:N.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find clusters with a Gaussian mixture; write labels.csv, model.hmx and report.html.
@@ -88,10 +91,10 @@ def cluster(
     if X.shape[1] > _MANY_FEATURES and family is None:
         print_notes([f"A search in {X.shape[1]:,} dimensions is slow; --family narrows it."])
 
-    settings = {"n_init": starts, "max_iter": max_iter, "reg_covar": reg_covar, "n_jobs": n_jobs}
-    settings |= {"random_state": seed, "verbose": 1}
+    settings: dict[str, Any] = {"n_init": starts, "max_iter": max_iter, "reg_covar": reg_covar}
+    settings |= {"random_state": seed, "verbose": 1, "n_jobs": n_jobs, "device": device}
     found = find_clusters(X, sizes, families, columns.others, criterion.value, **settings)
-    found.model.set_params(verbose=0, n_jobs=None)
+    found.model.set_params(verbose=0, n_jobs=None, device=None)
     model = PreparedModel(found.model, Preparation.learn(columns.data))
     source, findings = data.absolute().name, remarks(found, X)
     summary = {"data": source, **results(found, columns), "notes": [*notes, *findings]}

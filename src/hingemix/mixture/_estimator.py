@@ -22,6 +22,7 @@ from hingemix._progress import progress_bar
 from hingemix._streaming import by_blocks, check_blocks, for_one_block, require_weight
 from hingemix.mixture import _inputs
 from hingemix.mixture._blocks import check_source, totals_in_blocks
+from hingemix.mixture._device import open_device, placed_on
 from hingemix.mixture._distribution import COVARIANCE_TYPES, MixtureDistribution
 from hingemix.mixture._em import AfterPast, Run, Source
 from hingemix.mixture._families import Family
@@ -74,6 +75,8 @@ class GaussianMixture(MixtureDistribution):
         Accepted for compatibility; the bar moves at every iteration.
     n_jobs : int, default=None
         Threads; by default all usable cores. The result does not depend on it.
+    device : str, default=None
+        Run EM through PyTorch on "cuda", "cuda:N" or "cpu". The fitted model does not need it.
 
     Attributes
     ----------
@@ -122,6 +125,7 @@ class GaussianMixture(MixtureDistribution):
         "verbose": ["verbose"],
         "verbose_interval": [Interval(Integral, 1, None, closed="left")],
         "n_jobs": [None, Integral],
+        "device": [None, str],
     }
 
     def __init__(
@@ -143,6 +147,7 @@ class GaussianMixture(MixtureDistribution):
         verbose: int = 0,
         verbose_interval: int = 10,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -160,6 +165,7 @@ class GaussianMixture(MixtureDistribution):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.n_jobs = n_jobs
+        self.device = device
 
     def fit(
         self,
@@ -187,10 +193,11 @@ class GaussianMixture(MixtureDistribution):
         self
         """
         self._validate_params()
+        device = open_device(self.device, X)
         resume = self.warm_start and self.__sklearn_is_fitted__()
         with Workers(self.n_jobs) as workers, single_threaded_blas():
             rows = self._check_rows(X, sample_weight, known_labels, workers, resume, min_rows=2)
-            self._fit_source(rows, resume=resume)
+            self._fit_source(placed_on(device, rows), resume=resume)
         self._warn()
         return self
 
@@ -221,9 +228,11 @@ class GaussianMixture(MixtureDistribution):
         batches add their statistics to those kept from before.
         """
         self._validate_params()
+        device = open_device(self.device, X)
         resume = self.__sklearn_is_fitted__()
         with Workers(self.n_jobs) as workers, single_threaded_blas():
             source: Source = self._check_rows(X, sample_weight, known_labels, workers, resume)
+            source = placed_on(device, source)
             if resume and getattr(self, "_seen", None):
                 counts, means, spreads = self._seen
                 past = Statistics(counts, means, spreads)

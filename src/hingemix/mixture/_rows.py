@@ -109,14 +109,17 @@ class Rows:
     ) -> Statistics:
         """A pass, repeated about the new means if they prove to be far from ``centres``."""
         for _ in range(2):
-            moments = em_pass.moments(
-                self.X, self.weights, labels, rule, densities, centres, self.workers
-            )
+            moments = self._moments(labels, rule, densities, centres)
             found, is_accurate = self._centred(moments, densities.form, centres)
             if is_accurate:
                 break
             centres = found.means.astype(self.precision)
         return found
+
+    def _moments(
+        self, labels: Indices | None, rule: int, densities: Densities, centres: NDArray
+    ) -> Moments:
+        return em_pass.moments(self.X, self.weights, labels, rule, densities, centres, self.workers)
 
     def _centred(self, moments: Moments, form: int, centres: NDArray) -> tuple[Statistics, bool]:
         counts, means, spreads, is_accurate = em_pass.centre(moments.sums, centres, self._limit)
@@ -145,9 +148,7 @@ class Rows:
         if (densities := mixture.linear_densities(origin, self.precision)) is None:
             return None
         centres = mixture.means.astype(self.precision, order="C")
-        sums, likelihood, doubt = em_pass.moments(
-            self.X, self.weights, self.labels, POSTERIOR, densities, centres, self.workers
-        )
+        sums, likelihood, doubt = self._moments(self.labels, POSTERIOR, densities, centres)
         counts = sums[:, 0]
         if not (weight := counts.sum()) > 0:
             return None

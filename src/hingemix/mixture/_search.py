@@ -17,6 +17,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
 from hingemix.mixture import _inputs
+from hingemix.mixture._device import open_device, placed_on
 from hingemix.mixture._distribution import COVARIANCE_TYPES
 from hingemix.mixture._estimator import GaussianMixture
 from hingemix.mixture._families import CODES, Family
@@ -54,6 +55,8 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         Whether to show a progress bar.
     n_jobs : int, default=None
         Threads; by default all usable cores. The result does not depend on it.
+    device : str, default=None
+        Run EM through PyTorch on "cuda", "cuda:N" or "cpu". The fitted model does not need it.
 
     Attributes
     ----------
@@ -92,6 +95,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         "random_state": ["random_state"],
         "verbose": ["verbose"],
         "n_jobs": [None, Integral],
+        "device": [None, str],
     }
 
     def __init__(
@@ -107,6 +111,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         random_state: Any = None,
         verbose: int = 0,
         n_jobs: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_types = covariance_types
@@ -118,6 +123,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
         self.n_jobs = n_jobs
+        self.device = device
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Run the search.
@@ -135,6 +141,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         self
         """
         self._validate_params()
+        device = open_device(self.device, X)
         with Workers(self.n_jobs) as workers, single_threaded_blas():
             rows = _inputs.check_rows(self, X, workers, sample_weight, reset=True, min_rows=2)
             _inputs.check_observed(rows)
@@ -149,7 +156,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
             with progress_bar(self.verbose, "Mixtures", 2 * len(cells)) as advance:
                 settings = self.criterion, self.tol, self.reg_covar, self.max_iter, self.n_init
                 grid = Grid(cells, *settings, workers, advance)
-                found = grid.fit(rows, check_random_state(self.random_state))
+                found = grid.fit(placed_on(device, rows), check_random_state(self.random_state))
             self._choose({key: found[cell] for key, cell in table.items()})
         return self
 
@@ -229,7 +236,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         self.best_score_ = float(self.results_[self.criterion][self.best_index_])
         (size, name), best = list(table.items())[self.best_index_]
         self.best_params_ = {"n_components": size, "covariance_type": name}
-        shared = ("tol", "reg_covar", "max_iter", "random_state", "n_jobs")
+        shared = ("tol", "reg_covar", "max_iter", "random_state", "n_jobs", "device")
         model = GaussianMixture(size, covariance_type=name, **{k: getattr(self, k) for k in shared})
         for attribute in ("n_features_in_", "feature_names_in_"):
             if hasattr(self, attribute):
