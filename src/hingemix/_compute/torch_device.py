@@ -69,7 +69,7 @@ class Device:
         """``left @ right``, for matrices or stacks of them, to the full precision of their type."""
         if left.dtype == torch.float32 and self._shortens_float32():
             return self.product(left.double(), right.double()).float()
-        stack = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         # Autocast leaves alone a call that is given its output.
         out = left.new_empty((*stack, left.shape[-2], right.shape[-1]))
         return torch.matmul(left, right, out=out)
