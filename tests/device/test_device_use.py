@@ -187,3 +187,17 @@ def test_commands_refuse_what_has_no_device(cli, table, tmp_path, options, messa
     refused = cli("fit", table, "--out", tmp_path / "model.hmx", "--device", "cuda", *options)
     assert refused.code == 1
     assert message in refused.err
+
+
+def test_the_pretend_card_catches_what_the_cpu_device_hides(torch, card):
+    place = torch.device("cuda", 1)
+    values, index = torch.zeros(3, device=place), torch.arange(3, device=place)
+    for fault, message in [
+        (lambda: values + torch.zeros(3), "mixes"),
+        (lambda: values[np.arange(2)], "mixes"),
+        (lambda: (2 * values).numpy(), "not an array"),
+        (lambda: values.index_add_(0, index, values + 1), "not deterministic"),
+        (lambda: values.index_copy_(0, index // 2, values + 1), "race"),
+    ]:
+        with pytest.raises(AssertionError, match=message):
+            fault()
