@@ -42,11 +42,11 @@ class Plan:
             raise ValueError("--tune runs on the CPU only. Tune first, then fit with --device.")
         if folds and not tune:
             raise ValueError("--folds needs --tune.")
-        running = {"random_state": seed, "n_jobs": n_jobs, "verbose": True}
+        running: dict[str, Any] = {"random_state": seed, "n_jobs": n_jobs, "verbose": True}
         fixed = {k: v for k, v in parameters.items() if not (tune and k in _GRIDS)}
         estimator, search, ensemble = make_estimator(kind, fixed, **running), None, None
         if tune:
-            grids = {grid: parameters.get(name) for name, grid in _GRIDS.items()}
+            grids: dict[str, Any] = {grid: parameters.get(name) for name, grid in _GRIDS.items()}
             # Files are often sorted, so the folds are shuffled.
             cv = StratifiedKFold(folds or 5, shuffle=True, random_state=seed)
             search = hingemix.SVCCV(cv=cv, refit=not bag, **grids, **fixed, **running)

@@ -116,7 +116,7 @@ def _hinge(binary: _Binary, signs: Floats) -> _Verdict:
     alpha, costs = signs * binary.beta, binary.weights
     slack = np.maximum(0, 1 - signs * (binary.outputs + binary.intercept))
     return _Verdict(
-        binary.half_norm + costs @ slack,
+        binary.half_norm + float(costs @ slack),
         alpha.sum() - binary.half_norm,
         _violation(signs - binary.outputs, signs, alpha, costs, binary.intercept),
         _infeasibility(alpha, costs, binary.beta.sum()),
@@ -172,7 +172,7 @@ def _regression(binary: _Binary, y: Floats, model: Any) -> _Verdict:
     errors = np.abs(wanted - binary.intercept)
     sides = [(sign * np.ones(len(y)), np.maximum(0, sign * binary.beta)) for sign in (1, -1)]
     infeasibility = _infeasibility(size, costs, binary.beta.sum())
-    dual = y @ binary.beta - binary.half_norm
+    dual = float(y @ binary.beta) - binary.half_norm
     if isinstance(model, NuSVR):
         # The best tube leaves the share ν of the weight outside it.
         budget = model.nu * costs.sum()

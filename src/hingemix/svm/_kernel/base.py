@@ -80,7 +80,9 @@ class KernelMachine(BaseEstimator, ABC):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's ``locals()``, each under its own name."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -150,7 +152,9 @@ class KernelMachine(BaseEstimator, ABC):
 
     def _finish(self, data: Training, y: NDArray, fits: list[BinaryFit]) -> None:
         coefficients = self._assemble(y, fits)
-        self.dual_coef_ = type(data.X)(coefficients) if sparse.issparse(data.X) else coefficients
+        self.dual_coef_: Any = (
+            type(data.X)(coefficients) if sparse.issparse(data.X) else coefficients
+        )
         self.shape_fit_: tuple[int, ...] = data.shape
         self._gamma = data.gamma
         certificate = worst_certificate(fit.certificate for fit in fits)
@@ -256,7 +260,7 @@ def _run_shared_or_apart(
 
 
 def _share_support_vectors(machines: Sequence[KernelMachine], data: Training) -> None:
-    union = np.unique(np.concatenate([machine.support_ for machine in machines]))
+    union = np.unique(np.concatenate([machine.support_ for machine in machines])).astype(np.int64)
     pool = data.take(union)
     for machine in machines:
         machine._pool, machine._pool_rows = pool, np.searchsorted(union, machine.support_)

@@ -172,7 +172,7 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
         self.n_iter_ = np.array([fit.steps for fit in fits])
         sigmoids = [fit.sigmoid for fit in fits] if self.probability else np.empty((0, 2))
         self.probA_, self.probB_ = np.array(sigmoids).T.copy()
-        vars(self).pop("_fold_seed", None)
+        self.__dict__.pop("_fold_seed", None)
         return coefficients
 
     def _class_layout(self) -> list[tuple[slice, Indices]]:
