@@ -28,11 +28,17 @@ def test_two_close_points_far_from_the_origin():
     assert list(SVC(kernel="poly", degree=2, gamma=0.5).fit(X, [0, 1]).predict(X)) == [0, 1]
 
 
-def test_an_enormous_polynomial_kernel_stops_with_advice():
+def test_an_enormous_polynomial_kernel_converges():
     X, y = load_iris(return_X_y=True)
-    with pytest.warns(ConvergenceWarning, match="duality gap of .* Scale the data"):
-        model = SVC(kernel="poly", degree=7, gamma=4178, C=0.665).fit(X, y)
+    model = SVC(kernel="poly", degree=7, gamma=4178, C=0.665).fit(X, y)
+    assert certify(model, X, y).converged
     assert model.score(X, y) == 1
+
+
+def test_a_margin_below_rounding_stops_with_advice():
+    X = np.array([[1, 1e9], [2, 1e9]])
+    with pytest.warns(ConvergenceWarning, match="duality gap of .* Scale the data"):
+        SVC(kernel="poly", degree=2, gamma=0.5).fit(X, [0, 1])
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid"])

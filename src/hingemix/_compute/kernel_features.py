@@ -1,5 +1,7 @@
 """Chooses the arithmetic for a built-in kernel on given data: bytes, dense floats or sparse."""
 
+import math
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -149,9 +151,22 @@ def exact_source(kernel: Kernel, left: Features, right: Features) -> FeatureSour
     return FeatureSource(rows, columns, arithmetic, centre, function, cost, np.dtype(np.float64))
 
 
+def training_source(kernel: Kernel, features: Features) -> FeatureSource:
+    """The kernel of one matrix. Its ``in_float64`` is exact even where its bytes are not.
+
+    Bytes match float32 values only to their rounding, and large multipliers magnify that.
+    """
+    source = exact_source(kernel, features, features)
+    if features.X.dtype != np.float32 or math.frexp(features.scale)[0] == 0.5:
+        return source
+    plain = copy(features)
+    plain.is_bytes = False
+    return replace(source, unrounded=exact_source(kernel, plain, plain))
+
+
 def fast_source(kernel: Kernel, features: Features) -> FeatureSource:
     """The native kernel of one matrix, in float32 if it can be."""
-    return in_float32(exact_source(kernel, features, features), kernel, features)
+    return in_float32(training_source(kernel, features), kernel, features)
 
 
 def in_float32(source: FeatureSource, kernel: Kernel, features: Features) -> FeatureSource:
@@ -162,9 +177,11 @@ def in_float32(source: FeatureSource, kernel: Kernel, features: Features) -> Fea
     longest = float(lengths.max())
     sizes = (longest, kernel.largest_value(longest), max(kernel.gamma, 1.0))
     if not all(_FLOAT32_RANGE[0] < size < _FLOAT32_RANGE[1] for size in sizes):
-        return source
+        return source.in_float64()
     # The errors of a sum of n products grow about as the root of n.
-    product_error = 0.0 if source.arithmetic == "Byte" else _ROUNDING * (2 + source.cost**0.5 / 2)
+    product_error = _ROUNDING * (2 + source.cost**0.5 / 2)
+    if source.arithmetic == "Byte":
+        product_error = _ROUNDING if source.unrounded else 0.0
     errors = kernel.rounding_errors(lengths, product_error)
     return replace(source, dtype=np.dtype(np.float32), errors=errors)
 

@@ -6,7 +6,7 @@ either written out or multiplied by weights.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -54,13 +54,15 @@ class FeatureSource:
     dtype: np.dtype
     #: For each row, about the largest rounding error of its kernel values; None in float64.
     errors: Floats | None = None
+    #: The kernel of the data themselves, where the bytes here are only their rounding.
+    unrounded: "FeatureSource | None" = field(default=None, kw_only=True)
 
     def pack(self, columns: Indices) -> Columns:
         packer = getattr(core(), f"{self.arithmetic}Columns{8 * self.dtype.itemsize}")
         return _FeatureColumns(self.left, packer(self.right, columns, self.centre, self.function))
 
     def in_float64(self) -> "FeatureSource":
-        return replace(self, dtype=np.dtype(np.float64), errors=None)
+        return self.unrounded or replace(self, dtype=np.dtype(np.float64), errors=None)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._validation import check_features, check_target, check_weights
 from hingemix.svm._certificate import Certificate, relative_gap, worst_certificate
 from hingemix.svm._kernel import SVC, NuSVR, OneClassSVM
+from hingemix.svm._kernel.formulations import finite
 
 _BLOCK = 2048
 # How far rounding may leave a coefficient from its bound, or a sum from its total.
@@ -108,7 +109,7 @@ def _judge_pairs(
             verdicts.append(_nu_classification(binary, signs, model.nu))
         else:
             judge = _hinge if model.loss == "hinge" else _squared_hinge
-            verdicts.append(judge(replace(binary, weights=model.C * binary.weights), signs))
+            verdicts.append(judge(replace(binary, weights=finite(model.C) * binary.weights), signs))
     return verdicts or [_Verdict(0.0, 0.0, 0.0, 0.0)]
 
 
@@ -167,7 +168,7 @@ def _one_class(binary: _Binary, nu: float) -> _Verdict:
 
 
 def _regression(binary: _Binary, y: Floats, model: Any) -> _Verdict:
-    costs, size = model.C * binary.weights, np.abs(binary.beta)
+    costs, size = finite(model.C) * binary.weights, np.abs(binary.beta)
     wanted = y - binary.outputs
     errors = np.abs(wanted - binary.intercept)
     sides = [(sign * np.ones(len(y)), np.maximum(0, sign * binary.beta)) for sign in (1, -1)]

@@ -36,6 +36,7 @@ from hingemix.svm._kernel.solver import Solver
 from hingemix.svm._kernel.stopping import Goal
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
+UP_TO_INFINITY = Interval(Real, 0, math.inf, closed="right")
 FRACTION = Interval(Real, 0, 1, closed="right")
 
 
@@ -52,7 +53,7 @@ class KernelMachine(BaseEstimator, ABC):
         "cache_size": [POSITIVE],
         "verbose": ["verbose"],
         "max_iter": [Interval(Integral, -1, None, closed="left")],
-        "max_gap": [Interval(Real, 0, math.inf, closed="right"), None],
+        "max_gap": [UP_TO_INFINITY, None],
         "max_time": [POSITIVE, None],
         "warm_start": ["boolean"],
         "n_jobs": [Integral, None],
@@ -132,9 +133,9 @@ class KernelMachine(BaseEstimator, ABC):
         return fit.coefficients[None]
 
     def _settings(self) -> Settings:
-        cache_bytes = int(min(self.cache_size * 2**20, 2**62))
+        cache_bytes = int(min(float(self.cache_size) * 2**20, 2**62))
         return Settings(
-            Goal(self.tol, math.inf if self.max_gap is None else self.max_gap),
+            Goal(float(self.tol), float(self.max_gap or math.inf)),
             Solver.within(cache_bytes, shrinking=self.shrinking),
             cache_bytes,
             math.inf if self.max_iter == -1 else self.max_iter,
@@ -184,7 +185,10 @@ class KernelMachine(BaseEstimator, ABC):
             raise AttributeError("coef_ is only available when using a linear kernel")
         check_is_fitted(self)
         weights = self._pair_matrix() @ self.support_vectors_
-        return type(self._pool)(weights) if sparse.issparse(weights) else weights
+        weights = type(self._pool)(weights) if sparse.issparse(weights) else weights
+        # Predictions do not use this copy, so changing it must not seem to work.
+        (weights.data if sparse.issparse(weights) else weights).flags.writeable = False
+        return weights
 
     def _pair_matrix(self) -> Any:
         """Each binary problem's coefficient of each support vector, as a sparse matrix."""

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from sklearn.utils._param_validation import StrOptions
 
 from hingemix._compute.rows import Floats
+from hingemix.svm._certificate import Certificate, relative_gap
 from hingemix.svm._kernel import formulations
-from hingemix.svm._kernel.base import FRACTION, POSITIVE
+from hingemix.svm._kernel.base import FRACTION, UP_TO_INFINITY
 from hingemix.svm._kernel.fitting import Bench, BinaryFit
 from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier
+from hingemix.svm._kernel.problem import DualProblem
+from hingemix.svm._kernel.stopping import Goal
 
 
 class SVC(OneVsOneClassifier):
@@ -72,7 +75,7 @@ class SVC(OneVsOneClassifier):
 
     _parameter_constraints: ClassVar[dict[str, list]] = {
         **OneVsOneClassifier._parameter_constraints,
-        "C": [POSITIVE],
+        "C": [UP_TO_INFINITY],
         "loss": [StrOptions({"hinge", "squared_hinge"})],
     }
     C: float
@@ -109,9 +112,33 @@ class SVC(OneVsOneClassifier):
         self, bench: Bench, signs: Floats, weights: Floats, guess: Floats | None
     ) -> tuple[BinaryFit, Floats]:
         formulate = formulations.hinge if self.loss == "hinge" else formulations.squared_hinge
-        problem = formulate(signs, self.C * weights)
+        problem = formulate(signs, formulations.finite(self.C) * weights)
         fit = bench.solve(problem, guess)
-        return fit, problem.outputs() + fit.intercept
+        decisions = problem.outputs() + fit.intercept
+        if fit.certificate.converged or fit.limit or self.loss != "hinge":
+            return fit, decisions
+        return _clear_margin(fit, decisions, problem, bench.settings.goal)
+
+
+def _clear_margin(
+    fit: BinaryFit, decisions: Floats, problem: DualProblem, goal: Goal
+) -> tuple[BinaryFit, Floats]:
+    """Certify a hard margin, where C is so large that mere rounding makes most of the loss.
+
+    A model that is larger by a hair has every row clear of its margin, and no loss at all.
+    """
+    hair, violation = min(goal.tol, goal.max_gap, 1e-3) / 10, fit.certificate.kkt_violation
+    gain, sizes = 1 + hair, np.abs(problem.beta)
+    if violation > hair / 2 or (gain * sizes > problem.upper - problem.lower).any():
+        return fit, decisions
+    primal = gain**2 * float((problem.beta * problem.outputs()).sum()) / 2
+    dual = gain * float(sizes.sum()) - primal
+    certificate = Certificate(primal, dual, relative_gap(primal, dual), violation + 2 * hair, True)
+    return replace(_times(fit, gain), certificate=certificate), gain * decisions
+
+
+def _times(fit: BinaryFit, factor: float) -> BinaryFit:
+    return replace(fit, coefficients=factor * fit.coefficients, intercept=factor * fit.intercept)
 
 
 class NuSVC(OneVsOneClassifier):
@@ -180,6 +207,7 @@ class NuSVC(OneVsOneClassifier):
         # The groups' levels are b − ρ and b + ρ. Dividing by ρ puts the margins at ±1.
         positive_level, negative_level = problem.survey().levels
         rho = (negative_level - positive_level) / 2
-        rho = rho if rho > 0 else 1.0
-        scaled = replace(fit, coefficients=fit.coefficients / rho, intercept=fit.intercept / rho)
-        return scaled, (problem.outputs() + fit.intercept) / rho
+        if not rho > 0:
+            rho = 1.0
+            fit = replace(fit, certificate=replace(fit.certificate, converged=False), margin=False)
+        return _times(fit, 1 / rho), (problem.outputs() + fit.intercept) / rho

@@ -50,6 +50,8 @@ class BinaryFit:
     #: The parameter that ended the fit early, if one did.
     limit: str | None = None
     sigmoid: tuple[float, float] = (0.0, 0.0)
+    #: False if a ν-classifier's margin has no width, so that its decisions mean nothing.
+    margin: bool = True
 
 
 @dataclass
@@ -180,9 +182,10 @@ def warn_unless_converged(
         return
     worst = worst_certificate(fit.certificate for fit in unfinished)
     limit = next((fit.limit for fit in unfinished if fit.limit), None)
+    ending = "stalled" if all(fit.margin for fit in unfinished) else "found no margin, and ended"
     scale = "" if longest_row is None else f" (the longest row has length {longest_row:.3g})"
     warnings.warn(
-        f"{name} {f'reached {limit}' if limit else 'stalled'} with a duality gap of "
+        f"{name} {f'reached {limit}' if limit else ending} with a duality gap of "
         f"{worst.gap:.3g} and a KKT violation of {worst.kkt_violation:.3g}. "
         f"{f'Raise {limit}, scale' if limit else 'Scale'} the data{scale}, for example with "
         f"StandardScaler, or {remedy}.",

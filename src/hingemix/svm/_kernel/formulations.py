@@ -5,6 +5,13 @@ import numpy as np
 from hingemix._compute.rows import Floats
 from hingemix.svm._kernel.problem import DualProblem
 
+_INFINITE_C = 1e10
+
+
+def finite(C: float) -> float:
+    """The number that C stands for. An infinite one would leave no gap to measure."""
+    return _INFINITE_C if np.isinf(C) else C
+
 
 def hinge(signs: Floats, costs: Floats) -> DualProblem:
     """min ½‖w‖² + Σ costᵢ max(0, 1 − yᵢ f(xᵢ)) (Cortes and Vapnik 1995)."""

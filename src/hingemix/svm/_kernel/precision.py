@@ -49,11 +49,20 @@ def solve(
         return survey.beta_squared > 0 and survey.violation < problem.float64_noise()
 
     survey = solver.descend(problem, view, arena, goal, budget, is_lost_in_noise)
+    has_drifted = problem.float64_drift() > max(4 * problem.float64_noise(), survey.violation / 100)
     # A goal that is met only thanks to rounding is not met.
-    noise = problem.float64_noise()
+    if has_drifted or (goal.is_met(survey) and not goal.is_met(_with_noise(survey, problem))):
+        problem.recompute(view)
+        strict = Goal(goal.tol / 4, goal.max_gap / 4)
+        survey = solver.descend(problem, view, arena, strict, budget, is_lost_in_noise)
+    return _with_noise(survey, problem)
+
+
+def _with_noise(survey: Survey, problem: DualProblem) -> Survey:
+    """The survey, made worse by what float64's rounding may hide."""
+    noise = _SAFETY * problem.float64_noise()
     return survey._replace(
-        violation=max(survey.violation, noise),
-        primal=max(survey.primal, survey.dual + noise * float(np.abs(problem.beta).sum())),
+        violation=survey.violation + 2 * noise, primal=survey.primal + noise * _leverage(problem)
     )
 
 
@@ -130,6 +139,8 @@ def _solve_in_float32(
     # Iterative refinement: correct the residuals that matter. Later moves are small, and so are
     # the errors that they add.
     corrected = problem.unsettled(4 * (error + goal.tol))
+    if not len(corrected):
+        return None
     problem.residual[corrected] -= rounding.of(corrected)
     survey = descend(goal.tol * (1 - _RESERVE))
     rest_are_clear = np.isin(problem.unsettled(2 * error), corrected).all()

@@ -44,6 +44,8 @@ class DualProblem:
         self.target, self.lower, self.upper, self.shift, self.beta, self.residual = table
         #: The size of the kernel's diagonal, for the variables that have been optimised.
         self.diagonal = np.zeros(table.shape[1])
+        # The sum of each variable's squared moves since the residuals were computed afresh.
+        self._travel = np.zeros(table.shape[1])
 
     @classmethod
     def at_zero(
@@ -92,6 +94,7 @@ class DualProblem:
         changed = fall.nonzero()[0]
         variables, fall = variables[changed], fall[changed]
         self.beta[variables] = values[changed]
+        self._travel[variables] += fall * fall
         self.residual[variables] += self.shift[variables] * fall
         view.add_products(variables, fall, self.residual)
         return len(changed)
@@ -104,6 +107,10 @@ class DualProblem:
         """About the largest rounding error that float64 leaves in a residual."""
         products = self.diagonal.max() ** 0.5 * (self.beta * self.diagonal * self.beta).sum() ** 0.5
         return float(_EPSILON * (products + np.abs(self.target).max()))
+
+    def float64_drift(self) -> float:
+        """The rounding left by past moves, which may have been far larger than β is now."""
+        return float(_EPSILON * (self.diagonal.max() * (self._travel * self.diagonal).sum()) ** 0.5)
 
     def start_from(self, guess: Floats | None, view: KernelView) -> None:
         """Move to a feasible point near ``guess``, or near zero."""
@@ -122,7 +129,7 @@ class DualProblem:
     def recompute(self, view: KernelView) -> None:
         """Take the residuals afresh from the view, dropping the rounding that they carry."""
         beta = self.beta.copy()
-        self.beta[:], self.residual[:] = 0.0, self.target
+        self.beta[:], self.residual[:], self._travel[:] = 0.0, self.target, 0.0
         self.move(np.arange(len(self)), beta, view)
 
 

@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import Interval
 from hingemix._compute.rows import Floats
 from hingemix._validation import check_target
 from hingemix.svm._kernel import formulations
-from hingemix.svm._kernel.base import FRACTION, POSITIVE, KernelMachine
+from hingemix.svm._kernel.base import FRACTION, UP_TO_INFINITY, KernelMachine
 from hingemix.svm._kernel.fitting import Bench, BinaryFit
 
 _LARGEST_TARGET = 1e140
@@ -21,7 +21,7 @@ _LARGEST_TARGET = 1e140
 class _KernelRegressor(RegressorMixin, KernelMachine):
     _parameter_constraints: ClassVar[dict[str, list]] = {
         **KernelMachine._parameter_constraints,
-        "C": [POSITIVE],
+        "C": [UP_TO_INFINITY],
     }
     _copies = 2
     C: float
@@ -87,7 +87,8 @@ class SVR(_KernelRegressor):
         self, y: NDArray, weights: Floats, start: Floats | None, index: int, bench: Bench
     ) -> BinaryFit:
         rows = bench.subject.rows
-        problem = formulations.epsilon_regression(y[rows], self.C * weights[rows], self.epsilon)
+        costs = formulations.finite(self.C) * weights[rows]
+        problem = formulations.epsilon_regression(y[rows], costs, self.epsilon)
         return bench.solve(problem, _two_sided(start, bench))
 
 
@@ -137,5 +138,6 @@ class NuSVR(_KernelRegressor):
         self, y: NDArray, weights: Floats, start: Floats | None, index: int, bench: Bench
     ) -> BinaryFit:
         rows = bench.subject.rows
-        problem = formulations.nu_regression(y[rows], self.C * weights[rows], self.nu)
+        costs = formulations.finite(self.C) * weights[rows]
+        problem = formulations.nu_regression(y[rows], costs, self.nu)
         return bench.solve(problem, _two_sided(start, bench))

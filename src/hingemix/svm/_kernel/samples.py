@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from hingemix._compute.kernel_features import Features, Kernel, exact_source, in_float32
+from hingemix._compute.kernel_features import Features, Kernel, in_float32, training_source
 from hingemix._compute.kernel_sources import CallableSource, KernelSource, StoredSource
 from hingemix._compute.rows import Indices
 from hingemix._compute.threads import Workers
@@ -69,18 +69,18 @@ class Training:
                 return CallableSource(self._kernel, self.X, self.X)
             return StoredSource(self.X)
         if self._device is None:
-            exact = exact_source(self._kernel, self.features, self.features)
+            source = training_source(self._kernel, self.features)
         else:
             from hingemix._compute.torch_kernel import device_source
 
-            exact = device_source(self._kernel, self.features, self._device)
+            source = device_source(self._kernel, self.features, self._device)
         if (
             most_rows < _FEWEST_FLOAT32_ROWS
             or self._tol < _LEAST_FLOAT32_TOL
             or np.abs(y).max() > _LARGEST_FLOAT32_TARGET
         ):
-            return exact
-        return in_float32(exact, self._kernel, self.features)
+            return source.in_float64()
+        return in_float32(source, self._kernel, self.features)
 
     def take(self, rows: Indices) -> Any:
         """What prediction needs of these rows."""
