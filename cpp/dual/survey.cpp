@@ -136,8 +136,9 @@ Index unsettled(Matrix<const double> table, Index split, double slack, Vector<In
     const Thresholds found = thresholds(dual, group);
     for (Index i = dual.begin(group); i < dual.end(group); ++i) {
       out.data()[count] = i;
-      count += (dual.can_rise(i) & (dual.residual[i] >= found.low - slack)) |
-               (dual.can_fall(i) & (dual.residual[i] <= found.high + slack));
+      const bool rises = dual.can_rise(i) & (dual.residual[i] >= found.low - slack);
+      const bool falls = dual.can_fall(i) & (dual.residual[i] <= found.high + slack);
+      count += rises | falls;
     }
   }
   return count;
