@@ -18,6 +18,7 @@ from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from hingemix._compute.cluster import without_cluster
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
@@ -28,9 +29,9 @@ from hingemix.svm._kernel.samples import check_samples, resolve_gamma
 from hingemix.svm._linear import LinearSVC
 from hingemix.svm._tuning import grid
 from hingemix.svm._tuning.folds import Fold, Path
-from hingemix.svm._tuning.kernel_paths import fit_kernel_paths
 from hingemix.svm._tuning.kernels import KernelFamily
 from hingemix.svm._tuning.linear_paths import fit_linear_paths, linear_twin
+from hingemix.svm._tuning.running import run_paths
 from hingemix.svm._tuning.scoring import Judge, named_scorers, results_table, takes_weights
 
 _COUNT = Interval(Integral, 1, 1000, closed="both")
@@ -182,7 +183,8 @@ class SVCCV(ClassifierMixin, BaseEstimator):
             if self.refit:
                 started = time.perf_counter()
                 best = self._best_unfitted(machine, family, codes, weights, workers)
-                best.fit(given, machine.classes_[codes], weights)
+                with without_cluster():
+                    best.fit(given, machine.classes_[codes], weights)
                 self.best_estimator_ = best.set_params(warm_start=False)
                 self.refit_time_ = time.perf_counter() - started
         self.cv_results_, self.n_splits_ = results, len(folds)
@@ -230,12 +232,7 @@ class SVCCV(ClassifierMixin, BaseEstimator):
         n_pairs = len(machine.classes_) * (len(machine.classes_) - 1) // 2
         n_fits = len(paths) * len(paths[0].trials) * n_pairs
         with progress_bar(self.verbose, "Tuning", n_fits) as advance:
-            if features is not None and self._uses_linear_solvers:
-                fit_linear_paths(features, judge.codes, paths, workers, advance)
-            else:
-                fit_kernel_paths(machine, family, judge.codes, paths, workers, advance)
-            scores = [[judge.score(path) for path in own] for own in by_gamma]
-        fits = [f for path in paths for trial in path.trials.values() for f in trial.fits.values()]
+            scores, fits = run_paths(judge, by_gamma, self._uses_linear_solvers, workers, advance)
         warn_unless_converged("SVCCV", fits, family.longest_row)
         params = [
             {"C": C, "gamma": gamma} if self.gammas_ else {"C": C}
