@@ -80,3 +80,12 @@ def test_newton_keeps_nothing_for_each_row():
     model = LinearSVC().fit(X, y)
     assert model._multipliers is None
     assert certify_linear(model, X, y).converged
+
+
+@pytest.mark.parametrize("seed", range(36, 40))
+def test_an_l1_certificate_is_confirmed_on_data_far_from_the_origin(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(40, 10))
+    X, y = X + 1e4, X[:, 0] + random.normal(size=40) > 0
+    model = LinearSVC(penalty="l1", C=100, intercept_scaling=1).fit(X, y)
+    assert certify_linear(model, X, y).converged

@@ -187,6 +187,8 @@ class Record(Generic[AnyProblem]):
     def own_multipliers(self: "Record[Problem]") -> Floats | None:
         """The bound's multipliers, unless they follow from the point's residuals."""
         follow = self.problem.loss.is_smooth and self.bound_source is self.point.theta
+        # The L1 penalty's bound is too sensitive to the rounding of recomputed residuals.
+        follow = follow and isinstance(self.problem.penalty, SquaredNorm)
         return None if follow else self.bound.multipliers
 
     def certificate(self) -> Certificate:
