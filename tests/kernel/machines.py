@@ -20,7 +20,7 @@ def make_problem(machine, n_rows=90, n_features=6, seed=0, n_classes=3):
 
 
 def in_storage(X, storage):
-    """The data in a form that takes one of the arithmetics, and the same values as a plain array."""
+    """The data in a form that takes one of the arithmetics, and as a plain array."""
     if storage in ("bytes", "over 255", "sparse bytes"):
         X = np.clip(60 * X, 0, 255).astype(np.uint8)
         stored = {"bytes": X, "over 255": X / 255, "sparse bytes": sparse.csr_array(X)}[storage]
