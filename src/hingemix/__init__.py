@@ -8,6 +8,7 @@ __version__ = _version("hingemix")
 
 # Names load on first use, so that a program pays only for the libraries that it needs.
 if TYPE_CHECKING:
+    from hingemix import plot as plot
     from hingemix.ensemble._bagging import BaggingClassifier as BaggingClassifier
     from hingemix.ensemble._bagging import BaggingRegressor as BaggingRegressor
     from hingemix.ensemble._bagging_curve import bagging_curve as bagging_curve
@@ -57,10 +58,8 @@ _HOMES = {
 }
 _SUBPACKAGES = ("lagrange", "plot", "torch")
 
-__all__ = list(_HOMES)
 
-
-def __getattr__(name: str) -> object:
+def _load_name(name: str) -> object:
     if name in _SUBPACKAGES:
         return _import_module(f"hingemix.{name}")
     if name not in _HOMES:
@@ -70,4 +69,10 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_HOMES, "__version__"]
+
+
+# A type checker that saw these would accept misspelt names and find none in `import *`.
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+    __getattr__ = _load_name
