@@ -1,7 +1,6 @@
 """Chooses the arithmetic for a built-in kernel on given data: bytes, dense floats or sparse."""
 
 import math
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -78,6 +77,12 @@ class Features:
         self.is_bytes = found is not None
         self.values, self.scale = found or (X, 1.0)
 
+    def unrounded(self) -> "Features":
+        """Bytes match float32 values only to their rounding, and large multipliers magnify that."""
+        if self.X.dtype != np.float32 or math.frexp(self.scale)[0] == 0.5:
+            return self
+        return Features(self.X, self._workers, try_bytes=False)
+
     def _is_sparser_than(self, share: float) -> bool:
         """Above the share, a dense copy is both faster and not much larger than the matrix."""
         return sparse.issparse(self.X) and self.X.nnz < share * self.X.shape[0] * self.X.shape[1]
@@ -152,15 +157,10 @@ def exact_source(kernel: Kernel, left: Features, right: Features) -> FeatureSour
 
 
 def training_source(kernel: Kernel, features: Features) -> FeatureSource:
-    """The kernel of one matrix. Its ``in_float64`` is exact even where its bytes are not.
-
-    Bytes match float32 values only to their rounding, and large multipliers magnify that.
-    """
+    """The kernel of one matrix. Its ``in_float64`` is exact even where its bytes are not."""
     source = exact_source(kernel, features, features)
-    if features.X.dtype != np.float32 or math.frexp(features.scale)[0] == 0.5:
+    if (plain := features.unrounded()) is features:
         return source
-    plain = copy(features)
-    plain.is_bytes = False
     return replace(source, unrounded=exact_source(kernel, plain, plain))
 
 

@@ -30,7 +30,7 @@ _EPSILON = float(np.finfo(np.float64).eps)
 def device_source(kernel: Kernel, features: Features, device: Device) -> DeviceSource:
     """The kernel of one matrix in float64. Data may take half the memory, caches a quarter."""
     features.refuse_overflow(kernel)
-    width = features.X.shape[1]
+    features, width = features.unrounded(), features.X.shape[1]
     with device.reporting_exhaustion():
         values = _upload_dense(features.values, device)
         centre = features.centre() if kernel.takes_distances else np.zeros(width)
