@@ -9,8 +9,6 @@ namespace hingemix::pegasos {
 
 class ByteSums {
  public:
-  static constexpr Index kBlock = kWordBlock;
-
   // Whether the sums are whole numbers that will fit two words to the end of the stretch.
   static bool can_take(const Stretch& stretch) {
     const SumsView sums = stretch.sums;
@@ -45,7 +43,7 @@ class ByteSums {
     }
   }
 
-  HINGEMIX_INLINE void estimate(const Index* visits, Estimates<kBlock>& out) {
+  HINGEMIX_INLINE void estimate(const Index* visits, Estimates& out) {
     for (Index b = 0; b < kBlock; ++b) {
       out.norms[b] = norms_[visits[b]];
       __builtin_prefetch(norms_ + visits[b + kLookAhead]);

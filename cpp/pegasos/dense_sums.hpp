@@ -1,15 +1,31 @@
 // The sums for any dense rows, in float64. The estimate is the exact product.
 #pragma once
 
-#include "loop.hpp"
+#include <utility>
+
+#include "single_steps.hpp"
 
 namespace hingemix::pegasos {
+
+// The end of a row: fewer values than a vector holds, then zeros.
+template <class T>
+HINGEMIX_INLINE Vec<double> load_end(const T* values, Index count) {
+#if defined(__AVX512BW__)
+  const __mmask8 mask = (1u << count) - 1;
+  if constexpr (std::is_same_v<T, double>) return _mm512_maskz_loadu_pd(mask, values);
+  if constexpr (std::is_same_v<T, float>)
+    return _mm512_cvtps_pd(_mm256_maskz_loadu_ps(mask, values));
+  if constexpr (std::is_same_v<T, std::uint8_t>)
+    return _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(_mm_maskz_loadu_epi8(mask, values)));
+#endif
+  return [&]<std::size_t... lane>(std::index_sequence<lane...>) {
+    return Vec<double>{(Index(lane) < count ? double(values[lane]) : 0.0)...};
+  }(std::make_index_sequence<kLanes<double>>{});
+}
 
 template <class T>
 class DenseSums {
  public:
-  static constexpr Index kBlock = 1;
-
   // Works on an aligned copy, because loads and stores that straddle cache lines are slow.
   DenseSums(DenseRows<T> rows, SumsView sums)
       : rows_(rows),
@@ -24,17 +40,25 @@ class DenseSums {
     for (Index k = 0; k < sums_.n_problems; ++k) std::copy_n(sum(k), rows_.n_columns, sums_[k]);
   }
 
-  HINGEMIX_INLINE void estimate(const Index* visits, Estimates<kBlock>& out) {
+  HINGEMIX_INLINE void estimate(const Index* visits, Index n_problems, double* out) {
     constexpr int wide = kVectorRegisters == 32 ? 5 : 3;
     Index k = 0;
-    for (; k + wide <= sums_.n_problems; k += wide) products<wide>(visits, k, out);
-    for (; k + 2 <= sums_.n_problems; k += 2) products<2>(visits, k, out);
-    if (k < sums_.n_problems) products<1>(visits, k, out);
-    out.norms[0] = 0;
+    for (; k + wide <= n_problems; k += wide) products<wide>(visits, k, out);
+    for (; k + 2 <= n_problems; k += 2) products<2>(visits, k, out);
+    if (k < n_problems) products<1>(visits, k, out);
   }
+  static double error(Index) { return 0; }
 
   double dot(Index k, Index i) { return rows_.dot(i, sum(k)); }
-  void add(Index k, Index i, double factor) { rows_.add_to(i, factor, sum(k)); }
+
+  // In whole vectors, because loading one that was stored in pieces stalls.
+  HINGEMIX_INLINE void add(Index k, Index i, double factor) {
+    const T* x = rows_.row(i);
+    const Index whole = length_ - 1;
+    Vec<double>* vectors = aligned_.data() + k * length_;
+    for (Index at = 0; at < whole; ++at) vectors[at] += factor * load_as<double>(x + at * kDoubles);
+    vectors[whole] += factor * load_end(x + whole * kDoubles, rows_.n_columns % kDoubles);
+  }
 
  private:
   static constexpr Index kDoubles = kLanes<double>, kChains = 4;
@@ -44,10 +68,10 @@ class DenseSums {
   // N problems share each load of the row, and each adds its terms in the same order for any N.
   // A later row is requested a line at a time, so that the arithmetic overlaps the wait for it.
   template <int N>
-  void products(const Index* visits, Index first, Estimates<kBlock>& out) {
+  HINGEMIX_INLINE void products(const Index* visits, Index first, double* out) {
     const T *x = rows_.row(visits[0]), *later = rows_.row(visits[kLookAhead]);
     const Vec<double>* vectors = aligned_.data() + first * length_;
-    const Index width = rows_.n_columns, whole = width / kDoubles;
+    const Index width = rows_.n_columns, whole = length_ - 1;
     Vec<double> totals[N][kChains] = {};
     const auto gather = [&](int chain, Index at) __attribute__((always_inline)) {
       const Vec<double> values = load_as<double>(x + at * kDoubles);
@@ -65,12 +89,12 @@ class DenseSums {
     }
     prefetch_values(later + at * kDoubles, width - at * kDoubles);
     for (; at < whole; ++at) gather(0, at);
+    const Vec<double> end = load_end(x + whole * kDoubles, width - whole * kDoubles);
 #pragma GCC unroll 8
     for (int k = 0; k < N; ++k) {
-      double total = sum_lanes((totals[k][0] + totals[k][1]) + (totals[k][2] + totals[k][3]));
-      for (Index j = whole * kDoubles; j < width; ++j) total += x[j] * sum(first + k)[j];
-      out.values[first + k][0] = total;
-      out.errors[first + k][0] = 0;
+      Vec<double> total = (totals[k][0] + totals[k][1]) + (totals[k][2] + totals[k][3]);
+      total += end * vectors[k * length_ + whole];
+      out[first + k] = sum_lanes(total);
     }
   }
 

@@ -8,20 +8,23 @@
 namespace hingemix::pegasos {
 namespace {
 
+// On shorter rows, keeping track of a block's bounds costs more than integer products save.
+constexpr Index kNarrowestBlockRow = 16 * kLanes<double>;
+
 template <class T>
 void run(DenseRows<T> rows, const Stretch& stretch, [[maybe_unused]] const double* norms) {
   if constexpr (std::is_same_v<T, Byte>) {
-    if (norms && ByteSums::can_take(stretch))
-      return take_steps(rows, stretch, ByteSums(rows, stretch.sums, norms));
+    if (norms && rows.n_columns >= kNarrowestBlockRow && ByteSums::can_take(stretch))
+      return take_block_steps(rows, stretch, ByteSums(rows, stretch.sums, norms));
   }
-  take_steps(rows, stretch, DenseSums<T>(rows, stretch.sums));
+  take_single_steps(rows, stretch, DenseSums<T>(rows, stretch.sums));
 }
 
 template <class T>
 void run(SparseRows<T> rows, const Stretch& stretch, const double*) {
   if (InterleavedSums<T>::pays(rows, stretch))
-    return take_steps(rows, stretch, InterleavedSums<T>(rows, stretch.sums));
-  take_steps(rows, stretch, SparseSums<T>{rows, stretch.sums});
+    return take_single_steps(rows, stretch, InterleavedSums<T>(rows, stretch.sums));
+  take_single_steps(rows, stretch, SparseSums<T>(rows, stretch.sums));
 }
 
 bool has_shape(const Matrix<double>& array, Index n_rows, Index n_columns) {
@@ -51,9 +54,9 @@ void pegasos_steps(const Rows& rows, Vector<const std::int32_t> codes,
       .bias_square = bias_square,
       .sums = {sums.data(), n_problems, width},
       .timed_sums = {timed_sums ? timed_sums->data() : nullptr, n_problems, width}};
-  bool in_range = true;
-  for (const Index i : stretch.visits) in_range &= i >= 0 && i < n_rows;
-  require(in_range, "a row is out of range");
+  std::uint64_t last_row = 0;  // A negative number becomes a huge one.
+  for (const std::uint64_t i : stretch.visits) last_row = std::max(last_row, i);
+  require(last_row < std::uint64_t(n_rows), "a row is out of range");
   rows.visit([&](const auto& view) { run(view, stretch, norms ? norms->data() : nullptr); });
 }
 

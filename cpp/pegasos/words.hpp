@@ -1,7 +1,7 @@
 // Products of a row of bytes with vectors of 16-bit words.
 #pragma once
 
-#include "loop.hpp"
+#include "block_steps.hpp"
 
 namespace hingemix::pegasos {
 
@@ -79,7 +79,7 @@ HINGEMIX_INLINE void for_each_words(const Byte* x, Index n_columns, Index start,
   if (whole < stop) visit(whole, widen_end(x + whole * kWords, n_columns % kWords));
 }
 
-inline constexpr int kTileRows = 4, kWordBlock = 2 * kTileRows;
+inline constexpr int kTileRows = 4;
 
 // The sum of each of four vectors' lanes.
 HINGEMIX_INLINE Vec<float, 4> sum_lanes_of_four(const Vec<float>* vectors) {
@@ -97,7 +97,7 @@ HINGEMIX_INLINE Vec<float, 4> sum_lanes_of_four(const Vec<float>* vectors) {
                    add_pairs(narrow(vectors[2]), narrow(vectors[3])));
 }
 
-// out[k * kWordBlock + r] = row visits[r] . vector first + k, for a tile of kTileRows by N.
+// out[k * kBlock + r] = row visits[r] . vector first + k, for a tile of kTileRows by N.
 // Lanes are exact, and are added up in float32. Later rows are requested a line at a time, which
 // keeps the memory evenly busy.
 template <int N>
@@ -152,15 +152,15 @@ void product_tile(DenseRows<Byte> rows, const Index* visits, WordVectors& all, I
     }
   }
   for (int k = 0; k < N; ++k) {
-    for (int r = 0; r < kTileRows; ++r) out[k * kWordBlock + r] = totals[k][r];
+    for (int r = 0; r < kTileRows; ++r) out[k * kBlock + r] = totals[k][r];
   }
 }
 
 // Sets out.values to the products of a block's rows with `n_vectors` vectors.
 HINGEMIX_INLINE void word_products(DenseRows<Byte> rows, const Index* visits, WordVectors& vectors,
-                                   Index n_vectors, Estimates<kWordBlock>& out) {
+                                   Index n_vectors, Estimates& out) {
   constexpr int wide = kVectorRegisters == 32 ? 5 : 2;
-  for (Index r = 0; r < kWordBlock; r += kTileRows) {
+  for (Index r = 0; r < kBlock; r += kTileRows) {
     Index k = 0;
     for (; k + wide <= n_vectors; k += wide)
       product_tile<wide>(rows, visits + r, vectors, k, &out.values[k][r]);

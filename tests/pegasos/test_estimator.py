@@ -41,7 +41,7 @@ def test_two_classes_take_the_steps_of_train():
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("average", [False, True])
 def test_each_class_follows_the_literal_loop(level, kind, weighted, average):
-    X, y = make_data(48, 37, 8, np.uint8 if kind == "pixels" else np.float64, density=0.6)
+    X, y = make_data(48, 137, 8, np.uint8 if kind == "pixels" else np.float64, density=0.6)
     X = X / 255 if kind == "pixels" else X
     weights = np.random.default_rng(0).random(48) if weighted else np.ones(48)
     settings = {"average": average, "random_state": 0, "n_jobs": 1}
@@ -51,14 +51,14 @@ def test_each_class_follows_the_literal_loop(level, kind, weighted, average):
     rows = drawn_rows(0, 48, 240)
     for k, theta in enumerate(thetas):
         signs = np.where(y == k, 1, -1)
-        path = list(iterates(np.zeros(38), X, signs, 0.0317, rows, weights / weights.mean()))
+        path = list(iterates(np.zeros(138), X, signs, 0.0317, rows, weights / weights.mean()))
         assert_close(theta, np.average(path, 0, np.arange(1, 241)) if average else path[-1])
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_threads_and_recording_change_nothing(level, storage, dtype):
-    X, y = make_data(200, 45, 19, dtype, density=0.5)
+    X, y = make_data(200, 145, 19, dtype, density=0.5)
     fits = [
         PegasosClassifier(0.1, random_state=0, n_jobs=n_jobs, curve_points=points).fit(
             storage(X), y

@@ -13,11 +13,12 @@ from hingemix.svm._pegasos._solver import Iterate, Solver
 from hingemix.svm._pegasos._visits import random_visits
 
 
-def advance(X, codes, sums, start, n_steps, lamda, stretch=None):
+def advance(X, codes, sums, start, n_steps, lamda, stretch=None, prepare=True):
     iterate = Iterate(sums.astype(float), None, start)
     problems = Problems(X, codes, range(len(sums)), lamda, constant=1.0)
     solver = Solver(problems, iterate, random_visits(0, X.shape[0]), Workers(1))
-    solver.prepare_for(10**9)
+    if prepare:
+        solver.prepare_for(10**9)
     for stop in range(start, start + n_steps, stretch or n_steps):
         solver.run_to(stop + (stretch or n_steps))
     return iterate.sums
@@ -32,7 +33,9 @@ def advance_in_integers(X, codes, sums, start, n_steps, lamda):
     return sums
 
 
-@pytest.mark.parametrize(("width", "n_problems"), [(3, 1), (33, 8), (200, 3), (4200, 1)])
+@pytest.mark.parametrize(
+    ("width", "n_problems"), [(3, 1), (33, 8), (128, 1), (161, 8), (200, 3), (4200, 1)]
+)
 @pytest.mark.parametrize("lamda", [1, 3000, 10**7])
 def test_byte_sums_are_exact(level, width, n_problems, lamda):
     X, codes = make_data(60, width, max(2, n_problems), np.uint8)
@@ -62,10 +65,24 @@ def test_a_margin_of_exactly_one_adds_nothing(level, size):
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("start", [2**31 - 100, 2**32 - 100, 2**45])
 def test_step_numbers_past_32_bits(level, storage, start):
-    X, codes = make_data(30, 20, 3, np.uint8)
-    arguments = codes, np.zeros((3, 21)), start, 400, 1e6 / start
+    X, codes = make_data(30, 130, 3, np.uint8)
+    arguments = codes, np.zeros((3, 131)), start, 400, 1e6 / start
     expected = advance_in_integers(X, *arguments)
     np.testing.assert_array_equal(advance(storage(X), *arguments), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.parametrize("n_problems", [1, 2, 8])
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_rows_of_every_length_ignore_the_values_after_them(level, dtype, n_problems, storage):
+    rng = np.random.default_rng(0)
+    for width in range(1, 19):
+        lengths = rng.permutation(np.arange(2 * width + 2) // 2)
+        X = rng.integers(1, 256, (len(lengths), width)) * (np.arange(width) < lengths[:, None])
+        codes = rng.integers(max(2, n_problems), size=len(X))
+        arguments = codes, np.zeros((n_problems, width + 1)), 0, 200, 500
+        sums = advance(storage(X.astype(dtype)), *arguments, prepare=False)
+        np.testing.assert_array_equal(sums, advance_in_integers(X, *arguments))
 
 
 @pytest.mark.parametrize("scale", [1e-60, 1e-22, 1, 1e22, 1e60])
@@ -85,7 +102,8 @@ def test_float32_estimates_defer_when_terms_cancel(level):
 
 
 @pytest.mark.parametrize(
-    ("n_codes", "row", "shape"), [(3, 0, (1, 3)), (2, 2, (1, 3)), (2, 0, (1, 2)), (2, 0, (17, 3))]
+    ("n_codes", "row", "shape"),
+    [(3, 0, (1, 3)), (2, 2, (1, 3)), (2, -1, (1, 3)), (2, 0, (1, 2)), (2, 0, (17, 3))],
 )
 def test_native_code_checks_its_arguments(n_codes, row, shape):
     rows, codes = native_rows(np.eye(2)), np.zeros(n_codes, np.int32)

@@ -13,7 +13,7 @@ from hingemix.svm._pegasos._visits import random_visits
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 @given(
     n_rows=st.integers(2, 40),
-    n_features=st.integers(1, 140),
+    n_features=st.integers(1, 260),
     n_steps=st.integers(1, 300),
     exponent=st.integers(-4, 4),
     seed=st.integers(0, 2**32 - 1),
@@ -31,10 +31,10 @@ def test_follows_the_literal_loop(
 
 
 def test_pixels_over_255_follow_the_literal_loop(level):
-    X, y = make_data(50, 70, dtype=np.uint8)
+    X, y = make_data(50, 170, dtype=np.uint8)
     X, y, indices = X / 255, 2 * y - 1, drawn_rows(0, 50, 3000)
-    theta = train(np.zeros(70), X, y, 3000, 0.0123, random_state=0)
-    assert_close(theta, last_iterate(np.zeros(70), X, y, 0.0123, indices))
+    theta = train(np.zeros(170), X, y, 3000, 0.0123, random_state=0)
+    assert_close(theta, last_iterate(np.zeros(170), X, y, 0.0123, indices))
 
 
 def test_two_steps_by_hand():
