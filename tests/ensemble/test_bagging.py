@@ -307,3 +307,8 @@ def test_grid_search_and_pickling():
 def test_bad_input_is_named(settings, arguments, message):
     with pytest.raises(ValueError, match=message):
         BaggingClassifier(**settings).fit(X, y, **arguments).predict(X)
+
+
+def test_keywords_for_the_members_are_refused_by_name():
+    with pytest.raises(TypeError, match="check_input"):
+        BaggingClassifier().fit(X, y, check_input=False)

@@ -226,3 +226,44 @@ def test_icl_adds_the_doubt_to_bic():
     model, X = fitted("full")
     shares = softmax(plain_em.log_joint(X, *plain_em.parameters(model)), axis=1)
     assert model.icl(X) == pytest.approx(model.bic(X) - 2 * np.log(shares.max(axis=1)).sum())
+
+
+def test_sample_keeps_features_of_very_different_units():
+    correlations, units = 0.5 + 0.5 * np.eye(3), np.array([1e-9, 1e9, 1])
+    covariance = correlations * units * units[:, None]
+    model = GaussianMixture.from_parameters([1], [[0, 0, 0]], [covariance], random_state=0)
+    assert_allclose(np.cov((model.sample(20_000)[0] / units).T), correlations, atol=0.05)
+
+
+def test_conditional_reads_named_values_by_name():
+    frame = pd.DataFrame(fitted("full")[1], columns=list("abcd"))
+    model = GaussianMixture(3, random_state=0).fit(frame)
+    expected, named = model.conditional(["a", "b"], [1, 2]), {"b": 2, "a": 1}
+    for values in named, pd.Series(named), pd.DataFrame([named]), pd.Series([1, 2]):
+        assert_same_parameters(model.conditional(["a", "b"], values), expected)
+    with pytest.raises(ValueError, match="not all of a, c"):
+        model.conditional(["a", "c"], pd.Series(named))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"fixed": "weights", "weights_init": [0.8, 0.2]},
+        {"fixed": "weights", "weights_init": [0.8, 0.2], "covariance_type": "tied"},
+        {"fixed": "covariances", "precisions_init": [[[9]], [[0.25]]]},
+        {"fixed": "covariances", "precisions_init": [[[9]], [[0.25]]], "covariance_type": "VVI"},
+        {"fixed": "covariances", "precisions_init": [9, 0.25], "covariance_type": "spherical"},
+    ],
+)
+def test_fixed_parameters_go_to_the_clusters_that_they_describe(settings):
+    random = np.random.default_rng(0)
+    X = np.concatenate([random.normal(0, 1 / 3, (120, 1)), random.normal(15, 2, (30, 1))])
+    for seed in range(12):
+        model = GaussianMixture(2, random_state=seed, **settings).fit(X)
+        assert_allclose(model.means_.ravel(), [0, 15], atol=1)
+
+
+def test_a_batch_that_collapses_a_component_warns():
+    model = GaussianMixture.from_parameters([0.5, 0.5], [0, 9], [1, 1])
+    with pytest.warns(UserWarning, match="Component 1 collapsed"):
+        model.partial_fit([[-1], [0], [1], [9]])

@@ -121,3 +121,16 @@ def test_memory_does_not_grow_with_the_rows(dtype):
         return used
 
     assert peak(2_000_000) < peak(100_000) + 200_000
+
+
+@pytest.mark.parametrize("covariance_type", SCIKIT_LEARN_TYPES)
+def test_sample_draws_the_same_rows_from_attributes_set_by_hand(covariance_type):
+    settings = {"covariance_type": covariance_type, "random_state": 0}
+    X = load_iris().data
+    peer, fitted = Peer(3, **settings).fit(X), GaussianMixture(3, **settings).fit(X)
+    assert_allclose(fitted.sample(20)[0], peer.sample(20)[0], atol=1e-6)
+    peer.covariances_ = 100 * peer.covariances_
+    for model in fitted, GaussianMixture(3, **settings):
+        for name in "weights_", "means_", "covariances_":
+            setattr(model, name, getattr(peer, name))
+        assert_allclose(model.sample(1e2)[0], peer.sample(100)[0], atol=1e-9)

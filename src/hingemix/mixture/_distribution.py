@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Integral
+from itertools import cycle
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -132,16 +133,18 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
 
     def sample(self, n_samples: int = 1) -> tuple[Floats, Indices]:
         """Draw rows by ``random_state``; returns them and their components, sorted by component."""
-        mixture = self._mixture()
-        if not isinstance(n_samples, Integral) or n_samples < 1:
+        check_is_fitted(self)
+        if not isinstance(n_samples, Real) or n_samples % 1 or n_samples < 1:
             raise ValueError(f"n_samples must be a whole number of at least 1; got {n_samples!r}.")
+        # As in scikit-learn, only these three attributes count, so that they can be set by hand.
+        weights, means = np.asarray(self.weights_, np.float64), np.asarray(self.means_, np.float64)
+        covariances = self._covariances()
         random = check_random_state(self.random_state)
-        counts = random.multinomial(n_samples, mixture.weights / mixture.weights.sum())
-        X = random.standard_normal((n_samples, mixture.means.shape[1]))
-        for k, part in enumerate(np.split(X, np.cumsum(counts)[:-1])):
-            whitener = mixture.whiteners[0 if mixture.is_shared else k]
-            part[:] = part / whitener if mixture.is_diagonal else part @ np.linalg.inv(whitener).T
-            part += mixture.means[k]
+        counts = random.multinomial(int(n_samples), weights / weights.sum())
+        X = random.standard_normal((counts.sum(), means.shape[1]))
+        roots = [_root(covariance) for covariance in covariances]
+        for part, mean, root in zip(np.split(X, np.cumsum(counts)[:-1]), means, cycle(roots)):
+            part[:] = mean + (part * root if root.ndim == 1 else part @ root)
         return X, np.repeat(np.arange(len(counts)), counts)
 
     def marginal(self, features: Sequence[int | str] | int | str) -> Self:
@@ -171,6 +174,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         features : sequence of int or str
             Positions, or names if the model was fitted to a data frame.
         values : array-like of shape (len(features),)
+            A series, a dictionary or a frame of one row is read by name, if it has those names.
 
         Returns
         -------
@@ -181,7 +185,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         kept = np.setdiff1d(np.arange(self.n_features_in_), given)
         if not len(kept):
             raise ValueError("Every feature is given, so none is left to have a distribution.")
-        values = _inputs.check_parameter(np.atleast_1d(values), "values", (len(given),))
+        values = _inputs.check_parameter(self._by_name(values, given), "values", (len(given),))
         row = np.full((1, self.n_features_in_), np.nan)
         row[0, given] = values
         rows = Rows(row, None, None, np.float64, True, Workers(1))
@@ -230,15 +234,17 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         self.precisions_ = attribute(precisions)
         self.n_parameters_ = maximiser.n_parameters(*mixture.means.shape)
 
+    def _covariances(self) -> Floats:
+        n_components, d = np.shape(self.means_)
+        shape = _inputs.attribute_shape(self.covariance_type, n_components, d)
+        if np.shape(self.covariances_) != shape:
+            raise ValueError("covariance_type has changed since the model was fitted; fit it anew.")
+        return _inputs.from_attribute(self.covariances_, self.covariance_type, d)
+
     def _mixture(self) -> Mixture:
         """The attributes as parameters."""
         check_is_fitted(self)
-        n_components, d = self.means_.shape
-        if self.covariances_.shape != _inputs.attribute_shape(
-            self.covariance_type, n_components, d
-        ):
-            raise ValueError("covariance_type has changed since the model was fitted; fit it anew.")
-        covariances = _inputs.from_attribute(self.covariances_, self.covariance_type, d)
+        covariances, d = self._covariances(), self.means_.shape[1]
         whiteners = _inputs.from_attribute(self.precisions_cholesky_, self.covariance_type, d)
         if whiteners.ndim == 3:
             whiteners = whiteners.transpose(0, 2, 1)
@@ -285,6 +291,15 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
             raise ValueError("Name at least one feature, and none twice.")
         return np.array(positions)
 
+    def _by_name(self, values: Any, positions: Indices) -> NDArray:
+        if hasattr(values, "keys") and hasattr(self, "feature_names_in_"):
+            names = self.feature_names_in_[positions]
+            if all(name in values for name in names):
+                return np.ravel([values[name] for name in names])
+            if any(isinstance(key, str) for key in values.keys()):  # noqa: SIM118
+                raise ValueError(f"values has names, but not all of {', '.join(names)}.")
+        return np.atleast_1d(values)
+
     def _reduced(self, weights: Floats, means: Floats, covariances: Floats, kept: Indices) -> Self:
         try:
             mixture = Mixture.from_covariances(weights, means, covariances)
@@ -300,6 +315,18 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_[kept]
         return model
+
+
+def _root(covariance: Floats) -> Floats:
+    """Turns standard normal rows into the draws of NumPy's ``multivariate_normal``."""
+    if covariance.ndim == 1:
+        return np.sqrt(covariance)
+    # Singular values are only as exact as the largest, which would swamp a feature in tiny units.
+    deviations = np.sqrt(covariance.diagonal())
+    is_uneven = deviations.max() > 1e4 * deviations.min() > 0
+    units = deviations if is_uneven else np.ones(len(covariance))
+    _, variances, axes = np.linalg.svd(covariance / units / units[:, None])
+    return np.sqrt(variances)[:, None] * axes * units
 
 
 def _belongs(mixture: Mixture, family: Family) -> bool:

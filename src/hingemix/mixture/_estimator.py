@@ -240,6 +240,7 @@ class GaussianMixture(MixtureDistribution):
                     raise ValueError("covariance_type has changed since the last fit; fit anew.")
                 source = AfterPast(source, past, self._family().layout)
             self._fit_source(source, resume=resume, same_rows=False)
+        self._warn(of_convergence=False)
         return self
 
     def _check_rows(
@@ -336,8 +337,9 @@ class GaussianMixture(MixtureDistribution):
             return
         random = check_random_state(self.random_state)
         diagonal = maximiser.family.layout is Layout.DIAGONAL
+        fixed = {name: given[name] for name in maximiser.fixed}
         summary = partial(
-            first_statistics, n_components, self.init_params, given.get("means"), diagonal
+            first_statistics, n_components, self.init_params, given.get("means"), diagonal, fixed
         )
         for _ in range(self.n_init):
             start = maximiser(
@@ -347,7 +349,7 @@ class GaussianMixture(MixtureDistribution):
                 start = Mixture.from_covariances(start.weights, start.means, given["covariances"])
             yield replace(start, **given).in_layout(maximiser.family.layout)
 
-    def _warn(self) -> None:
+    def _warn(self, *, of_convergence: bool = True) -> None:
         if self.collapsed_.any():
             numbers = np.flatnonzero(self.collapsed_)
             warnings.warn(
@@ -357,7 +359,7 @@ class GaussianMixture(MixtureDistribution):
                 "components or features, or a simpler covariance_type.",
                 stacklevel=3,
             )
-        if not self.converged_ and self.max_iter > 0:
+        if of_convergence and not self.converged_ and self.max_iter > 0:
             warnings.warn(
                 f"EM did not converge in max_iter={self.max_iter} iterations. Raise max_iter or "
                 "tol, or try another start.",

@@ -195,7 +195,7 @@ def check_initial(estimator: BaseEstimator, d: int) -> dict[str, Any]:
     if estimator.means_init is not None:
         given["means"] = check_parameter(estimator.means_init, "means", (n_components, d))
     if estimator.precisions_init is not None:
-        given["covariances"] = _invert(
+        given["covariances"] = invert(
             check_definite(
                 estimator.precisions_init, "precisions", estimator.covariance_type, n_components, d
             )
@@ -203,7 +203,7 @@ def check_initial(estimator: BaseEstimator, d: int) -> dict[str, Any]:
     return given
 
 
-def _invert(values: Floats) -> Floats:
+def invert(values: Floats) -> Floats:
     """The inverses of definite matrices or of diagonals."""
     if values.ndim == 2:
         return 1 / values

@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 
 from hingemix._compute import em_pass
 from hingemix._compute.em_pass import LARGEST, LINEAR, Densities
 from hingemix._compute.rows import Floats, Indices
+from hingemix.mixture._inputs import invert
+from hingemix.mixture._layouts import diagonals, log_determinants
 from hingemix.mixture._rows import Rows
 from hingemix.mixture._statistics import Statistics
 
@@ -26,6 +29,7 @@ def first_statistics(
     method: str,
     means: Floats | None,
     diagonal: bool,
+    fixed: dict[str, Floats],
     rows: Rows,
     random: np.random.RandomState,
 ) -> Statistics:
@@ -35,7 +39,26 @@ def first_statistics(
         groups = sample.partition(method, n_components, random)
     else:
         groups = sample.nearest(sample.points, means - sample.origin)
-    return sample.statistics(groups, n_components, diagonal=diagonal)
+    found = sample.statistics(groups, n_components, diagonal=diagonal)
+    is_order_free = means is None and (rows.labels is None or (rows.labels < 0).all())
+    return _matched(found, **fixed) if fixed and is_order_free else found
+
+
+def _matched(
+    groups: Statistics, weights: Floats | None = None, covariances: Floats | None = None
+) -> Statistics:
+    """The groups in the order that is likeliest under fixed parameters. EM could not swap them."""
+    n_groups = len(groups.counts)
+    costs = np.zeros((n_groups, n_groups))
+    if weights is not None:
+        costs -= np.log(np.maximum(weights, 1e-300))[:, None]
+    if covariances is not None and len(covariances) == n_groups:
+        precisions, spreads = invert(covariances), groups.spreads
+        if precisions.ndim != spreads.ndim:
+            precisions, spreads = diagonals(precisions), diagonals(spreads)
+        traces = precisions.reshape(n_groups, -1) @ spreads.reshape(n_groups, -1).T
+        costs += (log_determinants(covariances)[:, None] + traces) / 2
+    return groups.take(linear_sum_assignment(costs * groups.weights)[1])
 
 
 class Sample:
