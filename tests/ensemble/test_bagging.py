@@ -297,7 +297,7 @@ def test_grid_search_and_pickling():
         ({"estimator": SVC(C=-1)}, {}, "'C' parameter"),
         ({"estimator": DecisionTreeClassifier(max_depth=-1)}, {}, "max_depth"),
         ({"estimator": SVC(kernel="precomputed"), "max_features": 2}, {}, "precomputed"),
-        ({"estimator": Ridge()}, {}, "not a class"),
+        ({"estimator": Ridge()}, {}, "needs a classifier"),
         ({}, {"groups": [1, 2]}, "groups has shape"),
         ({}, {"groups": np.full(120, np.nan)}, "NaN"),
         ({}, {"groups": [None, "a"] * 60}, "gaps"),
@@ -312,3 +312,9 @@ def test_bad_input_is_named(settings, arguments, message):
 def test_keywords_for_the_members_are_refused_by_name():
     with pytest.raises(TypeError, match="check_input"):
         BaggingClassifier().fit(X, y, check_input=False)
+
+
+@pytest.mark.parametrize("member", [SVR(), svm.OneClassSVM()])
+def test_a_classifier_refuses_a_member_of_another_kind(member):
+    with pytest.raises(ValueError, match="needs a classifier as member"):
+        BaggingClassifier(member).fit(X, y)

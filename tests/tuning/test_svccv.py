@@ -183,3 +183,9 @@ def test_ctrl_c_stops_the_search_and_its_threads(monkeypatch, digits):
         SVCCV(n_jobs=3).fit(*digits)
     assert len(calls) < 20
     assert threading.active_count() == before
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc_ovr", ["accuracy", "neg_log_loss"]])
+def test_a_scorer_of_probabilities_says_how_to_get_them(scoring):
+    with pytest.raises(ValueError, match="set probability=True"):
+        SVCCV(scoring=scoring, refit=False).fit(np.eye(10), np.arange(10) % 2)

@@ -353,6 +353,11 @@ class BaggingClassifier(ClassifierMixin, _Bagging):
         return self._average(X, "scores", return_std)
 
     def _read_target(self, X: Any, y: Any, *, is_resumed: bool) -> NDArray:
+        if get_tags(member := self._member()).estimator_type not in ("classifier", None):
+            raise ValueError(
+                f"BaggingClassifier needs a classifier as member, and {member} is not one. "
+                "For a regressor, use BaggingRegressor."
+            )
         y = check_target(self, X, y)
         classes, _ = encode_classes(y)
         if is_resumed and not np.array_equal(classes, self.classes_):

@@ -42,8 +42,14 @@ class _Decided(ClassifierMixin, BaseEstimator):
 def named_scorers(machine: Any, scoring: Any) -> dict[str, Any]:
     """Each metric's scorer. A single one is named "score"; None stands for accuracy."""
     if isinstance(scoring, list | tuple | set | dict):
-        return _check_multimetric_scoring(machine, scoring)
-    return {"score": None if scoring is None else check_scoring(machine, scoring)}
+        scorers = _check_multimetric_scoring(machine, scoring)
+    else:
+        scorers = {"score": None if scoring is None else check_scoring(machine, scoring)}
+    for scorer in scorers.values():
+        methods = np.atleast_1d(getattr(scorer, "_response_method", "predict"))
+        if not any(hasattr(machine, method) for method in methods):
+            raise ValueError(f"scoring={scoring!r} needs probabilities; set probability=True.")
+    return scorers
 
 
 def takes_weights(scorer: Any) -> bool:
