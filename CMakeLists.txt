@@ -20,6 +20,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 set(HINGEMIX_LEVELS "${default_levels}" CACHE STRING "Instruction sets to build")
 option(HINGEMIX_WERROR "Treat warnings as errors" OFF)
+set(HINGEMIX_SANITIZE "" CACHE STRING "What to pass to -fsanitize; see `python3 dev.py sanitize`")
 
 # cpp/cpu.cpp tests for these same features.
 set(flags_baseline "")
@@ -29,6 +30,12 @@ set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx5
 set(common_flags -ffp-contract=fast -fno-math-errno -Wall -Wextra)
 if(MSVC)
   list(TRANSFORM common_flags PREPEND "/clang:")
+endif()
+
+if(HINGEMIX_SANITIZE)
+  list(APPEND common_flags -fsanitize=${HINGEMIX_SANITIZE} -fno-sanitize-recover=all
+    -O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${HINGEMIX_SANITIZE})
 endif()
 
 function(add_extension name)
