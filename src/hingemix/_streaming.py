@@ -15,7 +15,13 @@ from hingemix._compute.blocks import Block, Blocks, Largest, LocalBlocks, comes_
 from hingemix._compute.rows import Floats, Matrix
 from hingemix._compute.stored import StoredArray
 from hingemix._compute.threads import Workers
-from hingemix._validation import check_matrix, check_weights, list_classes, require_two_classes
+from hingemix._validation import (
+    WEIGHT_RANGE,
+    check_matrix,
+    check_weights,
+    list_classes,
+    require_two_classes,
+)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -75,7 +81,7 @@ def block_matrix(block: Block) -> Matrix:
 
 def block_weights(block: Block) -> Floats:
     """As ``check_weights``, but one block may lack weight."""
-    if block.weights is not None and not block.weights.any():
+    if block.weights is not None and np.abs(block.weights).max(initial=0) < WEIGHT_RANGE[0]:
         return np.zeros(len(block.weights))
     return check_weights(block.weights, block.X.shape[0])
 

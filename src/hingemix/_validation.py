@@ -18,6 +18,10 @@ from sklearn.utils.validation import (
 from hingemix._compute.rows import Floats, Indices, Matrix
 
 MAX_FEATURES = 2**31 - 1
+#: If the largest weight is outside these, weighted squares leave the range of float64.
+WEIGHT_RANGE = (1e-80, 1e80)
+# It leaves room to add up the scores of an ensemble.
+_LARGEST_SCORE = 1e300
 # Past this many classes, labels that are mostly distinct are taken for a regression target.
 _MANY_CLASSES = 200
 
@@ -30,12 +34,23 @@ _MATRIX_FORM: dict[str, Any] = {
 
 def check_matrix(X: Any, name: str = "X") -> Matrix:
     """A finite C-ordered array or canonical CSR matrix. uint8 and float32 are not widened."""
-    return _canonical(check_array(X, input_name=name, **_MATRIX_FORM))
+    # scikit-learn looks for NaN in a sum, which huge values of both signs make invalid.
+    with np.errstate(invalid="ignore"):
+        return _canonical(check_array(X, input_name=name, **_MATRIX_FORM))
 
 
 def check_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
     """``check_matrix``, also recording or checking the estimator's feature count and names."""
-    return _canonical(validate_data(estimator, X, reset=reset, **_MATRIX_FORM))
+    with np.errstate(invalid="ignore"):
+        return _canonical(validate_data(estimator, X, reset=reset, **_MATRIX_FORM))
+
+
+def finite_scores(scores: Floats, X: Matrix) -> Floats:
+    """The scores of the rows ``X``, unless they overflowed."""
+    if not np.abs(scores).max(initial=0) < _LARGEST_SCORE:
+        extreme = max(float(X.max()), float(X.min()), key=abs)
+        raise ValueError(f"The scores overflow: X holds the value {extreme:g}.")
+    return scores
 
 
 def _canonical(X: Matrix) -> Matrix:
@@ -63,7 +78,8 @@ def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool =
     if type(y) is np.ndarray and y.dtype.kind in "biu" and y.shape == getattr(X, "shape", [0])[:1]:
         return np.ascontiguousarray(y, np.float64 if numeric else None)
     y = column_or_1d(y, warn=True)
-    y = check_array(y, ensure_2d=False, dtype=np.float64 if numeric else None, input_name="y")
+    with np.errstate(invalid="ignore"):
+        y = check_array(y, ensure_2d=False, dtype=np.float64 if numeric else None, input_name="y")
     check_consistent_length(X, y)
     return y
 
@@ -111,7 +127,16 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
         raise ValueError(f"Negative values in sample_weight ({weights.min():g}) are not allowed.")
     if not weights.any():
         raise ValueError("Every sample weight is zero; at least one must be a non-zero number.")
+    check_largest_weight(weights.max())
     return weights
+
+
+def check_largest_weight(largest: float) -> None:
+    low, high = WEIGHT_RANGE
+    if not low <= largest <= high:
+        raise ValueError(
+            f"The largest sample weight is {largest:g}; it must be from {low:g} to {high:g}."
+        )
 
 
 def class_multipliers(

@@ -111,7 +111,9 @@ class Features:
         width, shares = self.X.shape[1], weights / weights.sum()
         mean_square = float((shares * self.squared_norms).sum()) / width
         if sparse.issparse(self.X):
-            sums = np.asarray(self.X.sum(axis=1, dtype=np.float64)).ravel()
+            # SciPy adds in the matrix's own type, in which float32 can overflow.
+            blocks = (self.X[span].astype(np.float64) for span in row_spans(self.X))
+            sums = np.concatenate([np.asarray(block.sum(axis=1)).ravel() for block in blocks])
         else:
             sums = linear_scores(self.values, np.full((1, width), self.scale), self._workers)[:, 0]
         mean = float((shares * sums).sum()) / width

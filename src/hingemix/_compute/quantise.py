@@ -68,7 +68,8 @@ def _likely_scales(values: NDArray[np.floating]) -> list[float]:
     # An odd stride avoids landing on the same few columns of every row.
     sample = values[:: (len(values) // _SAMPLE_SIZE) | 1]
     levels = np.unique(np.append(sample, 0).astype(np.float64))
-    if len(levels) > 256 or levels[0] < 0:
+    # The solvers square the scale.
+    if len(levels) > 256 or levels[0] < 0 or levels[-1] > 1e100:
         return []
     scales = [1.0, 1 / 255]
     if len(levels) > 1 and (step := np.diff(levels).min()) >= max(levels[-1] / 256, 1e-100):

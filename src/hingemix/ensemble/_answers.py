@@ -16,6 +16,7 @@ from hingemix.ensemble._fitting import Member
 from hingemix.ensemble._kinds import is_kernel_machine, is_own_svm
 from hingemix.ensemble._tasks import in_threads
 from hingemix.svm._kernel.base import decide_together
+from hingemix.svm._linear._classifier import NO_SCORE
 
 #: "values" are a regressor's predictions. The others have a column for each class: "votes" mark
 #: the predicted one, "shares" are probabilities where the member has them and otherwise votes, and
@@ -23,8 +24,6 @@ from hingemix.svm._kernel.base import decide_together
 Kind: TypeAlias = Literal["values", "votes", "shares", "scores"]
 
 _LEAST_THREADED_ROWS = 2_000
-# LinearSVC gives a class without weight a score below this, which would swamp any mean.
-_NO_SCORE = -1e29
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +118,9 @@ class Question:
                     "Use decision_function_shape='ovr'."
                 )
             scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-            scores = self._widened(estimator, scores, -np.inf)
-        if scores.ndim == 1 or not (is_absent := scores < _NO_SCORE).any():
+            scores = self._widened(estimator, scores, NO_SCORE)
+        # LinearSVC gives a class without weight this score, which would swamp any mean.
+        if scores.ndim == 1 or not (is_absent := scores == NO_SCORE).any():
             return scores
         lowest = scores.min(axis=1, keepdims=True, where=~is_absent, initial=np.inf)
         return np.where(is_absent, lowest - 1, scores)

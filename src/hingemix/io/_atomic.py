@@ -1,5 +1,6 @@
 """Writes files so that a failure, even a full disk or Ctrl-C, leaves the earlier ones whole."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -8,6 +9,7 @@ from pathlib import Path
 
 # Text is written as UTF-8. An iterable is written piece by piece.
 Content = str | bytes | Iterable[str | bytes]
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def write_file(path: str | os.PathLike, content: Content) -> None:
@@ -26,13 +28,25 @@ def write_files(folder: str | os.PathLike, files: Mapping[str, Content | None]) 
     """Put all of ``files`` into ``folder``, or none of them. Its other files stay.
 
     A name whose content is None is removed: an earlier run's output that this run lacks.
-    Nothing is replaced until every new file is on disk.
+    Nothing is replaced until every new file is on disk. If the process is killed while they are
+    moved in, each is whole, but some may be old.
     """
     folder = Path(folder)
     check_folder(folder)
     for name in files:
         if (folder / name).is_dir():
             raise ValueError(f"Cannot write {folder / name}: it is a folder.")
+    try:
+        _replace_files(folder, files)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        place = folder / next(iter(files)) if len(files) == 1 else folder
+        cause = f"{error.strerror}: cannot write {place}. Earlier output is as it was."
+        raise OSError(error.errno, cause) from error
+
+
+def _replace_files(folder: Path, files: Mapping[str, Content | None]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".hingemix-", dir=folder) as staging:
         new, old = Path(staging, "new"), Path(staging, "old")

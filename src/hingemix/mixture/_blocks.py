@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array
 from hingemix._compute.blocks import Block, Blocks, Largest, comes_in_blocks, unchanged
 from hingemix._compute.threads import Workers
 from hingemix._streaming import block_matrix, block_weights, check_blocks, require_weight
+from hingemix._validation import check_largest_weight
 from hingemix.mixture import _inputs
 from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._rows import Rows
@@ -106,7 +107,7 @@ def check_source(
         raise ValueError(f"X has {blocks.shape[0]} sample; a mixture needs {min_rows} or more.")
     tallies, largest, heaviest, has_gaps, observed = blocks.sum(partial(_survey, n_components))
     require_weight(heaviest)
-    _inputs.check_largest_weight(heaviest)
+    check_largest_weight(heaviest)
     if reset:
         _inputs.require_observed(observed)
     precision = _inputs.choose_precision(estimator, blocks.dtype, largest, reset=reset)

@@ -225,7 +225,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         whiteners = mixture.whiteners
         factors = whiteners if mixture.is_diagonal else whiteners.transpose(0, 2, 1)
         precisions = factors * factors if mixture.is_diagonal else factors @ whiteners
-        if diagonals(precisions).max() > 1e36:
+        if max(diagonals(precisions).max(), diagonals(mixture.covariances).max()) > 1e36:
             dtype = np.float64
         self.weights_ = mixture.weights.astype(dtype)
         self.means_ = mixture.means.astype(dtype, order="C")

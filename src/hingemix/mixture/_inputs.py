@@ -17,7 +17,6 @@ from hingemix.mixture._rows import Rows, blocks_of
 
 # Beyond these, weighted squares leave the range of float64, and of float32.
 _LARGEST_VALUE = 1e101
-_WEIGHT_RANGE = (1e-80, 1e80)
 _FLOAT32_RANGE = (1e-6, 1e15)
 
 
@@ -45,8 +44,6 @@ def check_rows(
         X = X.copy()
     largest, has_gaps = check_values(X)
     weights = None if sample_weight is None else check_weights(sample_weight, len(X))
-    if weights is not None:
-        check_largest_weight(weights.max())
     precision = choose_precision(estimator, X.dtype, largest, reset=reset)
     return Rows(X, weights, None, precision, has_gaps, workers)
 
@@ -76,14 +73,6 @@ def choose_precision(
     else:
         narrow &= estimator.means_.dtype == np.float32
     return np.float32 if narrow else np.float64
-
-
-def check_largest_weight(largest: float) -> None:
-    low, high = _WEIGHT_RANGE
-    if not low <= largest <= high:
-        raise ValueError(
-            f"The largest sample weight is {largest:g}; it must be from {low:g} to {high:g}."
-        )
 
 
 def observed_columns(rows: Rows) -> NDArray[np.bool_]:

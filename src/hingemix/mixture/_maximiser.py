@@ -14,6 +14,8 @@ from hingemix.mixture._statistics import Statistics
 
 # Keeps an empty component's weight above zero.
 _LEAST_WEIGHT = 1e-18
+# The inverse of a smaller variance could overflow.
+_LEAST_RIDGE = 1e-300
 # Fractions of each variance that are added, in turn, until rounding leaves a matrix definite.
 _JITTERS = (0.0, *np.logspace(-14, 0, 8))
 
@@ -88,7 +90,7 @@ class Maximiser:
 
     def _choose_ridge(self, statistics: Statistics) -> Floats:
         ridge = np.full(statistics.means.shape[1], float(self.reg_covar))
-        if self.reg_covar == 0:
+        if self.reg_covar < _LEAST_RIDGE:
             # Too small to change a sound fit, but it keeps a collapsed one finite.
             variances = statistics.column_variances()
             varies = variances > 1e-280

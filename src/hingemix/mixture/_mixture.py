@@ -108,6 +108,8 @@ class Mixture:
 def _densities(
     form: int, offsets: Floats, means: Floats, factors: Floats, precision: DTypeLike
 ) -> Densities:
+    if not np.abs(factors).max() < np.finfo(np.float32).max / 2:
+        precision = np.float64
     return Densities(
         form,
         np.ascontiguousarray(offsets, precision),

@@ -113,7 +113,7 @@ class Rows:
             found, is_accurate = self._centred(moments, densities.form, centres)
             if is_accurate:
                 break
-            centres = found.means.astype(self.precision)
+            centres = found.means.astype(centres.dtype)
         return found
 
     def _moments(
@@ -147,7 +147,7 @@ class Rows:
         origin = total.means[0].astype(self.precision).astype(np.float64)
         if (densities := mixture.linear_densities(origin, self.precision)) is None:
             return None
-        centres = mixture.means.astype(self.precision, order="C")
+        centres = mixture.means.astype(densities.means.dtype, order="C")
         sums, likelihood, doubt = self._moments(self.labels, POSTERIOR, densities, centres)
         counts = sums[:, 0]
         if not (weight := counts.sum()) > 0:

@@ -12,7 +12,7 @@ from hingemix.io._models import PreparedModel
 from hingemix.mixture._estimator import GaussianMixture
 from hingemix.svm._kernel.base import KernelMachine
 from hingemix.svm._linear import LinearSVC, LinearSVR
-from hingemix.svm._linear._classifier import _NEVER
+from hingemix.svm._linear._classifier import NO_SCORE
 from hingemix.svm._pegasos import PegasosClassifier
 
 LINEAR = (LinearSVC, LinearSVR, PegasosClassifier)
@@ -70,7 +70,7 @@ def linear_function(estimator: Any) -> tuple[Floats, Floats]:
     """A row of weights and an intercept for each score of a linear model."""
     weights, intercepts = np.atleast_2d(dense(estimator.coef_)), estimator.intercept_
     if isinstance(estimator, PegasosClassifier) and len(weights) > 1:
-        intercepts = np.where(estimator._class_totals == 0, _NEVER, intercepts)
+        intercepts = np.where(estimator._class_totals == 0, NO_SCORE, intercepts)
     return weights, intercepts
 
 

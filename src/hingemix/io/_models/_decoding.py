@@ -16,6 +16,7 @@ from hingemix.io._models._state import BOOLEANS, FLOATS, INTEGERS, State
 from hingemix.svm._certificate import Certificate
 
 _DTYPE = re.compile(r"b1|[iu][1248]|f[248]|[US]\d{1,8}|T|O|[Mm]8(\[\w{1,12}\])?")
+_BYTES_PER_NUMBER = 64
 
 
 class Decoder:
@@ -29,7 +30,7 @@ class Decoder:
         self._readers: dict[str, Callable[[Any], Any]] = {
             "float": float,
             "bytes": bytes.fromhex,
-            "range": lambda ends: range(*ends),
+            "range": self._range,
             "dict": lambda pairs: dict(self.decode(pairs)),
             **{name: partial(self._collection, kind) for name, kind in COLLECTIONS.items()},
             "tensor": self._tensor,
@@ -61,6 +62,11 @@ class Decoder:
 
     def _collection(self, kind: type, items: list) -> Any:
         return kind([self.decode(item) for item in items])
+
+    def _range(self, ends: list[int]) -> range:
+        # Whoever lists its numbers needs room for them.
+        self._text.spend(_BYTES_PER_NUMBER * len(numbers := range(*ends)))
+        return numbers
 
     def _tensor(self, name: str) -> NDArray:
         if name not in self._tensors:

@@ -27,7 +27,7 @@ class TextBudget:
     def spend(self, n_bytes: int) -> None:
         self._spent += n_bytes
         if self._spent > MAX_TEXT_BYTES:
-            raise ValueError(f"its labels pass the limit of {MAX_TEXT_BYTES // 2**20} MiB")
+            raise ValueError(f"its values pass the limit of {MAX_TEXT_BYTES // 2**20} MiB")
 
 
 class Encoder:

@@ -143,8 +143,12 @@ def _nu_classification(binary: _Binary, signs: Floats, nu: float) -> _Verdict:
     budget, weights = nu * binary.weights.sum(), binary.weights
     rho = budget / np.abs(binary.beta).sum()
     alpha, outputs = rho * signs * binary.beta, rho * binary.outputs
-    slack = np.maximum(0, rho - signs * (outputs + rho * binary.intercept))
-    half_norm = rho**2 * binary.half_norm
+    margins = signs * (outputs + rho * binary.intercept)
+    half_norm = float(rho * binary.beta @ outputs) / 2
+    # A model with no margin was not divided. The best one has the share ν of the weight inside.
+    if abs(rho - 1) < _SLACK:
+        rho = np.quantile(margins, nu, weights=weights, method="inverted_cdf")
+    slack = np.maximum(0, rho - margins)
     return _Verdict(
         half_norm - budget * rho + weights @ slack,
         -half_norm,

@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from hingemix._compute.kernel_features import Kernel
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
-from hingemix._validation import check_weights
+from hingemix._validation import check_weights, finite_scores
 from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._kernel.expansion import Term, kernel_sums, merge_terms
 from hingemix.svm._kernel.fitting import (
@@ -281,6 +281,8 @@ def decide_together(machines: Sequence[KernelMachine], X: Any) -> list[Floats]:
         sums = kernel_sums(
             first._resolved_kernel(), first._pool, X, terms, n_problems * len(machines), workers
         )
+    if not callable(first.kernel):
+        finite_scores(sums, X)
     return [
         np.ascontiguousarray(part.T) + machine.intercept_
         for machine, part in zip(machines, np.split(sums, len(machines)), strict=True)

@@ -17,6 +17,9 @@ from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier
 from hingemix.svm._kernel.problem import DualProblem
 from hingemix.svm._kernel.stopping import Goal
 
+# Dividing by a smaller margin could overflow.
+_LEAST_MARGIN = 1e-200
+
 
 class SVC(OneVsOneClassifier):
     """Minimise ½‖w‖² + C Σ lossᵢ with a kernel, for each pair of classes.
@@ -207,7 +210,7 @@ class NuSVC(OneVsOneClassifier):
         # The groups' levels are b − ρ and b + ρ. Dividing by ρ puts the margins at ±1.
         positive_level, negative_level = problem.survey().levels
         rho = (negative_level - positive_level) / 2
-        if not rho > 0:
+        if not rho > _LEAST_MARGIN * weights.max():
             rho = 1.0
             fit = replace(fit, certificate=replace(fit.certificate, converged=False), margin=False)
         return _times(fit, 1 / rho), (problem.outputs() + fit.intercept) / rho

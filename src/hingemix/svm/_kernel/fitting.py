@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from hingemix._compute.kernel_cache import Arena, ThreadArenas, padded_bytes
@@ -67,10 +68,11 @@ class Bench:
         """Solve in place. The fit's intercept is the mean of the groups' levels."""
         settings, rows = self.settings, self.subject.rows
         budget = Budget(settings.max_steps, settings.deadline, self.report)
-        problem.start_from(guess, self.subject.view)
-        survey = solve(
-            problem, self.subject, settings.solver, self.arena.remainder(), settings.goal, budget
-        )
+        # An overflow on the way either does no harm or shows in the objective.
+        with np.errstate(all="ignore"):
+            problem.start_from(guess, self.subject.view)
+            arena = self.arena.remainder()
+            survey = solve(problem, self.subject, settings.solver, arena, settings.goal, budget)
         if not math.isfinite(survey.primal + survey.dual):
             raise ValueError(
                 "The objective overflowed. Scale the features and targets, or lower C. With the "

@@ -60,7 +60,9 @@ def solve(
 
 def _with_noise(survey: Survey, problem: DualProblem) -> Survey:
     """The survey, made worse by what float64's rounding may hide."""
-    noise = _SAFETY * problem.float64_noise()
+    # A start that took no step shows its rounding only in the size of its residuals.
+    spacing = float(np.spacing(np.abs(problem.residual).max()))
+    noise = _SAFETY * max(problem.float64_noise(), spacing)
     return survey._replace(
         violation=survey.violation + 2 * noise, primal=survey.primal + noise * _leverage(problem)
     )

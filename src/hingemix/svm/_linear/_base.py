@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
 from hingemix._compute.threads import Workers, single_threaded_blas, spans
 from hingemix._progress import progress_bar
-from hingemix._validation import check_features
+from hingemix._validation import check_features, finite_scores
 from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._linear._design import Design
 from hingemix.svm._linear._loss import Loss
@@ -163,10 +163,12 @@ class LinearSVM(BaseEstimator):
     def _scores(self, X: Any) -> Floats:
         check_is_fitted(self)
         X = check_features(self, X, reset=False)
-        if X.dtype == np.float64 and not sparse.issparse(X):
-            return X @ self._weights().T + self.intercept_
-        with Workers(self.n_jobs) as workers:
-            return linear_scores(X, self._weights(), workers) + self.intercept_
+        with Workers(self.n_jobs) as workers, np.errstate(over="ignore", invalid="ignore"):
+            if X.dtype == np.float64 and not sparse.issparse(X):
+                products = X @ self._weights().T
+            else:
+                products = linear_scores(X, self._weights(), workers)
+            return finite_scores(products + self.intercept_, X)
 
 
 def check_size(name: str, largest: float, advice: str) -> None:

@@ -30,7 +30,7 @@ from hingemix.svm._linear._penalty import SquaredNorm
 from hingemix.svm._linear._problem import Limits
 
 # The score of a class without weight: finite, even in float32, and below every other.
-_NEVER = -1e30
+NO_SCORE = -1e30
 
 
 class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
@@ -232,4 +232,4 @@ def _constant_scores(has_rows: NDArray[np.bool_], factors: Floats) -> dict[int, 
     if len(factors) == 2:
         return {1: None if present.all() else 2.0 * present[1] - 1}
     if_present = 1.0 if has_rows.sum() == 1 else None
-    return {k: if_present if present[k] else _NEVER for k in range(len(factors))}
+    return {k: if_present if present[k] else NO_SCORE for k in range(len(factors))}

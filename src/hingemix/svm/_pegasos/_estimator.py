@@ -31,6 +31,7 @@ from hingemix._validation import (
     check_weights,
     class_multipliers,
     encode_classes,
+    finite_scores,
 )
 from hingemix.svm._pegasos._curve import run_recording
 from hingemix.svm._pegasos._problems import (
@@ -265,7 +266,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         X = check_features(self, X, reset=False)
         with Workers(self.n_jobs) as workers:
-            scores = linear_scores(X, self.coef_, workers)
+            scores = finite_scores(linear_scores(X, self.coef_, workers), X)
         scores += self.intercept_
         if len(self.classes_) == 2:
             return scores[:, 0]
