@@ -39,6 +39,8 @@ def test_each_member_is_libsvms_fit_to_its_sample(name, kernel, storage, **setti
     own = {"kernel": "rbf" if name == "NuSVC" else kernel, "tol": 1e-6}
     if name.endswith("SVC"):
         own["decision_function_shape"] = "ovo"
+    if name == "NuSVR":
+        own["nu"] = 0.471  # If νn/2 is whole, a range of intercepts can be optimal.
     Bagging = BaggingClassifier if name.endswith("SVC") else BaggingRegressor
     model = Bagging(getattr(hingemix, name)(**own), 3, **settings).fit(storage(X), y)
 

@@ -199,7 +199,7 @@ def test_a_refused_batch_leaves_the_model_whole():
         ({}, {"y": [0, 1]}, "inconsistent numbers of samples"),
         ({}, {"sample_weight": [1, 0, 1]}, "two classes"),
         ({}, {"sample_weight": [1, -1, 1]}, "Negative"),
-        ({}, {"sample_weight": [1e308, 1e308, 1e308]}, "weights are too large"),
+        ({}, {"sample_weight": [1e308, 1e308, 1e308]}, "largest sample weight"),
         ({}, {"X": np.ones((47_000, 1)), "y": np.arange(47_000)}, "looks continuous"),
     ],
 )

@@ -136,7 +136,7 @@ def test_bagging_takes_no_huge_score_for_that_of_an_absent_class():
 
 
 def test_certify_agrees_with_a_nu_classifier_that_has_no_margin():
-    X, y = np.random.default_rng(0).integers(6, size=(30, 60)), np.arange(30) % 2
+    X, y = np.random.default_rng(0).integers(6, size=(30, 2)), np.arange(30) % 2
     with pytest.warns(ConvergenceWarning):
         model = hm.NuSVC(kernel="sigmoid").fit(X, y)
     assert hm.certify(model, X, y).primal == pytest.approx(model.certificate_.primal, rel=0.01)
