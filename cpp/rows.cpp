@@ -2,6 +2,7 @@
 #include "rows.hpp"
 
 #include <algorithm>
+#include <span>
 
 namespace hingemix {
 namespace {
@@ -21,10 +22,13 @@ Rows sparse_rows(Vector<const T> values, Vector<const std::int32_t> columns,
   require(first < last && *first == 0 && std::is_sorted(first, last) &&
               last[-1] <= Index(std::min(values.size(), columns.size())),
           "the sparse matrix is damaged: its row pointers are out of order or out of range");
-  bool in_range = true;
-  for (Index at = 0; at < last[-1]; ++at)
-    in_range &= columns.data()[at] >= 0 && columns.data()[at] < n_columns;
-  require(in_range, "the sparse matrix is damaged: a column index is out of range");
+  std::int32_t lowest = 0, highest = -1;
+  for (const std::int32_t column : std::span(columns.data(), last[-1])) {
+    lowest = std::min(lowest, column);
+    highest = std::max(highest, column);
+  }
+  require(lowest == 0 && highest < n_columns,
+          "the sparse matrix is damaged: a column index is out of range");
   return {SparseRows<T>{values.data(), columns.data(), first, Index(starts.size()) - 1, n_columns},
           {Kept(values), Kept(columns), Kept(starts)}};
 }

@@ -111,3 +111,12 @@ def test_native_code_checks_its_arguments(n_codes, row, shape):
         core().pegasos_steps(
             rows, codes, None, np.array([row]), 0, 1.0, 0.0, 0, np.zeros(shape), None, None
         )
+
+
+@pytest.mark.parametrize("column", [-(2**31), -1, 40])
+@pytest.mark.parametrize("position", [0, 20, 39])
+def test_a_column_outside_the_matrix_is_refused(level, column, position):
+    X = sparse.csr_array(np.eye(40))
+    X.indices[position] = column
+    with pytest.raises(ValueError, match="column index is out of range"):
+        native_rows(X)

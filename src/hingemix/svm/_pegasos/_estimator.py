@@ -327,7 +327,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
         self.coef_, self.intercept_ = solver.model()
         iterate = solver.iterate
         for sums in (iterate.sums, iterate.timed_sums):
-            if sums is not None:
+            if sums is not None and solver.unit != 1:
                 sums[:, :-1] *= solver.unit
         self._sums, self._timed_sums, self.t_ = iterate.sums, iterate.timed_sums, iterate.steps
         self.classes_, self._class_totals = classes, totals

@@ -90,12 +90,14 @@ class Solver:
             if timed_sums is not None:
                 sums = (sums - timed_sums / steps) * (2 * steps / (steps + 1))
             coef = sums[:, :-1] / (self.problems.lamda * steps)
-            coef *= self.unit
+            if self.unit != 1:
+                coef *= self.unit
             intercept = sums[:, -1] / (self.problems.lamda * steps)
             intercept *= np.square(self.problems.constant)
-        largest = max(sums.max(), -sums.min()) * self.unit
+            largest = float(max(sums.max(), -sums.min()))
+            largest_coef = largest / (self.problems.lamda * steps) * self.unit
         if not (
-            largest < _LARGEST_SUM and np.isfinite(coef).all() and np.isfinite(intercept).all()
+            largest * self.unit < _LARGEST_SUM and np.isfinite([largest_coef, *intercept]).all()
         ):
             raise overflow_error(self.problems.lamda, self.problems.X)
         return coef, intercept + 0.0  # Adding zero turns −0 into 0.
