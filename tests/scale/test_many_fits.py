@@ -9,8 +9,17 @@ import numpy as np
 import pytest
 from scale.samples import classes
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.tree import DecisionTreeClassifier
 
-from hingemix import SVCCV
+from hingemix import (
+    SVC,
+    SVCCV,
+    SVR,
+    BaggingClassifier,
+    BaggingRegressor,
+    GaussianMixtureSearch,
+    LinearSVC,
+)
 from hingemix._compute import cluster as spreading
 
 
@@ -32,6 +41,53 @@ def on_dask(client, monkeypatch):
         assert sum(X[-1].tobytes() in payload for payload in sent) == 1
 
     return run
+
+
+@pytest.mark.parametrize("options", [{}, {"probability": True, "random_state": 0}])
+def test_class_pairs(options, on_dask):
+    X, y = classes(900, n_classes=5)
+    with on_dask(X):
+        model = SVC(**options).fit(X, y)
+    expected = SVC(**options).fit(X, y)
+    for name in ("dual_coef_", "support_", "intercept_", "probA_", "certificate_"):
+        np.testing.assert_array_equal(getattr(model, name), getattr(expected, name))
+
+
+def test_a_time_limit_holds_on_workers(on_dask):
+    X, y = classes(900, n_classes=3)
+    with on_dask(X), pytest.warns(ConvergenceWarning, match="max_time"):
+        SVC(max_time=1e-6).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("kind", "member", "options"),
+    [
+        (BaggingClassifier, SVC(tol=1e-7), {}),
+        (BaggingRegressor, SVR(tol=1e-7), {"max_samples": 0.1}),
+        (BaggingClassifier, SVC(tol=1e-7), {"max_features": 0.5}),
+        (BaggingClassifier, LinearSVC(), {}),
+        (BaggingClassifier, DecisionTreeClassifier(), {}),
+    ],
+)
+def test_bagging(kind, member, options, on_dask):
+    X, y = classes(300)
+    X = X.astype(np.float32)
+    with on_dask(X):
+        model = kind(member, 5, random_state=0, **options).fit(X, y)
+    expected = kind(member, 5, random_state=0, **options).fit(X, y)
+    method = "predict_proba" if kind is BaggingClassifier else "predict"
+    np.testing.assert_allclose(getattr(model, method)(X), getattr(expected, method)(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("n_rows", [300, 5000])
+def test_the_mixture_search(n_rows, on_dask):
+    X, _ = classes(n_rows, 2, 3)
+    options = {"n_components": [1, 2, 3], "covariance_types": ["VVV", "EII"], "random_state": 0}
+    with on_dask(X):
+        search = GaussianMixtureSearch(**options).fit(X)
+    expected = GaussianMixtureSearch(**options).fit(X)
+    np.testing.assert_array_equal(search.results_["bic"], expected.results_["bic"])
+    np.testing.assert_array_equal(search.best_estimator_.means_, expected.best_estimator_.means_)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scale.samples import classes, in_blocks, kill_a_worker_in_pass, streamed, watched
 
-from hingemix import GaussianMixture
+from hingemix import GaussianMixture, GaussianMixtureSearch
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -55,6 +55,22 @@ def test_files_of_float32(kind, tmp_path):
     assert model.means_.dtype == np.float32
     assert_same_mixture(model, GaussianMixture(2, random_state=0).fit(X), rtol=1e-4)
     np.testing.assert_allclose(model.predict_proba(rows), model.predict_proba(X), atol=1e-6)
+
+
+def test_a_few_remote_rows_get_their_component():
+    X, _ = classes(40_000, 3)
+    X[[5, 20_001, 39_000]] += 10_000
+    model = GaussianMixture(2, covariance_type="diag", random_state=0).fit(in_blocks(X, 7000))
+    assert model.weights_.min() == pytest.approx(3 / len(X))
+    assert_same_mixture(model, GaussianMixture(2, covariance_type="diag", random_state=0).fit(X))
+
+
+def test_the_search():
+    X, _ = classes(6000, 2, 2, seed=1)
+    options = {"n_components": [1, 2], "covariance_types": ["VVV", "EII"], "random_state": 0}
+    search = GaussianMixtureSearch(**options).fit(in_blocks(X, 2500))
+    expected = GaussianMixtureSearch(**options).fit(X)
+    np.testing.assert_allclose(search.results_["bic"], expected.results_["bic"])
 
 
 def test_partial_fit():

@@ -134,7 +134,7 @@ def _dumps(value: Any, known: list[Any]) -> bytes:
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, each: Any) -> int | None:
-            return -1 if isinstance(each, Workers) else numbers.get(id(each))
+            return -1 if isinstance(each, Workers | Cluster) else numbers.get(id(each))
 
     stream = io.BytesIO()
     Pickler(stream).dump(value)

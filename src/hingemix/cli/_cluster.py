@@ -1,6 +1,7 @@
 """``hingemix cluster``: from a data file to a Gaussian mixture, its clusters and a report."""
 
 import re
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ from hingemix.cli._output import (
     print_table,
     to_json,
 )
+from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
 from hingemix.io._atomic import Content, check_folder, write_files
 from hingemix.io._csv import csv_text
 from hingemix.io._data import read_data
@@ -36,6 +38,7 @@ class Criterion(StrEnum):
 
 @with_data_options(without=["test"])
 def cluster(
+    context: typer.Context,
     data: DataPath,
     reading: dict[str, Any],
     components: Annotated[
@@ -61,6 +64,8 @@ def cluster(
     device: Annotated[
         str | None, typer.Option(metavar="NAME", help="Run EM on a GPU: cuda or cuda:N.")
     ] = None,
+    stream: StreamOption = False,
+    scheduler: SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find clusters with a Gaussian mixture; write labels.csv, model.hmx and report.html.
@@ -71,6 +76,7 @@ def cluster(
     Example: hingemix cluster digits --components 8-12 --family spherical --out out
     """
     # Imported here, so that other commands and --help do not wait for the solvers or matplotlib.
+    from hingemix.cli import _streamed_cluster as streamed
     from hingemix.cli._cluster_results import label_columns, remarks, results
     from hingemix.io._models import Preparation, PreparedModel, model_bytes
     from hingemix.mixture._clustering import find_clusters
@@ -82,7 +88,10 @@ def cluster(
     for name in (*_OUTPUTS.values(), "results.json"):
         check_output(out / name, inputs=[data])
     reading.setdefault("target", False)
-    dataset = read_data(data, **reading)
+    dataset = whole = read_data(data, stream=stream, **reading)
+    context.with_resource(connected(scheduler))
+    if stream:
+        dataset = replace(whole, train=streamed.sample_rows(whole.train))
     columns = choose_columns(dataset, are_named="features" in reading)
     X, notes = columns.data.train.X, [*dataset.notes, *columns.notes()]
     if len(dataset.splits) > 1:
@@ -93,15 +102,22 @@ def cluster(
 
     settings: dict[str, Any] = {"n_init": starts, "max_iter": max_iter, "reg_covar": reg_covar}
     settings |= {"random_state": seed, "verbose": 1, "n_jobs": n_jobs, "device": device}
-    found = find_clusters(X, sizes, families, columns.others, criterion.value, **settings)
+    rows = streamed.only_columns(whole, columns.data.feature_names) if stream else X
+    fitted = streamed.to_search(rows, len(sizes) * len(families)) if stream else X
+    found = find_clusters(X, sizes, families, columns.others, criterion.value, fitted, **settings)
     found.model.set_params(verbose=0, n_jobs=None, device=None)
     model = PreparedModel(found.model, Preparation.learn(columns.data))
     source, findings = data.absolute().name, remarks(found, X)
+    if stream:
+        found = replace(found, all_sizes=streamed.count_members(found.model, rows))
+        findings[:0] = streamed.sample_notes(len(X), len(rows))
     summary = {"data": source, **results(found, columns), "notes": [*notes, *findings]}
     report = cluster_report(found, model, X, columns.names, columns.left_out, source, findings)
     files: dict[str, Content | None] = {
         **dict.fromkeys(_OPTIONAL_FILES),
-        "labels.csv": csv_text(label_columns(found)),
+        "labels.csv": streamed.labels_csv(found, rows)
+        if stream
+        else csv_text(label_columns(found)),
         "model.hmx": model_bytes(model),
         "results.json": to_json(summary) + "\n",
         **report_files(report),

@@ -31,7 +31,7 @@ def results(found: Clustering, columns: Columns) -> dict[str, Any]:
         **found.scores,
         "n_parameters": model.n_parameters_,
         "converged": model.converged_,
-        "rows": len(found.labels),
+        "rows": found.sizes.sum(),
         "columns": columns.names,
         "left_out": columns.left_out,
         "sizes": found.sizes,

@@ -10,6 +10,7 @@ import typer
 from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._model_options import ModelKind, with_model_options
 from hingemix.cli._output import JsonOption, check_output, print_facts, print_json, print_notes
+from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
 from hingemix.io._atomic import write_file
 from hingemix.io._data import read_data
 
@@ -24,6 +25,7 @@ class Scale(StrEnum):
 @with_data_options()
 @with_model_options
 def fit(
+    context: typer.Context,
     data: DataPath,
     reading: dict[str, Any],
     parameters: dict[str, Any],
@@ -67,6 +69,8 @@ def fit(
     n_jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Threads.", show_default="all cores")
     ] = None,
+    stream: StreamOption = False,
+    scheduler: SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Fit a model, score it on the file's own test split, and save it.
@@ -76,18 +80,23 @@ def fit(
     Example: hingemix fit digits --C 10 --out digits.hmx
     """
     # Imported here, so that other commands and --help do not wait for the solvers.
+    from hingemix.cli._answers import score_splits
     from hingemix.cli._fit_data import prepare, usual_kind
     from hingemix.cli._fit_plan import Plan
-    from hingemix.cli._scores import score_facts, score_splits
+    from hingemix.cli._scores import score_facts
+    from hingemix.cli._streamed_fit import check_streamable, training_rows
     from hingemix.cli._summary import summarise, summary_facts
     from hingemix.io._models import PreparedModel, save
 
     check_output(out, inputs=[data, reading.get("test")])
-    dataset = read_data(data, **reading)
+    if stream:
+        check_streamable(model, has_many_fits=tune or bool(bag))
+    dataset = read_data(data, stream=stream, **reading)
     print_notes(dataset.notes)
     plan = Plan.of(model or usual_kind(dataset), parameters, tune, folds, bag, seed, n_jobs)
+    context.with_resource(connected(scheduler))
     preparation = prepare(dataset, plan.estimator, scale.value, fill_missing)
-    X = PreparedModel(plan.estimator, preparation).transform(dataset.train)
+    X = training_rows(plan, preparation, dataset.train)
 
     started = perf_counter()
     estimator, search = plan.fit(X, dataset.train.y, out_of_bag=len(dataset.splits) == 1)

@@ -7,6 +7,8 @@ from sklearn.base import is_regressor
 from sklearn.utils import get_tags
 
 from hingemix.cli._output import print_notes
+from hingemix.cli._pieces import is_streamed
+from hingemix.cli._streamed_fit import learn_in_blocks
 from hingemix.io._data import Dataset, refuse_missing, require_target
 from hingemix.io._data._request import quoted
 from hingemix.io._models import Preparation
@@ -34,7 +36,7 @@ def prepare(data: Dataset, estimator: Any, scale: str, fill: bool) -> Preparatio
         require_target(data)
     if is_regressor(estimator) and data.train.y is not None and data.train.y.dtype.kind == "U":
         raise ValueError(f"Regression needs numbers, but {data.target_name!r} holds text.")
-    if not (fill or tags.input_tags.allow_nan):
+    if not (fill or tags.input_tags.allow_nan or is_streamed(data.train)):
         try:
             refuse_missing(data)
         except ValueError as error:
@@ -43,7 +45,8 @@ def prepare(data: Dataset, estimator: Any, scale: str, fill: bool) -> Preparatio
     use_text = tags.estimator_type != "density_estimator"
     if not (use_text or data.train.X.shape[1]):
         raise ValueError("A mixture needs numeric columns, and the table has none.")
-    preparation = Preparation.learn(data, scale=scale, fill=fill, use_text=use_text)
+    learn = learn_in_blocks if is_streamed(data.train) else Preparation.learn
+    preparation = learn(data, scale=scale, fill=fill, use_text=use_text)
     if text := quoted(data.train.text):
         fate = "Each value becomes a 0/1 feature" if use_text else "They are left out"
         print_notes([f"These columns hold text: {text}. {fate}."])

@@ -1,7 +1,6 @@
 """``hingemix predict``: a model file and a data file in, a table of predictions out."""
 
 import sys
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,10 +10,10 @@ import typer
 from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._model_options import configure
 from hingemix.cli._output import JsonOption, check_output, print_facts, print_json, print_notes
+from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
 from hingemix.cli._show import ModelPath
 from hingemix.io._atomic import write_file
-from hingemix.io._csv import csv_text
-from hingemix.io._data import Dataset, Split, read_for_model, refuse_missing
+from hingemix.io._data import Dataset, Split, read_for_model
 
 
 class SplitName(StrEnum):
@@ -45,6 +44,8 @@ def predict(
     n_jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Threads.", show_default="all cores")
     ] = None,
+    stream: StreamOption = False,
+    scheduler: SchedulerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Predict each row of a data file, and score the predictions if the file has targets.
@@ -54,10 +55,10 @@ def predict(
     Example: hingemix predict digits.hmx digits --out predictions.csv
     """
     # Imported here, so that other commands and --help do not wait for the solvers.
-    from sklearn.utils import get_tags
 
-    from hingemix.cli._prediction_table import prediction_table, wanted_methods
-    from hingemix.cli._scores import score, score_facts
+    from hingemix.cli._answers import Answers, csv_pieces, joined
+    from hingemix.cli._prediction_table import wanted_methods
+    from hingemix.cli._scores import score_facts
     from hingemix.io._models import read_model
 
     if out is not None:
@@ -65,25 +66,25 @@ def predict(
     model = read_model(model_file)
     configure(model.estimator, n_jobs=n_jobs)
     methods = wanted_methods(model.estimator, decisions, probabilities)
-    dataset = read_for_model(data, model.preparation.layout, **reading)
+    dataset = read_for_model(data, model.preparation.layout, stream=stream, **reading)
     print_notes(dataset.notes)
     rows = _chosen_split(dataset, split)
-    if model.preparation.fills is None and not get_tags(model.estimator).input_tags.allow_nan:
-        refuse_missing(replace(dataset, train=rows, validation=None, test=None))
-
-    X = model.transform(rows)
-    table = prediction_table(model, X, methods)
-    scores = score(model, X, rows.y, table.get("prediction"))
-    if out is not None:
-        write_file(out, csv_text(table))
+    answers, n_rows = Answers(model, rows, methods), rows.X.shape[0]
+    with connected(scheduler):
+        tables = answers.tables(in_pieces=stream or scheduler is not None)
+        if out is not None:
+            write_file(out, csv_pieces(tables))
+        elif not as_json:
+            sys.stdout.writelines(csv_pieces(tables))
+        if as_json:
+            results = {"predictions": joined(tables)} if out is None else {"out": str(out)}
+    scores = answers.scores()
     if as_json:
-        results = {"predictions": table} if out is None else {"out": str(out)}
-        print_json({"rows": X.shape[0]} | scores | results)
+        print_json({"rows": n_rows} | scores | results)
     elif out is None:
-        sys.stdout.writelines(csv_text(table))
         print_notes(f"{label}: {value}" for label, value in score_facts(scores))
     else:
-        print_facts([("Rows", f"{X.shape[0]:,}"), *score_facts(scores), ("Saved", str(out))])
+        print_facts([("Rows", f"{n_rows:,}"), *score_facts(scores), ("Saved", str(out))])
 
 
 def _chosen_split(data: Dataset, name: str | None) -> Split:

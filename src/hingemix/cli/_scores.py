@@ -1,5 +1,6 @@
 """How well a model does on a split, for ``fit`` and ``predict``."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from hingemix._compute.rows import Matrix
 from hingemix._compute.threads import spans
 from hingemix._progress import progress_bar
 from hingemix.cli._output import print_notes
-from hingemix.io._data import Dataset
+from hingemix.cli._pieces import ROWS_PER_PIECE
 from hingemix.io._data._request import quoted
 from hingemix.io._models import PreparedModel
 
-_ROWS_PER_BLOCK = 20_000
+Say = Callable[[list[str]], None]
 #: By key: the name and the form in which a score is printed.
 _FORMS = {
     "accuracy": ("accuracy", "{:.2f}%"),
@@ -28,15 +29,19 @@ _FORMS = {
 def answers(model: PreparedModel, method: str, X: Matrix) -> NDArray:
     """What a method gives for prepared rows, under a progress bar."""
     parts = []
-    with progress_bar(X.shape[0] > _ROWS_PER_BLOCK, "Predicting", X.shape[0]) as advance:
-        for span in spans(X.shape[0], _ROWS_PER_BLOCK):
+    with progress_bar(X.shape[0] > ROWS_PER_PIECE, "Predicting", X.shape[0]) as advance:
+        for span in spans(X.shape[0], ROWS_PER_PIECE):
             parts.append(model.call(method, X[span]))
             advance(span.stop - span.start)
     return np.concatenate(parts)
 
 
 def score(
-    model: PreparedModel, X: Matrix, y: NDArray | None, predicted: NDArray | None = None
+    model: PreparedModel,
+    X: Matrix,
+    y: NDArray | None,
+    predicted: NDArray | None = None,
+    say: Say = print_notes,
 ) -> dict[str, float]:
     """Shares are in percent. A classifier or regressor has no score without targets."""
     estimator = model.estimator
@@ -48,9 +53,9 @@ def score(
     if y is None or is_outlier_detector(estimator):
         return {"outliers": 100 * float(np.mean(predicted < 0))}
     if is_classifier(estimator):
-        return _accuracy(y, predicted, estimator.classes_)
+        return _accuracy(y, predicted, estimator.classes_, say)
     if y.dtype.kind == "U" or predicted.ndim > 1:
-        print_notes(["The targets do not suit this regressor, so there is no score."])
+        say(["The targets do not suit this regressor, so there is no score."])
         return {}
     error, spread = float(np.mean(np.square(predicted - y))), float(np.var(y))
     return ({"r2": 1 - error / spread} if spread else {}) | {"rmse": error**0.5}
@@ -61,26 +66,12 @@ def is_mixture(estimator: Any) -> bool:
     return not (supervised or is_outlier_detector(estimator))
 
 
-def _accuracy(y: NDArray, predicted: NDArray, classes: NDArray) -> dict[str, float]:
+def _accuracy(y: NDArray, predicted: NDArray, classes: NDArray, say: Say) -> dict[str, float]:
     if not (y.dtype.kind in "iuf" and classes.dtype.kind in "biuf"):
         y, predicted, classes = y.astype(str), predicted.astype(str), classes.astype(str)
     if len(unknown := np.setdiff1d(y, classes)):
-        print_notes([f"The model has no class for the labels {quoted(unknown)}: they are errors."])
+        say([f"The model has no class for the labels {quoted(unknown)}: they are errors."])
     return {"accuracy": 100 * int(np.sum(predicted == y)) / len(y)}
-
-
-def score_splits(model: PreparedModel, data: Dataset) -> dict[str, float]:
-    """The scores of the held-out splits or, if they have none, of the training split."""
-
-    def scores_of(*names: str) -> dict[str, float]:
-        return {
-            f"{name}_{key}": value
-            for name, split in data.splits.items()
-            if name in names
-            for key, value in score(model, model.transform(split), split.y).items()
-        }
-
-    return scores_of("validation", "test") or scores_of("train")
 
 
 def score_facts(scores: dict[str, float]) -> list[tuple[str, str]]:

@@ -13,6 +13,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
+from hingemix._compute.cluster import Cluster, chosen_client
 from hingemix._compute.quantise import sharing_bytes
 from hingemix._compute.rows import Floats, Indices
 from hingemix._progress import progress_bar
@@ -84,6 +85,9 @@ class Trainer:
             advance(1)
             return member
 
+        if chosen_client() and len(draws) > 1 and not getattr(self.template, "device", None):
+            with Cluster([self, *draws], advance) as cluster:
+                return cluster.map(fit_and_count, draws)
         if fits_in_threads(self.template):
             is_small = n_jobs is None and self.X.size < LEAST_THREADED_VALUES
             return in_threads(fit_and_count, draws, 1 if is_small else n_jobs)

@@ -100,7 +100,7 @@ def check_source(
         )
         rows.labels = _inputs.check_labels(known_labels, len(rows.X), n_components)
         if reset:
-            _inputs.check_observed(rows)
+            _inputs.require_observed(_inputs.observed_columns(rows))
         return rows
     blocks = check_blocks(estimator, X, known_labels, sample_weight, workers, reset=reset)
     if blocks.shape[0] < min_rows:

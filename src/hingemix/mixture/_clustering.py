@@ -37,6 +37,8 @@ class Clustering:
     scores: dict[str, float]
     #: The closest first.
     agreements: list[Agreement]
+    #: The size of each cluster, if the labels are only those of a sample.
+    all_sizes: Indices | None = None
 
     @property
     def uncertainty(self) -> Floats:
@@ -44,6 +46,8 @@ class Clustering:
 
     @property
     def sizes(self) -> Indices:
+        if self.all_sizes is not None:
+            return self.all_sizes
         return np.bincount(self.labels, minlength=self.model.n_components)
 
 
@@ -53,22 +57,30 @@ def find_clusters(
     families: Sequence[str],
     others: Mapping[str, NDArray],
     criterion: str,
+    everything: Any,
     **settings: Any,
 ) -> Clustering:
-    """``settings`` are parameters that the mixture and the search share."""
+    """Fit ``everything``, and label ``X``, which is either the same or a sample of it.
+
+    ``settings`` are parameters that the mixture and the search share.
+    """
     is_given = len(sizes) == len(families) == 1
     # A given model is searched for too, since the search has the better starts.
     search = GaussianMixtureSearch(sizes, families, criterion=criterion, **settings)
     try:
-        model = search.fit(X).best_estimator_
+        model = search.fit(everything).best_estimator_
     except AllCollapsed:
         if not is_given:
             raise
         settings["reg_covar"] = search.reg_covar or GaussianMixture().reg_covar
-        model = GaussianMixture(sizes[0], covariance_type=families[0], **settings).fit(X)
+        model = GaussianMixture(sizes[0], covariance_type=families[0], **settings).fit(everything)
     responsibilities = model.predict_proba(X).astype(np.float64, copy=False)
     labels = model.predict(X)
-    scores = {"log_likelihood": len(X) * model.score(X), "bic": model.bic(X), "icl": model.icl(X)}
+    scores = {
+        "log_likelihood": len(everything) * model.score(everything),
+        "bic": model.bic(everything),
+        "icl": model.icl(everything),
+    }
     compared = (_compare(name, one, labels, model.n_components) for name, one in others.items())
     agreements = sorted(filter(None, compared), key=lambda one: -one.adjusted_rand_index)
     return Clustering(

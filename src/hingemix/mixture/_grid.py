@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from hingemix._compute.cluster import Cluster, chosen_client
 from hingemix._compute.threads import Workers
 from hingemix.mixture._distribution import bic
 from hingemix.mixture._em import OverrelaxedRun, Run, Source
@@ -80,7 +81,7 @@ class Grid:
     reg_covar: float
     max_iter: int
     n_init: int
-    workers: Workers
+    workers: Workers | Cluster
     #: Called with 1 when a model has finished one of the first two stages.
     advance: Callable[[float], None]
 
@@ -96,9 +97,19 @@ class Grid:
         ]
         starts = {size: distinct([s for one in rounds for s in one[size]]) for size in sizes}
         everything = rows if n_rows <= n_wanted else source
+        # Rows in blocks or on a device already run elsewhere.
+        if chosen_client() is None or type(source) is not Rows or len(self.cells) == 1:
+            return self._fit_cells(rows, everything, starts)
+        with Cluster([rows, everything], self.advance) as cluster:
+            return replace(self, workers=cluster)._fit_cells(rows, everything, starts)
 
+    def _fit_cells(
+        self, rows: Rows, everything: Source, starts: dict[int, list[Statistics]]
+    ) -> dict[Cell, Candidate]:
+        sizes, d = list(starts), rows.shape[1]
         work = len(rows.X) * sizes[0] * (d * d + 32) * (4 if rows.has_gaps else 1)
-        workers = self.workers if work > _OPERATIONS_FOR_THREADS else Workers(1)
+        is_worth_it = work > _OPERATIONS_FOR_THREADS or isinstance(self.workers, Cluster)
+        workers = self.workers if is_worth_it else Workers(1)
         tol = self.tol * (1 if everything is rows else _ROUGH)
         explored = workers.map(lambda size: self._explore(rows, size, starts[size], tol), sizes)
         on_sample = {cell: one for part in explored for cell, one in part.items()}

@@ -91,10 +91,6 @@ def require_observed(observed: NDArray[np.bool_]) -> None:
         raise ValueError(f"Column {observed.argmin()} of X holds only NaN. Drop it.")
 
 
-def check_observed(rows: Rows) -> None:
-    require_observed(observed_columns(rows))
-
-
 def check_labels(known_labels: ArrayLike | None, n_rows: int, n_components: int) -> Indices | None:
     """Component numbers, with -1 for unknown."""
     if known_labels is None:

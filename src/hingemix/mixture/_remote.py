@@ -18,31 +18,38 @@ _VALUES_PER_TASK = 1 << 18
 _ROWS_PER_TASK = 1 << 14
 
 
-def remote_rows(X: NDArray, weights: Floats | None, sample: NDArray, workers: Workers) -> Indices:
-    """The positions of the farthest rows of ``X``, in the sample's deviations. Often none."""
-    centre, deviations = _centre_and_deviations(sample[:: 1 + len(sample) // 1024])
-    densities = Densities(DIAGONAL, np.zeros(1), centre[None], 1 / deviations[None])
+class Yardstick:
+    """Measures rows in a sample's deviations. It keeps none of the sample's rows."""
 
-    def squared_distances(rows: NDArray) -> Floats:
+    def __init__(self, sample: NDArray) -> None:
+        self._centre, deviations = _centre_and_deviations(sample[:: 1 + len(sample) // 1024])
+        self._densities = Densities(DIAGONAL, np.zeros(1), self._centre[None], 1 / deviations[None])
+        self._limit = _REACH**2 * np.quantile(self.squared_distances(sample), 0.99)
+
+    def squared_distances(self, rows: NDArray) -> Floats:
         if np.isnan(rows.min()):
-            rows = np.where(np.isnan(rows), centre, rows)
-        return -2 * em_pass.scores(rows, densities, Workers(1), responsibilities=False).log_density
+            rows = np.where(np.isnan(rows), self._centre, rows)
+        found = em_pass.scores(rows, self._densities, Workers(1), responsibilities=False)
+        return -2 * found.log_density
 
-    def farthest(positions: Indices, distances: Floats) -> tuple[Indices, Floats]:
-        order = np.argsort(-distances, kind="stable")[:_MOST_ROWS]
-        return positions[order], distances[order]
+    def remote_rows(self, X: NDArray, weights: Floats | None, workers: Workers) -> Indices:
+        """The positions of the farthest rows of ``X``. Often none."""
 
-    def search(span: slice) -> tuple[Indices, Floats]:
-        distances = squared_distances(X[span])
-        found = np.flatnonzero(distances > limit)
-        if weights is not None:
-            found = found[weights[span][found] > 0]
-        return farthest(span.start + found, distances[found])
+        def search(span: slice) -> tuple[Indices, Floats]:
+            distances = self.squared_distances(X[span])
+            found = np.flatnonzero(distances > self._limit)
+            if weights is not None:
+                found = found[weights[span][found] > 0]
+            return _farthest(span.start + found, distances[found])
 
-    limit = _REACH**2 * np.quantile(squared_distances(sample), 0.99)
-    size = max(1, min(_ROWS_PER_TASK, _VALUES_PER_TASK // X.shape[1]))
-    positions, distances = zip(*workers.map(search, spans(len(X), size)), strict=True)
-    return farthest(np.concatenate(positions), np.concatenate(distances))[0]
+        size = max(1, min(_ROWS_PER_TASK, _VALUES_PER_TASK // X.shape[1]))
+        positions, distances = zip(*workers.map(search, spans(len(X), size)), strict=True)
+        return _farthest(np.concatenate(positions), np.concatenate(distances))[0]
+
+
+def _farthest(positions: Indices, distances: Floats) -> tuple[Indices, Floats]:
+    order = np.argsort(-distances, kind="stable")[:_MOST_ROWS]
+    return positions[order], distances[order]
 
 
 def _centre_and_deviations(rows: NDArray) -> tuple[Floats, Floats]:

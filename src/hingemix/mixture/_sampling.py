@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.rows import Floats, Indices
-from hingemix.mixture._remote import remote_rows
+from hingemix._compute.threads import Workers
+from hingemix.mixture._remote import Yardstick
 
 
 class Tally(NamedTuple):
@@ -71,7 +72,8 @@ def draw_sample(
     total = edges[-1, 1]
     marks = (np.arange(size) + random.uniform(size=size)) / size * total
     draw = _Draw(np.minimum(marks, np.nextafter(total, 0)), edges)
-    return visit(draw.pick_with_remote, partial(draw.weigh, then))
+    yardstick = visit(draw.pick, draw.yardstick)
+    return visit(partial(draw.pick_with_remote, yardstick), partial(draw.weigh, yardstick, then))
 
 
 def _everything(rows: Any, start: int) -> Picked:
@@ -120,16 +122,19 @@ class _Draw:
             return marked
         return marked + firsts.take(np.unique(firsts.labels, return_index=True)[1]) + more
 
-    def pick_with_remote(self, rows: Any, start: int) -> tuple[tuple[Picked, ...], Picked]:
-        picks, remote = self.pick(rows, start), np.empty(0, np.int64)
-        if len(self.edges) == 2:
-            remote = remote_rows(rows.X, rows.weights, self.join(picks).X, rows.workers)
-        return picks, Picked.of(rows, start, remote)
+    def yardstick(self, picks: tuple[Picked, ...]) -> Yardstick:
+        return Yardstick(self.join(picks).X)
 
-    def weigh(self, then: Callable[[Picked], Any], found: tuple[tuple[Picked, ...], Picked]) -> Any:
+    def pick_with_remote(self, yardstick: Yardstick, rows: Any, start: int) -> tuple:
+        remote = yardstick.remote_rows(rows.X, rows.weights, rows.workers)
+        return self.pick(rows, start), Picked.of(rows, start, remote)
+
+    def weigh(self, yardstick: Yardstick, then: Callable[[Picked], Any], found: tuple) -> Any:
         sample, remote = self.join(found[0]), found[1]
         sample.weights = np.ones(len(sample.X))
         if len(remote.X):
+            # Each block has offered its own farthest rows.
+            remote = remote.take(yardstick.remote_rows(remote.X, None, Workers(1)))
             remote.weights = remote.weights * (len(self.marks) / self.edges[-1, 1])
             sample = sample.take(~np.isin(sample.numbers, remote.numbers)) + remote
         return then(sample)

@@ -16,12 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
-from hingemix.mixture import _inputs
+from hingemix.mixture._blocks import check_source
 from hingemix.mixture._device import open_device, placed_on
 from hingemix.mixture._distribution import COVARIANCE_TYPES
 from hingemix.mixture._estimator import GaussianMixture
 from hingemix.mixture._families import CODES, Family
 from hingemix.mixture._grid import Candidate, Grid
+from hingemix.mixture._rows import Rows
 
 
 class AllCollapsed(ValueError):
@@ -143,9 +144,9 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         self._validate_params()
         device = open_device(self.device, X)
         with Workers(self.n_jobs) as workers, single_threaded_blas():
-            rows = _inputs.check_rows(self, X, workers, sample_weight, reset=True, min_rows=2)
-            _inputs.check_observed(rows)
-            _warn_of_small_weights(rows.weights)
+            rows = check_source(self, X, workers, sample_weight, reset=True, min_rows=2)
+            if isinstance(rows, Rows):
+                _warn_of_small_weights(rows.weights)
             # Families that coincide, as they do for one component, are fitted once.
             table = {
                 (size, name): (size, Family.named(name).simplest_equal(size, rows.shape[1]))

@@ -31,7 +31,7 @@ def cluster_report(
 ) -> Report:
     shown = _most_telling(found)[:_MOST_FEATURES_SHOWN]
     sections: dict[str, Sequence[Block]] = {
-        "Data and method": [*_data(X, names, left_out), *_method(found)],
+        "Data and method": [*_data(found.sizes.sum(), names, left_out), *_method(found)],
         "Choosing the model": _choice(found.search) if found.search else [],
         "The components": [_components(found, names, shown), *figures.clusters(model, X, shown)],
         "Uncertainty": [_uncertainty(found), figures.uncertainty(found, model, X, shown)],
@@ -86,8 +86,8 @@ def _most_telling(found: Clustering) -> list[int]:
     return np.argsort(-between / within, kind="stable").tolist()
 
 
-def _data(X: NDArray, names: Sequence[str], left_out: Mapping[str, str]) -> list[Block]:
-    text = f"The mixture describes {len(X):,} rows by these columns, unscaled: {listing(names)}."
+def _data(n_rows: int, names: Sequence[str], left_out: Mapping[str, str]) -> list[Block]:
+    text = f"The mixture describes {n_rows:,} rows by these columns, unscaled: {listing(names)}."
     if left_out:
         text += f" Not used: {listing(f'{name} ({why})' for name, why in left_out.items())}."
     return [Paragraph(text)]

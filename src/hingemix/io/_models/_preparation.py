@@ -57,7 +57,9 @@ class Preparation:
             text_target=y is not None and y.dtype.kind == "U",
             first_index=data.first_index,
         )
-        categories = tuple(_categories(name, column) for name, column in text.items())
+        categories = tuple(
+            list_categories(name, set(each), len(each)) for name, each in text.items()
+        )
         scale = scale if X.shape[1] else "none"
         fills = _medians(X) if fill else None
         return cls(layout, categories, fills, *learn_scaling(_filled(X, fills), scale), scale)
@@ -130,11 +132,11 @@ class Preparation:
         return found
 
 
-def _categories(name: str, column: NDArray) -> tuple[str, ...]:
-    values = sorted(set(column.tolist()) - {None})
-    if len(values) > min(MAX_CATEGORIES, max(_FEW_CATEGORIES, len(column) // 2)):
+def list_categories(name: str, cells: set, n_rows: int) -> tuple[str, ...]:
+    values = sorted(cells - {None})
+    if len(values) > min(MAX_CATEGORIES, max(_FEW_CATEGORIES, n_rows // 2)):
         raise ValueError(
-            f"Column {name!r} has {len(values):,} different texts in {len(column):,} rows, such "
+            f"Column {name!r} has {len(values):,} different texts in {n_rows:,} rows, such "
             f"as {values[0][:40]!r}: too many for categories. Leave it out with --ignore."
         )
     return tuple(values)

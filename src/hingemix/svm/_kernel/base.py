@@ -16,6 +16,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from hingemix._compute.cluster import chosen_client
 from hingemix._compute.kernel_features import Kernel
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
@@ -33,6 +34,7 @@ from hingemix.svm._kernel.fitting import (
 )
 from hingemix.svm._kernel.samples import Training, check_samples
 from hingemix.svm._kernel.solver import Solver
+from hingemix.svm._kernel.spreading import spread_jobs
 from hingemix.svm._kernel.stopping import Goal
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -238,8 +240,13 @@ def fit_together(
     ]
     with Workers(first.n_jobs) as workers:
         data = Training(first, X, gamma_weight, workers)
-        source = data.source(max(map(len, row_sets)), y)
-        run = partial(run_jobs, source, settings=settings, workers=workers, verbose=first.verbose)
+        source = partial(data.source, max(map(len, row_sets)), y)
+        if chosen_client() and len(jobs) * len(row_sets) > 1 and first.device is None:
+            run = partial(spread_jobs, source, settings=settings, verbose=first.verbose)
+        else:
+            run = partial(
+                run_jobs, source(), settings=settings, workers=workers, verbose=first.verbose
+            )
         fits = _run_shared_or_apart(run, row_sets, jobs, weights)
     for machine, own_fits in zip(machines, fits, strict=True):
         machine._finish(data, y, own_fits)
