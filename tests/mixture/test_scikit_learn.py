@@ -134,3 +134,10 @@ def test_sample_draws_the_same_rows_from_attributes_set_by_hand(covariance_type)
         for name in "weights_", "means_", "covariances_":
             setattr(model, name, getattr(peer, name))
         assert_allclose(model.sample(1e2)[0], peer.sample(100)[0], atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_large_model_starts_from_more_rows():
+    X = np.random.default_rng(0).normal(size=(9000, 36)) * 0.7 ** np.arange(36).clip(max=9)
+    settings = {"covariance_type": "diag", "max_iter": 1, "random_state": 0}
+    assert_same_fit(GaussianMixture(16, **settings).fit(X), Peer(16, **settings).fit(X), 1e-6)

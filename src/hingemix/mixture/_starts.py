@@ -14,6 +14,7 @@ from hingemix.mixture._layouts import diagonals, log_determinants
 from hingemix.mixture._rows import Rows
 from hingemix.mixture._statistics import Statistics
 
+_MOST_AMPLE_VALUES = 1 << 20
 _MOST_LLOYD_STEPS = 300
 # Lloyd's steps end when the centres' squared movement is this part of the mean variance.
 _LLOYD_TOLERANCE = 1e-4
@@ -21,7 +22,9 @@ _LLOYD_TOLERANCE = 1e-4
 
 def sample_size(n_components: int, d: int) -> int:
     """Enough rows to place the components, however many rows there are."""
-    return max(8192, n_components * max(64, 2 * d))
+    # With fewer rows for each coordinate of a centre, k-means fits noise and EM ends lower.
+    ample = min(16 * n_components * d, _MOST_AMPLE_VALUES // d)
+    return max(8192, ample, n_components * max(64, 2 * d))
 
 
 def first_statistics(
