@@ -117,6 +117,14 @@ def test_tuning_draws_the_surface_and_keeps_the_best(run, tmp_path):
     assert (tmp_path / "a/b-validation.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_tuning_says_when_the_best_value_is_at_the_edge(trees, cli):
+    def notes(gammas):
+        return cli("fit", "trees.csv", "--tune", "--C", 1000, "--gamma", gammas).err
+
+    assert "best gamma is at the edge" in notes("1e-5,1e3,1e4")
+    assert "edge" not in notes("1e-30,1e-5,1e3")
+
+
 def test_a_mixture_takes_gaps_and_gives_responsibilities(trees, cli):
     trees.assign(mass=trees.mass.where(trees.index > 3)).to_csv("gaps.csv", index=False)
     assert "left out" in cli("fit", "gaps.csv", "--model", "mixture", "--components", 2).err

@@ -104,3 +104,9 @@ def test_the_figures_draw_the_curve():
     B, drawn = law.get_data()
     assert_allclose(drawn, curve.rho * curve.sigma2 + (1 - curve.rho) * curve.sigma2 / B)
     assert_allclose(measured.get_xydata()[:, 1], curve.variance)
+
+
+def test_a_warning_from_every_fit_is_shown_once(run, tmp_path):
+    rows = "".join(f"{k % 7},{k % 5},{min(k, 45)}\n" for k in range(60))
+    (tmp_path / "many.csv").write_text("a,b,label\n" + rows)
+    assert run(tmp_path / "many.csv", "--loss", "log").err.count("regression problem") == 1

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -51,14 +52,17 @@ def _options(
     pass
 
 
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    typer.echo(f"Warning: {message}", err=True)
+def _show_warning(shown: set[str], message: Warning | str, *_: object, **__: object) -> None:
+    """Once each, though a command may fit hundreds of models that all say the same."""
+    if str(message) not in shown:
+        shown.add(str(message))
+        typer.echo(f"Warning: {message}", err=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit."""
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = partial(_show_warning, set())
         try:
             app(arguments, prog_name="hingemix")
         except (ValueError, OSError, ImportError, MemoryError) as error:

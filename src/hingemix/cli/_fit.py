@@ -107,6 +107,7 @@ def fit(
     if search is not None:
         paths["figure"] = str(out.with_name(f"{out.stem}-validation.png"))
         write_file(paths["figure"], _surface(search))
+        print_notes(_edge_notes(search, is_scaled=scale is not Scale.none))
 
     summary, scores = summarise(fitted, search), score_splits(fitted, dataset)
     if as_json:
@@ -120,6 +121,19 @@ def fit(
             ("Saved", ", ".join(paths.values())),
         ]
     )
+
+
+def _edge_notes(search: Any, *, is_scaled: bool) -> list[str]:
+    """Where the score still rises at the end of the grid, the best value may lie beyond it."""
+    scores, notes = search.cv_results_["mean_test_score"], []
+    for name, best in search.best_params_.items():
+        tried = search.cv_results_[f"param_{name}"]
+        if tried.dtype == object or len(set(tried)) < 3 or tried.min() < best < tried.max():
+            continue
+        if scores[tried != best].max() < search.best_score_:
+            advice = "" if is_scaled else ", or add --scale standard if the columns' units differ"
+            notes.append(f"The best {name} is at the edge of the grid. Widen --{name}{advice}.")
+    return notes
 
 
 def _surface(search: Any) -> bytes:
