@@ -64,6 +64,7 @@ def test_column_names(model):
 )
 def test_a_seed_gives_scikit_learns_classifier(member, **settings):
     ours = BaggingClassifier(member, 4, **settings).fit(X, y)
+    settings["max_samples"] = settings["max_samples"] or 1.0  # Older scikit-learn refuses None.
     theirs = ensemble.BaggingClassifier(member, 4, **settings).fit(X, y)
     assert_array_equal(ours.estimators_samples_, theirs.estimators_samples_)
     assert_array_equal(ours.estimators_features_, theirs.estimators_features_)
