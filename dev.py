@@ -19,12 +19,10 @@ ROOT = Path(__file__).resolve().parent
 SCRIPTS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 PARALLEL = ("--numprocesses=auto", "--maxprocesses=4")
 NATIVE_TESTS = [
-    *(f"tests/{name}" for name in ("compute", "kernel", "linear", "mixture", "pegasos")),
+    *(f"tests/{folder}" for folder in ("compute", "kernel", "linear", "pegasos")),
+    *(f"tests/mixture/test_{name}.py" for name in ("pass", "extensions", "robustness")),
+    *(f"tests/stress/test_{name}.py" for name in ("extremes", "layouts", "threads", "fuzz_models")),
     "tests/ensemble/test_shared_members.py",
-    "tests/model_files/test_damage.py",
-    "tests/stress/test_extremes.py",
-    "tests/stress/test_layouts.py",
-    "tests/stress/test_threads.py",
 ]
 THREADED_TESTS = ["tests/stress/test_threads.py"]
 
@@ -89,8 +87,8 @@ def sanitize(arguments: list[str]) -> None:
         TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1",
     )
     # A sanitizer ends the process, and pytest would lose a report that it had captured.
-    options = ["--capture=sys", "--exitfirst"]
-    run(python, "-m", "pytest", *PARALLEL, *options, *(arguments or tests))
+    options = ["--capture=sys", "--exitfirst", f"--override-ini=testpaths={' '.join(tests)}"]
+    run(python, "-m", "pytest", *PARALLEL, *options, *arguments)
 
 
 def install_sanitized(*checks: str) -> Path:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Floats, Indices, Matrix
 
 MAX_FEATURES = 2**31 - 1
@@ -66,6 +67,11 @@ def _canonical(X: Matrix) -> Matrix:
         X = X.astype(np.float32) if X.dtype == np.uint8 else X.copy()
         X.sum_duplicates()
     return X
+
+
+def check_room_for_weights(n_problems: int, n_features: int) -> None:
+    """A linear model's weights are dense, however sparse its rows are."""
+    check_size(16 * n_problems * n_features, f"X has {n_features:,} features, each with a weight")
 
 
 def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool = False) -> NDArray:

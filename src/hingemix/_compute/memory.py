@@ -6,6 +6,12 @@ from pathlib import Path
 
 # Where a container sees its own limit, under cgroups v2 and v1.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+#: Any process has room for this much, so small fits need not read the limits.
+ALWAYS_AVAILABLE = 1 << 28
+
+
+class TooLargeError(ValueError):
+    """Something could never fit in memory."""
 
 
 def memory_limit() -> int:
@@ -22,3 +28,12 @@ def memory_limit() -> int:
         *(int(text) for text in stated if text.isdecimal()),
         sys.maxsize,
     )
+
+
+def check_size(n_bytes: int, claim: str) -> None:
+    """Refuse, before allocating it, what could never fit in memory."""
+    if n_bytes > ALWAYS_AVAILABLE and n_bytes > memory_limit():
+        raise TooLargeError(
+            f"{claim}, which would take {n_bytes / 1e9:,.1f} GB; the limit is the memory that "
+            f"is available, {memory_limit() / 1e9:,.1f} GB."
+        )

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from hingemix._compute.memory import check_size
 from hingemix.io._data import Dataset, Split
-from hingemix.io._data._files import check_size
 from hingemix.io._data._request import quoted
 
 _MOST_CODES = 10

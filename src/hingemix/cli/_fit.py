@@ -11,7 +11,7 @@ from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._model_options import ModelKind, with_model_options
 from hingemix.cli._output import JsonOption, check_output, print_facts, print_json, print_notes
 from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
-from hingemix.io._atomic import write_file
+from hingemix.io._atomic import write_files
 from hingemix.io._data import read_data
 
 
@@ -86,7 +86,7 @@ def fit(
     from hingemix.cli._scores import score_facts
     from hingemix.cli._streamed_fit import check_streamable, training_rows
     from hingemix.cli._summary import summarise, summary_facts
-    from hingemix.io._models import PreparedModel, save
+    from hingemix.io._models import PreparedModel, model_bytes, save
 
     check_output(out, inputs=[data, reading.get("test")])
     if stream:
@@ -102,11 +102,13 @@ def fit(
     estimator, search = plan.fit(X, dataset.train.y, out_of_bag=len(dataset.splits) == 1)
     seconds, fitted = perf_counter() - started, PreparedModel(estimator, preparation)
 
-    save(fitted, out)
     paths = {"model_file": str(out)}
-    if search is not None:
-        paths["figure"] = str(out.with_name(f"{out.stem}-validation.png"))
-        write_file(paths["figure"], _surface(search))
+    if search is None:
+        save(fitted, out)
+    else:
+        figure = out.with_name(f"{out.stem}-validation.png")
+        write_files(out.parent, {out.name: model_bytes(fitted), figure.name: _surface(search)})
+        paths["figure"] = str(figure)
         print_notes(_edge_notes(search, is_scaled=scale is not Scale.none))
 
     summary, scores = summarise(fitted, search), score_splits(fitted, dataset)

@@ -260,6 +260,7 @@ class GaussianMixture(MixtureDistribution):
                 "Expected n_samples >= n_components but got "
                 f"n_components = {self.n_components}, n_samples = {source.shape[0]}."
             )
+        _inputs.check_room(self.covariance_type, self.n_components, source.shape[1])
         return source
 
     predict = by_blocks(MixtureDistribution.predict)

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from hingemix._compute.em_pass import whiten
+from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._validation import check_weights
@@ -132,6 +133,12 @@ def attribute_shape(covariance_type: str, n_components: int, d: int) -> tuple[in
     """The shape of ``covariances_``: scikit-learn's for its names, and matrices for the codes."""
     shapes = {"tied": (d, d), "diag": (n_components, d), "spherical": (n_components,)}
     return shapes.get(covariance_type, (n_components, d, d))
+
+
+def check_room(covariance_type: str, n_components: int, d: int) -> None:
+    """A model holds its covariances, their inverses and the factors of those."""
+    n_bytes = 3 * 8 * math.prod(attribute_shape(covariance_type, n_components, d))
+    check_size(n_bytes, f"X has {d:,} features, for covariances of the type {covariance_type!r}")
 
 
 def from_attribute(values: NDArray, covariance_type: str, d: int) -> Floats:

@@ -22,6 +22,7 @@ from hingemix.mixture._distribution import COVARIANCE_TYPES
 from hingemix.mixture._estimator import GaussianMixture
 from hingemix.mixture._families import CODES, Family
 from hingemix.mixture._grid import Candidate, Grid
+from hingemix.mixture._inputs import check_room
 from hingemix.mixture._rows import Rows
 
 
@@ -153,6 +154,8 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
                 for size in self._sizes(rows.shape[0])
                 for name in self._names()
             }
+            for size, name in table:
+                check_room(name, size, rows.shape[1])
             cells = list(dict.fromkeys(table.values()))
             with progress_bar(self.verbose, "Mixtures", 2 * len(cells)) as advance:
                 settings = self.criterion, self.tol, self.reg_covar, self.max_iter, self.n_init

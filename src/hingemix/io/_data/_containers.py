@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import io, sparse
 
-from hingemix.io._data._files import check_size, damaged_if_it_fails
+from hingemix._compute.memory import check_size
+from hingemix.io._data._files import damaged_if_it_fails
 from hingemix.io._data._mat5 import check_structure
 
 _MOST_CELLS_LISTED = 100

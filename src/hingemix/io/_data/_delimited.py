@@ -15,6 +15,7 @@ from hingemix.io._data import _cells
 from hingemix.io._data._database import connect, fetch
 from hingemix.io._data._dataset import Dataset
 from hingemix.io._data._dialect import (
+    LONGEST_LINE_BYTES,
     Dialect,
     Record,
     blanks_to_tabs,
@@ -27,7 +28,6 @@ from hingemix.io._data._request import Request, as_list, option, quoted
 from hingemix.io._data._table import Kinds, Table, default_name, from_table
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
-_LONGEST_LINE_BYTES = 1 << 21
 
 
 def read_delimited(path: Path, request: Request) -> Dataset:
@@ -152,7 +152,7 @@ class _Text:
         source = f"""read_csv(
             ?, delim = ?, columns = {{{types}}}, auto_detect = false, header = false,
             quote = '"', escape = '"', new_line = '\\n', compression = 'none', strict_mode = true,
-            hive_partitioning = false, max_line_size = {_LONGEST_LINE_BYTES}
+            hive_partitioning = false, max_line_size = {LONGEST_LINE_BYTES}
         )"""
         separator = "\t" if self.dialect.separator == " " else self.dialect.separator
         try:
@@ -168,7 +168,7 @@ class _Text:
             if len(row.cells) != self.dialect.width:
                 return ragged(row, self.dialect.width)
         if "line size" in message.lower():
-            return ValueError(f"A line is longer than the limit of {_LONGEST_LINE_BYTES:,} bytes.")
+            return ValueError(f"A line is longer than the limit of {LONGEST_LINE_BYTES:,} bytes.")
         line = re.search(r"Original Line: (.{0,80})", message)
         return ValueError(
             "A quote is unclosed or misplaced"

@@ -20,6 +20,7 @@ from hingemix.io._data._request import Request, option
 # A space stands for any run of blanks. Earlier ones win ties.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SPELLINGS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
+LONGEST_LINE_BYTES = 1 << 21
 _LINES_INSPECTED = 200
 _CHARACTERS_INSPECTED = 100_000
 _FEWEST_LINES_INSPECTED = 20
@@ -102,7 +103,7 @@ def _name(separator: str) -> str:
 
 def _first_lines(path: Path, request: Request) -> list[str]:
     lines, n_filled, size = [], -(request.skip_rows or 0), 0
-    for line in text_lines(path, request.encoding):
+    for line in text_lines(path, request.encoding, LONGEST_LINE_BYTES):
         lines.append(line)
         n_filled += n_filled < 0 or not line.isspace()
         size += len(line)

@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from hingemix._compute.memory import memory_limit
+from hingemix._compute.memory import TooLargeError, check_size
 from hingemix.io._data._request import option
 
 CHUNK_BYTES = 1 << 20
+_LONGEST_LINE = 1 << 26
 _DECOMPRESSORS: dict[tuple[bytes, ...], Any] = {
     (b"\x1f\x8b",): gzip.open,
     tuple(b"BZh%d1AY" % level for level in range(1, 10)): bz2.open,
@@ -21,20 +22,13 @@ _DECOMPRESSORS: dict[tuple[bytes, ...], Any] = {
 }
 
 
-def check_size(n_bytes: int, claim: str) -> None:
-    """Refuse, before allocating it, what could never fit in memory."""
-    if n_bytes > memory_limit():
-        raise ValueError(
-            f"{claim}, which would take {n_bytes / 1e9:,.1f} GB; the limit is the memory that "
-            f"is available, {memory_limit() / 1e9:,.1f} GB."
-        )
-
-
 @contextmanager
 def damaged_if_it_fails(kind: str) -> Iterator[None]:
     """Parsers fail on damaged bytes with exceptions of every type; users get one."""
     try:
         yield
+    except TooLargeError:
+        raise
     except MemoryError:
         raise ValueError(f"This {kind} claims to hold more data than fits in memory.") from None
     except Exception as error:
@@ -84,14 +78,16 @@ def unpacked(path: Path) -> Iterator[Path]:
         yield copy
 
 
-def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
+def text_lines(path: Path, encoding: str | None, longest: int = _LONGEST_LINE) -> Iterator[str]:
     """The lines of a plain file, each ending in a line feed whatever the file uses."""
     advice = (
         f"If it is text, give its encoding, such as cp1252 or utf-16, with {option('encoding')}."
     )
     try:
         with path.open(encoding=encoding or "utf-8") as stream:
-            for line in stream:
+            while line := stream.readline(longest + 1):
+                if len(line) > longest:
+                    raise ValueError(f"A line is longer than the limit of {longest:,} characters.")
                 if "\0" in line:
                     raise ValueError(f"The file holds NUL bytes, which no table does. {advice}")
                 # Files that were joined have a byte-order mark at the start of each part.

@@ -13,7 +13,8 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix.io._data._files import CHUNK_BYTES, check_size, open_bytes
+from hingemix._compute.memory import check_size
+from hingemix.io._data._files import CHUNK_BYTES, open_bytes
 from hingemix.io._data._request import quoted
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -68,8 +69,10 @@ def _load(path: Path) -> NDArray:
 
 def _parse(stream: IO[bytes]) -> NDArray:
     start = stream.read(4)
-    if not is_idx(start) or not 1 <= start[3] <= _MOST_AXES:
+    if not is_idx(start) or not start[3]:
         raise ValueError("The IDX header is missing or damaged.")
+    if start[3] > _MOST_AXES:
+        raise ValueError(f"The IDX header claims {start[3]} axes; the limit is {_MOST_AXES}.")
     lengths = stream.read(4 * start[3])
     if len(lengths) < 4 * start[3]:
         raise ValueError("The IDX header is truncated.")

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from hingemix.io._data._files import memory_limit
+from hingemix._compute.memory import check_size
 
 _HEADER_BYTES = 128
 _ARRAY, _COMPRESSED = 14, 15
@@ -26,10 +26,17 @@ def check_structure(path: Path) -> None:
     order = "<" if content[126:_HEADER_BYTES] == b"IM" else ">"
     for kind, body in _elements(content[_HEADER_BYTES:], order):
         if kind == _COMPRESSED:
-            inflated = zlib.decompressobj().decompress(body, memory_limit())
+            inflated = zlib.decompressobj().decompress(body, 8 + _inflated_length(body, order))
             kind, body = next(_elements(memoryview(inflated), order), (0, body))
         _require(kind == _ARRAY, "a variable is not an array")
         _check_array(body, order)
+
+
+def _inflated_length(compressed: memoryview, order: str) -> int:
+    """What the tag of a compressed variable claims, if there is room for it."""
+    _, length = struct.unpack(order + "II", zlib.decompressobj().decompress(compressed, 8))
+    check_size(length, "A variable claims too much data")
+    return length
 
 
 def _require(condition: bool, fault: str) -> None:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hingemix._compute.memory import check_size
 from hingemix.io._data._database import connect, fetch
 from hingemix.io._data._dataset import Dataset
-from hingemix.io._data._files import check_size, damaged_if_it_fails
+from hingemix.io._data._files import damaged_if_it_fails
 from hingemix.io._data._request import Request, option
 from hingemix.io._data._table import Kinds, Table, from_table
 

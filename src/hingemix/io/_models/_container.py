@@ -9,7 +9,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 import hingemix
-from hingemix.io._data._files import check_size
+from hingemix._compute.memory import check_size
 
 #: Raise it with every change that an earlier release could not read.
 FORMAT = 1

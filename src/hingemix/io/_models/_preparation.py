@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Floats, Matrix
 from hingemix.io._data import Dataset, Layout, Split
-from hingemix.io._data._files import check_size
 from hingemix.io._data._request import quoted
 from hingemix.io._models._scaling import apply_scaling, learn_scaling
 from hingemix.io._models._state import FLOAT64, State

@@ -14,9 +14,9 @@ from scipy import sparse
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array
 
+from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Matrix
 from hingemix.io._data import Split
-from hingemix.io._data._files import check_size
 from hingemix.io._data._request import quoted
 from hingemix.io._models._preparation import Preparation
 

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.cluster import chosen_client
 from hingemix._compute.kernel_features import Kernel
+from hingemix._compute.memory import ALWAYS_AVAILABLE, memory_limit
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
 from hingemix._validation import check_weights, finite_scores
@@ -136,6 +137,8 @@ class KernelMachine(BaseEstimator, ABC):
 
     def _settings(self) -> Settings:
         cache_bytes = int(min(float(self.cache_size) * 2**20, 2**62))
+        if cache_bytes > ALWAYS_AVAILABLE:
+            cache_bytes = min(cache_bytes, memory_limit() // 2)
         return Settings(
             Goal(float(self.tol), float(self.max_gap or math.inf)),
             Solver.within(cache_bytes, shrinking=self.shrinking),

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
 from hingemix._compute.threads import Workers, single_threaded_blas, spans
 from hingemix._progress import progress_bar
-from hingemix._validation import check_features, finite_scores
+from hingemix._validation import check_features, check_room_for_weights, finite_scores
 from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._linear._design import Design
 from hingemix.svm._linear._loss import Loss
@@ -84,6 +84,7 @@ class LinearSVM(BaseEstimator):
         free, constant = self._intercept_form()
         penalty = AbsoluteNorm(free) if penalty_name == "l1" else SquaredNorm(free)
         start = self._warm_starts(X, selection, len(losses), constant)
+        check_room_for_weights(len(losses), X.shape[1])
         coef, outcomes = np.zeros((len(losses), X.shape[1])), [TRIVIAL] * len(losses)
         intercept = np.array([0.0 if callable(loss) else loss for loss in losses])
         unsolved = [(k, loss) for k, loss in enumerate(losses) if callable(loss)]

@@ -23,6 +23,7 @@ from hingemix._compute.native import core
 from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats, Matrix, native_rows, squared_norms
 from hingemix._compute.threads import Workers, checkpoint, spans
+from hingemix._validation import check_room_for_weights
 from hingemix.svm._pegasos._problems import Problems
 from hingemix.svm._pegasos._visits import Visits
 
@@ -48,6 +49,7 @@ class Iterate:
 
     @classmethod
     def zero(cls, n_problems: int, n_features: int, average: bool = False) -> Self:
+        check_room_for_weights(n_problems, n_features)
         shape = (n_problems, n_features + 1)
         return cls(np.zeros(shape), np.zeros(shape) if average else None, 0)
 
