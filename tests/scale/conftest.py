@@ -37,4 +37,5 @@ def small_blocks(monkeypatch):
     """Blocks of some hundred rows, and a memory that no memory map fits."""
     monkeypatch.setattr(stored, "BLOCK_BYTES", 100_000)
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(blocks, "_LIBRARY_BYTES", 0)
     monkeypatch.setattr(blocks, "memory_limit", lambda: 100_000)

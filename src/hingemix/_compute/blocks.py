@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 
 # Reading a block and working on it take up to this many times its size.
 _ROOM_PER_BLOCK = 8
+# What Python and its libraries reserve before the first block is read.
+_LIBRARY_BYTES = 384 << 20
 
 
 class Block(NamedTuple):
@@ -85,7 +87,7 @@ class LocalBlocks(Blocks):
     def map(self, function: Callable[[Block], Result], runs: Iterable[slice]) -> Iterator[Result]:
         """The results for these runs of rows, in their order."""
         runs = list(runs)
-        room = max(1, memory_limit() // (2 * _ROOM_PER_BLOCK * BLOCK_BYTES))
+        room = max(1, (memory_limit() - _LIBRARY_BYTES) // (_ROOM_PER_BLOCK * BLOCK_BYTES))
         for wave in spans(len(runs), min(self._workers.count, room)):
             yield from self._workers.map(lambda rows: function(self._whole.take(rows)), runs[wave])
 

@@ -1,6 +1,7 @@
 """Reads Parquet files."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,14 +59,17 @@ def row_groups(connection: Any, name: str) -> list[int]:
 def load_columns(
     connection: Any, name: str, schema: Schema, kinds: Kinds, rows: slice | None = None
 ) -> dict[int, NDArray]:
+    from duckdb import OutOfMemoryException
+
     names, types = schema
     selected = {j: _expression(j, names[j], types[j], kind) for j, kind in kinds.items()}
     source = f"{_SOURCE} AS t({', '.join(f'c{j}' for j in range(len(names)))})"
     if rows is not None:
         source += f" WHERE file_row_number >= {rows.start:d} AND file_row_number < {rows.stop:d}"
-    with damaged_if_it_fails("Parquet file"):
+    with damaged_if_it_fails("Parquet file"), suppress(MemoryError, OutOfMemoryException):
         found = fetch(connection, selected, source, [name])
-    return {j: _unmask(column) for j, column in found.items()}
+        return {j: _unmask(column) for j, column in found.items()}
+    raise ValueError("Reading these rows of the Parquet file takes more memory than is left.")
 
 
 def _expression(j: int, name: str, stored: str, kind: str | None) -> str:

@@ -143,5 +143,5 @@ def _block_sizes(groups: list[int], length: int) -> list[int]:
         if joined[-1] and joined[-1] + size > length:
             joined.append(0)
         joined[-1] += size
-    counts = [(size, -(-size // (2 * length))) for size in joined]
+    counts = [(size, -(-size // (3 * length // 2 + 1))) for size in joined]
     return [(size + i) // count for size, count in counts for i in range(count)]
