@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse
 
 from hingemix import PegasosClassifier, train
+from hingemix._scaling import Scale
 from hingemix._study.experiment import run_study
 from hingemix._study.notes import notes
 from hingemix._study.scaling import rescale
-from hingemix._study.settings import Scale, Settings
+from hingemix._study.settings import Settings
 from hingemix._study.splits import make_splits
 
 QUICK = Settings(lambdas=(10, 1, 0.1), epochs=10, curve_points=8, exact_time=0)
@@ -184,11 +185,14 @@ def test_a_model_without_skill_is_noted():
 @pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
 def test_scaling_uses_the_training_rows(storage):
     X = np.random.default_rng(0).integers(200, size=(50, 3), dtype=np.uint8)
+    X[np.arange(50) % 5 > 0] = 0
     splits = make_splits({"train": (storage(X), np.arange(50) % 2)}, QUICK)
     rows, test = X[splits.train.rows], X[splits.test.rows]
     centre = rows.mean(axis=0) if storage is np.array else 0
+    middle = rows.max(axis=0) / 2 if storage is np.array else 0
     expected = {
         Scale.none: test,
+        Scale.range: (test - middle) / (rows.max(axis=0) - middle),
         Scale.max: test / rows.max(),
         Scale.standard: (test - centre) / rows.std(axis=0),
     }

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from hingemix._scaling import Scale
 from hingemix._study.experiment import Study
-from hingemix._study.settings import Scale
 
 _LARGE_EXCESS = 10  # percent
 

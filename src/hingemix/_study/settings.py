@@ -2,15 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from enum import StrEnum
+
+from hingemix._scaling import Scale
 
 MOST_LAMBDAS = 100
-
-
-class Scale(StrEnum):
-    none = "none"
-    max = "max"
-    standard = "standard"
 
 
 @dataclass(frozen=True)

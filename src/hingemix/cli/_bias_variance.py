@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from hingemix._scaling import Scale
 from hingemix.cli._data_options import DataPath, with_data_options
-from hingemix.cli._fit import Scale
 from hingemix.cli._output import (
     JsonOption,
     print_facts,

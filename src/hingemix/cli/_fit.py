@@ -1,25 +1,18 @@
 """``hingemix fit``: from a data file to a model file."""
 
-from enum import StrEnum
 from pathlib import Path
 from time import perf_counter
 from typing import Annotated, Any
 
 import typer
 
+from hingemix._scaling import Scale
 from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._model_options import ModelKind, with_model_options
 from hingemix.cli._output import JsonOption, check_output, print_facts, print_json, print_notes
 from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
 from hingemix.io._atomic import write_files
 from hingemix.io._data import read_data
-
-
-class Scale(StrEnum):
-    none = "none"
-    standard = "standard"
-    range = "range"
-    max = "max"
 
 
 @with_data_options()

@@ -11,13 +11,13 @@ from hingemix._compute.cluster import chosen_client
 from hingemix._compute.rows import Floats
 from hingemix._compute.stored import StoredArray, rows_per_block
 from hingemix._compute.threads import spans
+from hingemix._scaling import learn_scaling
 from hingemix.cli._fit_plan import Plan
 from hingemix.cli._output import print_notes
 from hingemix.cli._pieces import is_streamed, over_pieces, take
 from hingemix.io._data import Dataset, Split
 from hingemix.io._models import Preparation, PreparedModel
 from hingemix.io._models._preparation import list_categories
-from hingemix.io._models._scaling import learn_scaling
 from hingemix.mixture._estimator import GaussianMixture
 from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier
 from hingemix.svm._linear import LinearSVC

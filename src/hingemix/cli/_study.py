@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from hingemix._study.settings import Scale, Settings
+from hingemix._scaling import Scale
+from hingemix._study.settings import Settings
 from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._output import (
     JsonOption,
@@ -49,7 +50,7 @@ def study(
         float, typer.Option(help="Share of the rows to test on, if no split is given.")
     ] = Settings.test_share,
     scale: Annotated[
-        Scale, typer.Option(help="Divide by the largest value, or standardise each feature.")
+        Scale, typer.Option(metavar="RULE", help="standard, range or max, as in `hingemix fit`.")
     ] = Settings.scale,
     exact_time: Annotated[
         float | None,

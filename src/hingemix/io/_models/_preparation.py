@@ -10,9 +10,9 @@ from scipy import sparse
 
 from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Floats, Matrix
+from hingemix._scaling import apply_scaling, learn_scaling
 from hingemix.io._data import Dataset, Layout, Split
 from hingemix.io._data._request import quoted
-from hingemix.io._models._scaling import apply_scaling, learn_scaling
 from hingemix.io._models._state import FLOAT64, State
 
 MAX_CATEGORIES = 1000

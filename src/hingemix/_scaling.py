@@ -1,8 +1,9 @@
-"""Finds the offset and the divisor of each feature."""
+"""Finds the offset and the divisor of each feature, for every command's ``--scale``."""
+
+from enum import StrEnum
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from hingemix._compute.rows import Floats, Matrix
 
@@ -10,19 +11,29 @@ from hingemix._compute.rows import Floats, Matrix
 _LEAST_SHARE_TO_FILL = 1 / 4
 
 
+class Scale(StrEnum):
+    none = "none"
+    standard = "standard"
+    range = "range"
+    max = "max"
+
+
 def learn_scaling(X: Matrix, scale: str) -> tuple[Floats | None, Floats | None]:
     """What to subtract from each column, and what to divide it by. NaN is passed over."""
+    # Imported here, so that --help does not wait for scikit-learn.
+    from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
     if scale == "none":
         return None, None
     if sparse.issparse(X) and X.nnz >= _LEAST_SHARE_TO_FILL * X.shape[0] * X.shape[1]:
         X = X.toarray()
     if scale == "standard":
-        scaler = StandardScaler(with_mean=False).fit(as_floats(X))
+        scaler = StandardScaler(with_mean=False).fit(_as_floats(X))
         return None if sparse.issparse(X) else scaler.mean_, scaler.scale_.astype(np.float64)
     if sparse.issparse(X):
         sizes = abs(X).max(axis=0).toarray().ravel().astype(np.float64)
     else:
-        extremes = MinMaxScaler().fit(as_floats(X))
+        extremes = MinMaxScaler().fit(_as_floats(X))
         low, high = extremes.data_min_.astype(np.float64), extremes.data_max_.astype(np.float64)
         if scale == "range":
             return low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1.0)
@@ -35,7 +46,7 @@ def learn_scaling(X: Matrix, scale: str) -> tuple[Floats | None, Floats | None]:
 def apply_scaling(X: Matrix, offsets: Floats | None, divisors: Floats) -> Matrix:
     """A new matrix, of float64 if ``X`` is and otherwise of float32."""
     if sparse.issparse(X) and offsets is None:
-        X = as_floats(X).copy()
+        X = _as_floats(X).copy()
         X.data /= divisors[X.indices]
         return X
     X = X.toarray() if sparse.issparse(X) else X
@@ -45,5 +56,5 @@ def apply_scaling(X: Matrix, offsets: Floats | None, divisors: Floats) -> Matrix
     return np.divide(scaled, divisors, out=scaled)
 
 
-def as_floats(X: Matrix) -> Matrix:
+def _as_floats(X: Matrix) -> Matrix:
     return X if X.dtype.kind == "f" else X.astype(np.float32)
