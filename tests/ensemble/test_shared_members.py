@@ -1,7 +1,5 @@
 """hingemix's SVMs share their work as members, and are still the models that lone fits give."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,6 +10,7 @@ from sklearn import svm
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_digits, make_classification
 from sklearn.metrics.pairwise import rbf_kernel
+from watching import traced_peak
 
 import hingemix
 from hingemix import SVC, BaggingClassifier, BaggingRegressor, LinearSVC, PegasosClassifier, certify
@@ -128,12 +127,8 @@ def test_linear_members_share_the_data_and_its_bytes(monkeypatch, member):
     labels = pixels[:, 0] > 0.5
     searches, find = [], quantise._find_bytes
     monkeypatch.setattr(quantise, "_find_bytes", lambda *a: searches.append(1) or find(*a))
-    tracemalloc.start()
-    try:
-        model = BaggingClassifier(member, 4, n_jobs=2, random_state=0).fit(pixels, labels)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    model = BaggingClassifier(member, 4, n_jobs=2, random_state=0)
+    peak = traced_peak(lambda: model.fit(pixels, labels))
     assert len(searches) == 1
     assert peak < 0.6 * pixels.nbytes
     assert model.score(pixels, labels) > 0.9

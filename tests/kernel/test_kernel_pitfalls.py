@@ -1,10 +1,6 @@
 """Inputs on which other libraries have hung, crashed or gone wrong."""
 
 import multiprocessing
-import signal
-import sys
-import threading
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -13,10 +9,9 @@ from kernel.machines import in_storage, make_problem
 from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
+from watching import assert_ctrl_c_stops, posix_only, traced_peak
 
 from hingemix import SVC, NuSVC, certify
-
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and fork")
 
 
 def decisions(X, y):
@@ -109,27 +104,18 @@ def test_awkward_layouts_give_one_model_and_stay_unchanged(tmp_path):
     assert (messy.data == halves).all()
 
 
-def peak_of_fit(model, X, y):
-    tracemalloc.start()
-    try:
-        model.fit(X, y)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("storage", ["bytes", "float32"])
 def test_narrow_data_are_not_widened(storage):
     X, y = make_problem("SVC", 1000, 2000, n_classes=2)
     X, _ = in_storage(X + 3 * y[:, None], storage)
-    assert peak_of_fit(SVC(cache_size=1), X, y) < X.nbytes + 3e6 < 8 * X.size
+    assert traced_peak(lambda: SVC(cache_size=1).fit(X, y)) < X.nbytes + 3e6 < 8 * X.size
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
 def test_the_cache_bounds_memory_and_not_the_answer(n_classes):
     X, y = make_problem("SVC", 5000, 50, n_classes=n_classes)
     small = SVC(cache_size=4, n_jobs=2)
-    assert peak_of_fit(small, X, y) < 4 * 2**20 + X.nbytes + 400 * len(X)
+    assert traced_peak(lambda: small.fit(X, y)) < 4 * 2**20 + X.nbytes + 400 * len(X)
     assert certify(small, X, y).converged
     huge = SVC(cache_size=8000).fit(X, y)
     np.testing.assert_allclose(small.intercept_, huge.intercept_, atol=1e-3)
@@ -140,19 +126,7 @@ def test_the_cache_bounds_memory_and_not_the_answer(n_classes):
 def test_ctrl_c_stops_a_fit_and_its_threads(n_classes):
     random = np.random.default_rng(0)
     X, y = random.normal(size=(100_000, 10)), random.integers(n_classes, size=100_000)
-    timer, threads = (
-        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]),
-        threading.active_count(),
-    )
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            SVC(C=1e6, n_jobs=2).fit(X, y)
-    finally:
-        timer.join()
-        signal.signal(signal.SIGINT, previous)
-    assert threading.active_count() <= threads
+    assert_ctrl_c_stops(lambda: SVC(C=1e6, n_jobs=2).fit(X, y))
 
 
 @posix_only

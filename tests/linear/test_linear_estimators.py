@@ -4,7 +4,6 @@ import multiprocessing
 import pickle
 import signal
 import threading
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from watching import traced_peak
 
 from hingemix import LinearSVC, LinearSVR
 from hingemix.svm._certify._linear import certify_linear
@@ -107,11 +107,7 @@ def test_narrow_data_are_not_widened(dtype):
     random = np.random.default_rng(0)
     X = (200 * random.random((30_000, 300), dtype=np.float32)).astype(dtype)
     y = X[:, 0] + random.normal(0, 50, len(X)) > 100
-    tracemalloc.start()
-    model = LinearSVC(n_jobs=2).fit(X, y)
-    model.predict(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = traced_peak(lambda: LinearSVC(n_jobs=2).fit(X, y).predict(X))
     assert peak < 2 * X.size
 
 

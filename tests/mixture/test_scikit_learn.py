@@ -1,7 +1,6 @@
 """GaussianMixture as a replacement for scikit-learn's."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture as Peer
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from watching import traced_peak
 
 from hingemix import GaussianMixture
 
@@ -114,11 +114,7 @@ def test_any_array_gives_the_same_model(tmp_path):
 def test_memory_does_not_grow_with_the_rows(dtype):
     def peak(n_rows):
         X = np.random.default_rng(0).integers(0, 256, (n_rows, 4), np.uint8).astype(dtype)
-        tracemalloc.start()
-        GaussianMixture(3, tol=1, random_state=0).fit(X)
-        used = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return used
+        return traced_peak(lambda: GaussianMixture(3, tol=1, random_state=0).fit(X))
 
     assert peak(2_000_000) < peak(100_000) + 200_000
 

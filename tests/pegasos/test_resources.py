@@ -1,32 +1,18 @@
 """Layouts, memory, interruption and forking."""
 
 import multiprocessing
-import signal
-import sys
-import threading
-import tracemalloc
 
 import numpy as np
 import pytest
 from pegasos.literal import assert_close, make_data
 from scipy import sparse
+from watching import assert_ctrl_c_stops, posix_only, traced_peak
 
 from hingemix import PegasosClassifier, train
-
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and fork")
 
 
 def fit(X, y):
     return PegasosClassifier(0.0317, random_state=0, n_jobs=2).fit(X, y).coef_
-
-
-def traced_peak(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
@@ -76,25 +62,14 @@ def test_at_most_one_copy_in_bytes_is_made(dtype, divisor, copies):
 @pytest.mark.parametrize("estimator", [False, True])
 def test_ctrl_c_stops_a_trillion_steps_that_hold_no_indices(estimator):
     X, y = make_data(100, 500, 4)
-    threads_before = threading.active_count()
-    timer = threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
 
-    def interrupted():
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            if estimator:
-                PegasosClassifier(epochs=10**10, n_jobs=2).fit(X, y)
-            else:
-                train(np.zeros(500), X, np.where(y, 1, -1), 10**12, 1)
+    def work():
+        if estimator:
+            PegasosClassifier(epochs=10**10, n_jobs=2).fit(X, y)
+        else:
+            train(np.zeros(500), X, np.where(y, 1, -1), 10**12, 1)
 
-    # A shell starts background jobs with SIGINT ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert traced_peak(interrupted) < 5e6
-    finally:
-        timer.join()
-        signal.signal(signal.SIGINT, previous)
-    assert threading.active_count() <= threads_before
+    assert traced_peak(lambda: assert_ctrl_c_stops(work)) < 5e6
 
 
 @posix_only

@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 from scale.samples import classes, mapped
+from watching import traced_peak
 
 from hingemix import LinearSVC, PegasosClassifier
 from hingemix._compute import blocks, stored
@@ -18,10 +18,7 @@ def test_a_fit_allocates_far_less_than_the_data(model, tmp_path, monkeypatch):
     X = mapped(X.astype(np.float32), tmp_path)
     monkeypatch.setattr(stored, "BLOCK_BYTES", 800_000)
     monkeypatch.setattr(blocks, "memory_limit", lambda: X.nbytes // 4)
-    tracemalloc.start()
-    model.fit(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = traced_peak(lambda: model.fit(X, y))
     assert peak < X.nbytes / 4
 
 

@@ -2,7 +2,6 @@
 
 import pickle
 import threading
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from sklearn.datasets import load_digits, load_iris, load_wine, make_classificat
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, LeaveOneOut
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from watching import traced_peak
 
 from hingemix import SVC, SVCCV, LinearSVC, certify
 from hingemix.svm._kernel.fitting import Bench
@@ -87,10 +87,8 @@ def test_a_small_cache_holds_and_gives_the_same_scores(digits, cache_size):
     X, y = digits[0].astype(np.float32) - 8, digits[1]
     options = {**SMALL, "scoring": "roc_auc", "refit": False}
     expected = SVCCV(**options).fit(X, y)
-    tracemalloc.start()
-    search = SVCCV(**options, cache_size=cache_size, n_jobs=1).fit(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    search = SVCCV(**options, cache_size=cache_size, n_jobs=1)
+    peak = traced_peak(lambda: search.fit(X, y))
     assert peak < cache_size * 2**20 + 2e6
     np.testing.assert_allclose(scores(search), scores(expected), atol=1e-4)
 
