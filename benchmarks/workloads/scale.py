@@ -137,6 +137,12 @@ def ten_million_rows():
     yield from iterations(20)
 
 
+def fit_behind(feature_map, rows, y, C):
+    chunks = (rows.chunks[0], feature_map.n_components)
+    features = rows.map_blocks(feature_map.transform, chunks=chunks, dtype=rows.dtype)
+    return feature_map, LinearSVC(C=C).fit(features, y)
+
+
 @workload("D3")
 def nystrom():
     X, y, X_test, y_test = datasets.libsvm("ijcnn1")
@@ -146,10 +152,7 @@ def nystrom():
         import dask.array as da
 
         feature_map = Nystroem(gamma=2, n_components=n_components, random_state=0).fit(X)
-        rows = da.from_array(X, chunks=(len(X) // 2, -1))
-        chunks = (rows.chunks[0], n_components)
-        features = rows.map_blocks(feature_map.transform, chunks=chunks, dtype=X.dtype)
-        return feature_map, LinearSVC(C=32).fit(features, y)
+        return fit_behind(feature_map, da.from_array(X, chunks=(len(X) // 2, -1)), y, C=32)
 
     def check(ours, peers):
         feature_map, model = ours
@@ -168,6 +171,27 @@ def nystrom():
                 peers=[Peer("hingemix `SVC`", lambda: SVC(C=32, gamma=2).fit(X, y))],
                 check=check,
             )
+
+
+@workload("D4")
+def nystrom_on_a_million_rows():
+    X_test, y_test = rows_of(99, 100_000), labels_of(99, 100_000)
+    feature_map = Nystroem(gamma=0.02, n_components=200, random_state=0).fit(rows_of(0, 10_000))
+
+    def check(ours, peers):
+        accuracy = ours[1].score(feature_map.transform(X_test), y_test)
+        linear = LinearSVC().fit(rows_of(0), labels_of(0)).score(X_test, y_test)
+        expect(accuracy > linear + 0.02, f"accuracy {accuracy:.2%}, and {linear:.2%} unmapped")
+        return f"accuracy {accuracy:.2%} (unmapped {linear:.2%}), {ours[1].n_iter_} iterations"
+
+    with two_workers():
+        X, y = on_workers(rows_of, 2).rechunk({0: CHUNK // 4}), on_workers(labels_of, 2)
+        yield Row(
+            "Nyström map of 200 features and `LinearSVC` on two Dask workers, 1,000,000 × 20",
+            ours=partial(fit_behind, feature_map, X, y, C=1),
+            peers=[],
+            check=check,
+        )
 
 
 # The cap is set before anything is imported. It counts all memory that is not a file's.
@@ -206,7 +230,7 @@ def capped_fit(path, name):
     return Timed(seconds, answer)
 
 
-@workload("D4")
+@workload("D5")
 def four_times_the_memory():
     if sys.platform != "linux":
         raise Unavailable("only Linux enforces the cap")
