@@ -50,6 +50,7 @@ def two_workers():
     from distributed import Client
 
     options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": 0}
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     # Starting a worker sets OMP_NUM_THREADS here too, which would slow the one-machine fits.
     with mock.patch.dict(os.environ):
         client = Client(host="127.0.0.1", dashboard_address=None, **options)
