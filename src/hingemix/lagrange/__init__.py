@@ -1,7 +1,7 @@
 """Stationary points under constraints, by Lagrange multipliers. Needs the extra ``lagrange``."""
 
 try:
-    import sympy  # noqa: F401
+    import sympy as _sympy  # noqa: F401
 except ImportError as error:
     raise ImportError(
         'Lagrange multipliers need SymPy: pip install "hingemix[lagrange]"'

@@ -1,7 +1,7 @@
 """The SVM as a loss and a last layer for PyTorch. Needs the extra ``torch``."""
 
 try:
-    import torch  # noqa: F401
+    import torch as _torch  # noqa: F401
 except ImportError as error:
     raise ImportError('hingemix.torch needs PyTorch: pip install "hingemix[torch]"') from error
 
