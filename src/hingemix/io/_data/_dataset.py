@@ -31,6 +31,8 @@ class Split:
     X: Matrix
     y: NDArray | None = None
     text: dict[str, NDArray] = field(default_factory=dict)
+    # The header of ``X``'s columns, by which a loaded model finds its own.
+    _names: tuple[str, ...] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,10 +63,10 @@ def from_table(table: Table, request: Request) -> Dataset:
         target = _guess_among_the_rest(table, request, kinds, columns, notes)
     notes.extend(_spelling_notes({table.names[j]: columns[j] for j in columns}))
     if target is None:
-        return _assemble(features, None, None, notes)
+        return _assemble(table, features, None, None, notes)
     features.pop(table.names[target], None)
     y = _targets(table, target, columns[target], request, notes)
-    return _assemble(features, y, table.names[target], notes)
+    return _assemble(table, features, y, table.names[target], notes)
 
 
 def _should_guess(request: Request, n_columns: int) -> bool:
@@ -199,7 +199,11 @@ def _spelling_notes(columns: dict[str, NDArray]) -> Iterator[str]:
 
 
 def _assemble(
-    features: dict[str, NDArray], y: NDArray | None, target_name: str | None, notes: list[str]
+    table: Table,
+    features: dict[str, NDArray],
+    y: NDArray | None,
+    target_name: str | None,
+    notes: list[str],
 ) -> Dataset:
     if not features:
         raise ValueError(
@@ -211,7 +215,7 @@ def _assemble(
     n_rows = len(next(iter(features.values())))
     X = np.column_stack(list(numeric.values())) if numeric else np.empty((n_rows, 0))
     return Dataset(
-        Split(X, y, text),
+        Split(X, y, text, tuple(numeric) if table.has_header else None),
         feature_names=tuple(numeric),
         target_name=None if y is None else target_name,
         image_shape=square_shape(X),

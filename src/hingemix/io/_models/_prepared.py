@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_array
 
 from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Matrix
-from hingemix.io._data import Split
+from hingemix.io._data import Dataset, Split
 from hingemix.io._data._request import quoted
 from hingemix.io._models._preparation import Preparation
 
@@ -30,8 +30,8 @@ _METHODS_ON_ROWS = {
 class PreparedModel:
     """Predicts from raw rows, as ``hingemix predict`` does.
 
-    It has the estimator's methods for predicting and scoring. They take a data frame or a
-    dictionary of columns, matched by name; a split from ``read_data``; or, if no column is text,
+    It has the estimator's methods for predicting and scoring. They take a data frame, a
+    dictionary of columns or a split from ``read_data``, matched by name; or, if no column is text,
     an array with the columns in the training order. It also has the estimator's fitted
     attributes, which describe the features that ``transform`` gives.
     """
@@ -42,7 +42,12 @@ class PreparedModel:
     def transform(self, X: Any) -> Matrix:
         """The features that ``estimator`` takes."""
         layout = self.preparation.layout
-        if self.preparation.column_names and (isinstance(X, Mapping) or hasattr(X, "columns")):
+        if isinstance(X, Dataset):
+            raise ValueError("Pass one split of the data, such as data.train or data.test.")
+        if isinstance(X, Split) and X._names is not None and layout.feature_names is not None:
+            if X._names != tuple(layout.feature_names):
+                X = self._by_name(dict(zip(X._names, X.X.T, strict=True)) | X.text)
+        elif self.preparation.column_names and (isinstance(X, Mapping) or hasattr(X, "columns")):
             X = self._by_name(X)
         elif not isinstance(X, Split):
             if layout.text_names:
