@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import select
 import subprocess
 import sys
@@ -125,6 +126,38 @@ def test_tuning_says_when_the_best_value_is_at_the_edge(trees, cli):
     assert "edge" not in notes("1e-30,1e-5,1e3")
 
 
+def test_columns_in_unlike_units_are_pointed_out(trees, cli):
+    trees.assign(mass=1000 * trees.mass.where(trees.index > 0), flat=1).to_csv("g.csv", index=False)
+    command = "fit", "g.csv", "--fill-missing"
+    assert re.search("'mass' spans .* 'height' only .* --scale standard", cli(*command).err)
+    assert "spans" not in cli(*command, "--scale", "standard").err
+    assert "spans" not in cli(*command, "--model", "mixture").err
+    assert "spans" not in cli("fit", "trees.csv").err
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e-3])
+def test_the_advice_on_a_targets_unit_mends_the_fit(unit, trees, cli):
+    trees.assign(height=unit * trees.height + 0.5).to_csv("units.csv", index=False)
+    command = "fit", "units.csv", "--target", "height", "--scale", "standard", "--json"
+    plain = cli(*command)
+    advised = cli(*command, *re.search(r"Try (\S+) (\S+)\.\n", plain.err).groups())
+    assert json.loads(plain.out)["train_r2"] < 0.1 < 0.6 < json.loads(advised.out)["train_r2"]
+    assert "Try" not in advised.err + cli("fit", "trees.csv", "--target", "height").err
+
+
+def test_a_split_is_matched_by_name(trees, run):
+    run("fit", "trees.csv", "--scale", "standard")
+    model = hm.load("model.hmx")
+    for table in trees.iloc[:, ::-1], trees.assign(age=1.5).iloc[:, ::-1]:
+        table.to_csv("new.csv", index=False)
+        data = hm.read_data("new.csv")
+        np.testing.assert_array_equal(model.transform(data.train), model.transform(trees))
+    with pytest.raises(ValueError, match="missing: 'mass'"):
+        model.predict(hm.read_data("new.csv", ignore="mass").train)
+    with pytest.raises(ValueError, match="one split"):
+        model.predict(data)
+
+
 def test_a_mixture_takes_gaps_and_gives_responsibilities(trees, cli):
     trees.assign(mass=trees.mass.where(trees.index > 3)).to_csv("gaps.csv", index=False)
     assert "left out" in cli("fit", "gaps.csv", "--model", "mixture", "--components", 2).err
@@ -210,6 +243,8 @@ def test_python_callers_are_told_what_the_model_needs(trees, run):
         ("fit trees.csv --no-target", "no labels"),
         ("fit trees.csv --text height", "too many for categories"),
         ("fit prices.csv --target price", "(--model svr)"),
+        ("fit few_prices.csv --target price", "(--model svr)"),
+        ("fit trees.csv --target mass --tune", "GridSearchCV"),
         ("fit gaps.csv", "--fill-missing"),
         ("fit trees.csv --out trees.csv", "would overwrite"),
         ("fit trees.csv --out .", "is a folder"),
@@ -226,6 +261,7 @@ def test_a_mistake_gets_one_message_and_changes_no_file(command, cause, trees, c
     trees.assign(mass=trees.mass.where(trees.index > 0)).to_csv("gaps.csv", index=False)
     trees.drop(columns="soil").to_csv("narrow.csv", index=False)
     pd.DataFrame({"area": range(300), "price": range(300)}).to_csv("prices.csv", index=False)
+    pd.DataFrame({"area": range(40), "price": range(40)}).to_csv("few_prices.csv", index=False)
     cli("fit", "trees.csv")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     outcome = cli(*command.split())

@@ -9,6 +9,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from hingemix._compute.rows import Indices
 from hingemix._study.results import versions
+from hingemix.cli._fit_data import is_too_many_classes
 from hingemix.ensemble._bagging_curve import BaggingCurve
 from hingemix.ensemble._losses import Terms
 from hingemix.io._data import Dataset, Split
@@ -23,8 +24,6 @@ _MEMBERS = {
     "linear-svm": (LinearSVC, LinearSVR),
 }
 _FLAGS = {"C": "--C", "gamma": "--gamma", "max_depth": "--max-depth", "n_neighbors": "--neighbours"}
-# Whole numbers with more distinct values than this are taken for quantities.
-_MOST_CLASSES = 200
 
 
 def usual_loss(data: Dataset) -> tuple[str, list[str]]:
@@ -32,7 +31,7 @@ def usual_loss(data: Dataset) -> tuple[str, list[str]]:
     y = np.asarray(data.train.y)
     if y.dtype.kind == "U":
         return "zero_one", []
-    if y.dtype.kind == "f" or (count := len(np.unique(y))) > min(_MOST_CLASSES, len(y) // 2):
+    if y.dtype.kind == "f" or is_too_many_classes(count := len(np.unique(y)), len(y)):
         return "squared", ["The targets look continuous, so the loss is squared."]
     note = f"The targets are taken for {count} classes; --loss squared takes them for quantities."
     return "zero_one", [note] if count > 2 else []

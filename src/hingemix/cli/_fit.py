@@ -74,6 +74,7 @@ def fit(
     """
     # Imported here, so that other commands and --help do not wait for the solvers.
     from hingemix.cli._answers import score_splits
+    from hingemix.cli._fit_advice import edge_notes, unit_notes
     from hingemix.cli._fit_data import prepare, usual_kind
     from hingemix.cli._fit_plan import Plan
     from hingemix.cli._scores import score_facts
@@ -89,6 +90,8 @@ def fit(
     plan = Plan.of(model or usual_kind(dataset), parameters, tune, folds, bag, seed, n_jobs)
     context.with_resource(connected(scheduler))
     preparation = prepare(dataset, plan.estimator, scale.value, fill_missing)
+    is_scaled = scale is not Scale.none
+    print_notes(unit_notes(dataset, plan.estimator, parameters, is_scaled=is_scaled))
     X = training_rows(plan, preparation, dataset.train)
 
     started = perf_counter()
@@ -102,7 +105,7 @@ def fit(
         figure = out.with_name(f"{out.stem}-validation.png")
         write_files(out.parent, {out.name: model_bytes(fitted), figure.name: _surface(search)})
         paths["figure"] = str(figure)
-        print_notes(_edge_notes(search, is_scaled=scale is not Scale.none))
+        print_notes(edge_notes(search, is_scaled=is_scaled))
 
     summary, scores = summarise(fitted, search), score_splits(fitted, dataset)
     if as_json:
@@ -116,19 +119,6 @@ def fit(
             ("Saved", ", ".join(paths.values())),
         ]
     )
-
-
-def _edge_notes(search: Any, *, is_scaled: bool) -> list[str]:
-    """Where the score still rises at the end of the grid, the best value may lie beyond it."""
-    scores, notes = search.cv_results_["mean_test_score"], []
-    for name, best in search.best_params_.items():
-        tried = search.cv_results_[f"param_{name}"]
-        if tried.dtype == object or len(set(tried)) < 3 or tried.min() < best < tried.max():
-            continue
-        if scores[tried != best].max() < search.best_score_:
-            advice = "" if is_scaled else ", or add --scale standard if the columns' units differ"
-            notes.append(f"The best {name} is at the edge of the grid. Widen --{name}{advice}.")
-    return notes
 
 
 def _surface(search: Any) -> bytes:

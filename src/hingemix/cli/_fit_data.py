@@ -13,17 +13,24 @@ from hingemix.io._data import Dataset, refuse_missing, require_target
 from hingemix.io._data._request import quoted
 from hingemix.io._models import Preparation
 
-_MANY_CLASSES = 200
+_FEW_CLASSES, _MANY_CLASSES = 10, 200
+
+
+def is_too_many_classes(n_values: int, n_rows: int) -> bool:
+    """Whether whole numbers with so many different values look like amounts."""
+    return n_values > min(_MANY_CLASSES, max(_FEW_CLASSES, n_rows // 2))
 
 
 def usual_kind(data: Dataset) -> str:
     y = data.train.y
-    if y is not None and y.dtype.kind == "i" and (count := len(np.unique(y))) > _MANY_CLASSES:
+    if y is None or y.dtype.kind == "U":
+        return "svc"
+    if y.dtype.kind == "i" and is_too_many_classes(count := len(np.unique(y)), len(y)):
         raise ValueError(
             f"The targets are {count:,} different whole numbers. Say whether they are amounts "
             "(--model svr) or classes (--model svc)."
         )
-    if y is None or y.dtype.kind != "f":
+    if y.dtype.kind != "f":
         return "svc"
     print_notes(["The targets have fractions, so this is regression; --model changes that."])
     return "svr"

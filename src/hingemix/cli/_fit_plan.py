@@ -13,6 +13,10 @@ from hingemix._compute.rows import Matrix
 from hingemix.cli._model_options import configure, make_estimator
 
 _GRIDS = {"C": "Cs", "gamma": "gammas"}
+_OTHER_TUNING = {
+    **dict.fromkeys(("linear-svc", "pegasos"), "For a linear SVM, give it --kernel linear."),
+    "mixture": "`hingemix cluster` chooses a mixture's size and family.",
+}
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,8 @@ class Plan:
         n_jobs: int | None,
     ) -> Self:
         if tune and kind != "svc":
-            raise ValueError(
-                f"--tune is for --model svc, not {kind}. For a linear SVM, add --kernel linear."
-            )
+            advice = _OTHER_TUNING.get(kind, "In Python, GridSearchCV tunes this model.")
+            raise ValueError(f"--tune is for --model svc, not {kind}. {advice}")
         if tune and "device" in parameters:
             raise ValueError("--tune runs on the CPU only. Tune first, then fit with --device.")
         if folds and not tune:
