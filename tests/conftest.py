@@ -1,3 +1,4 @@
+import json
 import os
 import warnings
 from dataclasses import dataclass
@@ -53,5 +54,17 @@ def cli(capsys):
             warnings.simplefilter("default", UserWarning)
             main([str(argument) for argument in arguments])
         return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def run(cli):
+    """The JSON of a command that must succeed."""
+
+    def run(*arguments):
+        outcome = cli(*arguments, "--json")
+        assert outcome.code == 0, outcome.err
+        return json.loads(outcome.out)
 
     return run

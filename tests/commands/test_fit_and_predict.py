@@ -36,18 +36,6 @@ def trees(tmp_path, monkeypatch):
     return table
 
 
-@pytest.fixture
-def run(cli):
-    """The JSON of a command that must succeed."""
-
-    def run(*arguments):
-        outcome = cli(*arguments, "--json")
-        assert outcome.code == 0, outcome.err
-        return json.loads(outcome.out)
-
-    return run
-
-
 @pytest.mark.parametrize(
     ("scale", "scaler"), [("standard", StandardScaler()), ("range", MinMaxScaler((-1, 1)))]
 )

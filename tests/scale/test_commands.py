@@ -1,7 +1,6 @@
 """``--stream`` and ``--scheduler`` give what the plain commands give."""
 
 import io
-import json
 import socket
 
 import numpy as np
@@ -23,16 +22,6 @@ def data(tmp_path, monkeypatch):
     town = np.where(np.arange(len(y)) < 1300, np.array(["x", "y"])[(X[:, 0] > 1) * 1], "z")
     frame = table(100 * X + 5, np.array(["a", "b", "c"])[y]).assign(same=0.1, town=town)
     return write_parquet(frame, tmp_path / "data.parquet")
-
-
-@pytest.fixture
-def run(cli):
-    def results(*arguments):
-        outcome = cli(*arguments, "--json")
-        assert outcome.code == 0, outcome.err
-        return json.loads(outcome.out)
-
-    return results
 
 
 @pytest.fixture

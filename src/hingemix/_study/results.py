@@ -1,19 +1,13 @@
 """A study as the plain data of ``results.json``, which docs/study.md describes."""
 
-import platform
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from hingemix._compute.native import level
 from hingemix._study.experiment import Comparison, Study
-
-
-def versions() -> dict[str, str]:
-    packages = {name: version(name) for name in ("hingemix", "numpy", "scipy", "scikit-learn")}
-    return packages | {"python": platform.python_version()}
+from hingemix._versions import versions
 
 
 def results(study: Study) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from hingemix._compute.rows import Indices
-from hingemix._study.results import versions
+from hingemix._versions import versions
 from hingemix.cli._fit_data import is_too_many_classes
+from hingemix.cli._pieces import take
 from hingemix.ensemble._bagging_curve import BaggingCurve
 from hingemix.ensemble._losses import Terms
 from hingemix.io._data import Dataset, Split
@@ -79,13 +79,7 @@ def choose_rows(
                 "--max-rows changes that."
             )
     kept = slice(max_rows or None)
-    return _take(train, train_rows[kept]), _take(test, test_rows[kept]), notes
-
-
-def _take(split: Split, rows: Indices) -> Split:
-    rows = np.sort(rows)
-    text = {name: column[rows] for name, column in split.text.items()}
-    return Split(split.X[rows], np.asarray(split.y)[rows], text)
+    return take(train, np.sort(train_rows[kept])), take(test, np.sort(test_rows[kept])), notes
 
 
 def only(data: Dataset, train: Split, test: Split) -> Dataset:

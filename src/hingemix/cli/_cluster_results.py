@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix._study.results import versions
+from hingemix._versions import versions
 from hingemix.cli._cluster_columns import Columns
 from hingemix.mixture._clustering import Clustering
 

@@ -77,8 +77,8 @@ def fit(
     from hingemix.cli._fit_advice import edge_notes, unit_notes
     from hingemix.cli._fit_data import prepare, usual_kind
     from hingemix.cli._fit_plan import Plan
+    from hingemix.cli._fit_rows import check_streamable, training_rows
     from hingemix.cli._scores import score_facts
-    from hingemix.cli._streamed_fit import check_streamable, training_rows
     from hingemix.cli._summary import summarise, summary_facts
     from hingemix.io._models import PreparedModel, model_bytes, save
 

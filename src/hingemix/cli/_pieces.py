@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from hingemix._compute.cluster import Cluster, chosen_client
+from hingemix._compute.rows import Indices
 from hingemix._compute.stored import StoredArray
 from hingemix._compute.threads import Workers, spans
 from hingemix._progress import progress_bar
@@ -21,7 +22,7 @@ def is_streamed(split: Split) -> bool:
     return isinstance(split.X, StoredArray)
 
 
-def take(split: Split, rows: slice) -> Split:
+def take(split: Split, rows: slice | Indices) -> Split:
     text = {name: column[rows] for name, column in split.text.items()}
     return Split(split.X[rows], None if split.y is None else split.y[rows], text)
 

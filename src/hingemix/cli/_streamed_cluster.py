@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from hingemix._compute.stored import StoredArray
 from hingemix.cli._answers import csv_pieces
 from hingemix.cli._cluster_results import label_columns
+from hingemix.cli._fit_rows import on_workers
 from hingemix.cli._output import print_notes
 from hingemix.cli._pieces import over_pieces, take
-from hingemix.cli._streamed_fit import on_workers
 from hingemix.io._data import Dataset, Split
 from hingemix.mixture._clustering import Clustering
 

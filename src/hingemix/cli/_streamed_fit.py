@@ -2,25 +2,19 @@
 
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix._compute.cluster import chosen_client
 from hingemix._compute.rows import Floats
 from hingemix._compute.stored import StoredArray, rows_per_block
 from hingemix._compute.threads import spans
 from hingemix._scaling import learn_scaling
-from hingemix.cli._fit_plan import Plan
-from hingemix.cli._output import print_notes
-from hingemix.cli._pieces import is_streamed, over_pieces, take
+from hingemix.cli._pieces import over_pieces, take
 from hingemix.io._data import Dataset, Split
-from hingemix.io._models import Preparation, PreparedModel
+from hingemix.io._models import Preparation
 from hingemix.io._models._preparation import list_categories
-from hingemix.mixture._estimator import GaussianMixture
-from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier
-from hingemix.svm._linear import LinearSVC
 
 
 class _Summary(NamedTuple):
@@ -108,38 +102,3 @@ def lazy_features(preparation: Preparation, split: Split) -> StoredArray:
 
 def _features(preparation: Preparation, split: Split, rows: slice) -> NDArray:
     return preparation.apply(take(split, rows))
-
-
-def check_streamable(kind: str | None, *, has_many_fits: bool) -> None:
-    if kind not in ("linear-svc", "pegasos", "mixture") or has_many_fits:
-        raise ValueError(
-            "--stream needs --model linear-svc, pegasos or mixture, without --tune or --bag."
-        )
-
-
-def training_rows(plan: Plan, preparation: Preparation, split: Split) -> Any:
-    """The features to fit: in memory, in their file, or on the cluster if it can use them."""
-    estimator, is_alone = plan.estimator, plan.search is None and plan.ensemble is None
-    if is_streamed(split):
-        X = lazy_features(preparation, split)
-    else:
-        X = PreparedModel(estimator, preparation).transform(split)
-    if chosen_client() is None or not is_alone:
-        return X
-    if isinstance(estimator, LinearSVC | GaussianMixture):
-        return on_workers(X)
-    if not (isinstance(estimator, OneVsOneClassifier) and len(np.unique(np.asarray(split.y))) > 2):
-        print_notes(["This fit cannot be divided, so it runs here and not on the cluster."])
-    return X
-
-
-def on_workers(X: Any) -> Any:
-    """``X`` as a Dask array if a cluster was named. The workers read a streamed file themselves."""
-    if (client := chosen_client()) is None:
-        return X
-    if isinstance(X, StoredArray):
-        return X.to_dask()
-    import dask.array as da
-
-    length = -(-X.shape[0] // max(1, sum(client.nthreads().values())))
-    return da.from_array(X, chunks=(length, -1), name=False, asarray=False)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from hingemix._study.results import versions
 from hingemix.ensemble._bagging_curve import BaggingCurve
 from hingemix.ensemble._tally import BiasVariance
 from hingemix.plot._bagging import LOSS_TITLES, bias_variance_curve, term_titles, variance_law
-from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table
+from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table, footer
 from hingemix.report._figures import draw
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -52,7 +51,6 @@ class Setup:
 
 
 def bias_variance_report(curve: BaggingCurve, setup: Setup, notes: Sequence[str]) -> Report:
-    software = ", ".join(f"{name} {number}" for name, number in versions().items())
     return Report(
         title="What bagging does to bias and variance",
         subtitle=f"Data: {setup.source}. Member: {setup.model}.",
@@ -63,7 +61,7 @@ def bias_variance_report(curve: BaggingCurve, setup: Setup, notes: Sequence[str]
             Section("Bias and variance", _terms(curve)),
             Section("The law of averaging", _law(curve)),
         ],
-        footer=f"Seed {setup.seed}. Made with {software}.",
+        footer=footer(setup.seed),
     )
 
 

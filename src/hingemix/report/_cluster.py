@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix._study.results import versions
 from hingemix.io._data._request import listing
 from hingemix.io._models import PreparedModel
 from hingemix.mixture._clustering import Clustering
@@ -13,7 +12,7 @@ from hingemix.mixture._families import Family
 from hingemix.mixture._layouts import diagonals
 from hingemix.mixture._search import GaussianMixtureSearch
 from hingemix.report import _cluster_figures as figures
-from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table
+from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table, footer
 
 _MOST_RANKED = 5
 _MOST_FEATURES_SHOWN = 5
@@ -38,14 +37,13 @@ def cluster_report(
         "Agreement with other columns": _agreement(found) if found.agreements else [],
         "Convergence": [_convergence(found), figures.convergence(model)],
     }
-    software = ", ".join(f"{name} {number}" for name, number in versions().items())
     return Report(
         title="Clusters by a Gaussian mixture",
         subtitle=f"Data: {source}",
         highlights=highlights(found),
         notes=notes,
         sections=[Section(title, blocks) for title, blocks in sections.items() if blocks],
-        footer=f"Seed {found.model.random_state}. Made with {software}.",
+        footer=footer(found.model.random_state),
     )
 
 

@@ -6,6 +6,8 @@ Every string here is text, never markup, so it may hold whatever a user's file d
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from hingemix._versions import versions
+
 
 @dataclass(frozen=True)
 class Paragraph:
@@ -67,3 +69,9 @@ class Report:
     def figures(self) -> list[Figure]:
         blocks = (block for section in self.sections for block in section.blocks)
         return [block for block in blocks if isinstance(block, Figure)]
+
+
+def footer(seed: object) -> str:
+    """What a reader needs to repeat the run."""
+    software = ", ".join(f"{name} {number}" for name, number in versions().items())
+    return f"Seed {seed}. Made with {software}."

@@ -6,10 +6,9 @@ import numpy as np
 
 from hingemix._study.experiment import Comparison, Study
 from hingemix._study.optimum import RELATIVE_GAP
-from hingemix._study.results import versions
 from hingemix.io._data import Dataset
 from hingemix.report import _study_figures as figures
-from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table
+from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table, footer
 
 _WORST_LISTED = 10
 
@@ -17,7 +16,6 @@ _WORST_LISTED = 10
 def study_report(study: Study, dataset: Dataset, source: str, notes: Sequence[str]) -> Report:
     classes = study.splits.classes
     task = f"{classes[0]} against {classes[1]}" if len(classes) == 2 else f"{len(classes)} classes"
-    software = ", ".join(f"{name} {number}" for name, number in versions().items())
     return Report(
         title=f"A linear SVM by Pegasos: {task}",
         subtitle=f"Data: {source}",
@@ -31,7 +29,7 @@ def study_report(study: Study, dataset: Dataset, source: str, notes: Sequence[st
             Section("What the model learned", [_theta(study, dataset)]),
             Section("Mistakes", _mistakes(study, dataset)),
         ],
-        footer=f"Seed {study.settings.seed}. Made with {software}.",
+        footer=footer(study.settings.seed),
     )
 
 
