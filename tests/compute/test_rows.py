@@ -58,5 +58,5 @@ def test_repeated_sparse_entries_add_without_overflow_or_touching_the_input():
 def test_a_sparse_index_out_of_range_is_refused():
     X = sparse.csr_matrix(np.eye(2))
     X.indices[1] = 9
-    with pytest.raises(ValueError, match="indices|index"):
+    with pytest.raises(ValueError, match=r"indices|index"):
         check_matrix(X)
