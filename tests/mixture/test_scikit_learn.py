@@ -19,7 +19,8 @@ ARRAYS = ["weights_", "means_", "covariances_", "precisions_", "precisions_chole
 
 
 def assert_same_fit(ours, theirs, tolerance):
-    for name in [*ARRAYS, "lower_bounds_", "lower_bound_"]:
+    history = ["lower_bounds_"] if hasattr(theirs, "lower_bounds_") else []  # Not in version 1.6.
+    for name in [*ARRAYS, *history, "lower_bound_"]:
         found, expected = np.asarray(getattr(ours, name)), np.asarray(getattr(theirs, name))
         assert found.shape == expected.shape
         assert_allclose(found, expected, rtol=tolerance, atol=tolerance, err_msg=name)
