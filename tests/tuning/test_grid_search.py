@@ -83,6 +83,7 @@ def test_weighted_random_problems(seed, n_classes, kernel, storage, class_weight
 
 
 def test_weights_count_in_the_scores():
+    pytest.importorskip("sklearn", "1.7", reason="earlier grid searches score without weights")
     X, y = make_data()
     fit = {"sample_weight": np.random.default_rng(0).uniform(0.5, 2, len(y))}
     for scoring in (None, "roc_auc"):
