@@ -139,6 +139,8 @@ def other_shapes():
     yield svc_row("C = 1,000, noisy, 5,000 × 10", sample(5000, 10, flip_y=0.1), both, C=1000)
     blobs = make_blobs(20_000, 20, centers=100, cluster_std=5, random_state=0)
     yield svc_row("100 classes, 10,000 × 20", halves(*blobs), both)
+    X, y = make_blobs(400, 6, centers=100, random_state=0)
+    yield svc_row("100 classes of 4 rows", (X, y, X, y), [LIBSVM])
 
 
 @workload("K7")
