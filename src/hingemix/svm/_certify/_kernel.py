@@ -43,6 +43,8 @@ class _Verdict:
     violation: float
     #: How far β is outside the dual's constraints, relative to its size.
     infeasibility: float
+    #: False for a ν-classifier whose margin has no width, and whose decisions mean nothing.
+    has_margin: bool = True
 
 
 def certify_kernel(
@@ -75,7 +77,8 @@ def _certificate(verdict: _Verdict, model: Any) -> Certificate:
     dual = verdict.dual if feasible else -np.inf
     gap = relative_gap(verdict.primal, dual) if feasible else np.inf
     violation = verdict.violation if feasible else max(verdict.violation, verdict.infeasibility)
-    converged = feasible and violation <= model.tol and gap <= (model.max_gap or np.inf)
+    is_usable = feasible and verdict.has_margin
+    converged = is_usable and violation <= model.tol and gap <= (model.max_gap or np.inf)
     is_definite_poly = model.kernel == "poly" and (model.coef0 >= 0 or model.degree <= 1)
     indefinite = not (model.kernel in ("linear", "rbf") or is_definite_poly)
     return Certificate(
@@ -157,6 +160,7 @@ def _nu_classification(binary: _Binary, signs: Floats, nu: float) -> _Verdict:
             for own in (signs > 0, signs < 0)
         ),
         _infeasibility(alpha, weights, signs @ alpha),
+        has_margin=bool(rho > 0),
     )
 
 
