@@ -4,6 +4,7 @@
 #include "kernel/function.hpp"
 #include "kernel/indices.hpp"
 #include "kernel/sparse_columns.hpp"
+#include "kernel/weights.hpp"
 
 namespace hingemix {
 namespace {
@@ -29,10 +30,10 @@ class KernelColumns {
     const Index stride = out.shape(1), n_rows = rows.size();
     require(slots.size() == rows.size() && offset >= 0 && offset + count_ <= stride,
             "shapes differ");
-    sweep(source, rows, [&](Index first_row, Index first_column, const T* tile) {
+    sweep<1>(source, rows, [&](Index first_row, Index end_row, Index first_column, const T* tile) {
       const Index width = std::min<Index>(kWidth, count_ - first_column);
       T* corner = out.data() + offset + first_column;
-      for (Index i = first_row; i < std::min(first_row + kRows, n_rows); ++i, tile += kWidth) {
+      for (Index i = first_row; i < end_row; ++i, tile += kWidth) {
         if (i + kRows < n_rows)
           prefetch_bytes(corner + targets[i + kRows] * stride, sizeof(T[kWidth]));
         if (width == kWidth) {
@@ -47,58 +48,66 @@ class KernelColumns {
   // out[m, offset + j] += sum over i of weights[m, i] * K(rows[i], column j), in float64
   void accumulate(const Rows& source, Vector<const Index> rows, Matrix<const double> weights,
                   Matrix<double> out, Index offset) const {
-    const Index n_outputs = out.shape(0), stride = out.shape(1), n_rows = rows.size();
+    const Index n_outputs = out.shape(0), stride = out.shape(1);
     require(Index(weights.shape(0)) == n_outputs && weights.shape(1) == rows.size() &&
                 offset >= 0 && offset + count_ <= stride,
             "shapes differ");
-    sweep(source, rows, [&](Index first_row, Index first_column, const T* tile) {
+    const NonZeroWeights<kRows> factors(weights);
+    const auto add = [&](Index first_row, Index end_row, Index first_column, const T* strip) {
       const Index width = std::min<Index>(kWidth, count_ - first_column);
-      const Index height = std::min<Index>(kRows, n_rows - first_row);
       for (Index m = 0; m < n_outputs; ++m) {
-        const double* factors = weights.data() + m * n_rows + first_row;
+        const auto own = factors.between(m, first_row, end_row);
         double* sums = out.data() + m * stride + offset + first_column;
         if (width == kWidth) {
-          add_rows(tile, factors, height, sums);
+          add_rows(strip, first_row, own, sums);
         } else {
           double whole[kWidth] = {};
           std::copy_n(sums, width, whole);
-          add_rows(tile, factors, height, whole);
+          add_rows(strip, first_row, own, whole);
           std::copy_n(whole, width, sums);
         }
       }
-    });
+    };
+    // A taller strip spreads the reading and writing of each output's sums over more rows.
+    if (n_outputs == 1) return sweep<1>(source, rows, add);
+    sweep<8>(source, rows, add);
   }
 
  private:
-  static HINGEMIX_INLINE void add_rows(const T* tile, const double* factors, Index height,
-                                       double* out) {
+  static HINGEMIX_INLINE void add_rows(const T* strip, Index first_row,
+                                       std::span<const Weight> factors, double* out) {
     constexpr int lanes = kLanes<double>, n_vectors = kWidth / lanes;
     Vec<double> sums[n_vectors];
     for (int v = 0; v < n_vectors; ++v) sums[v] = load(out + v * lanes);
-    for (Index r = 0; r < height; ++r) {
+    for (const auto [row, factor] : factors) {
       for (int v = 0; v < n_vectors; ++v)
-        sums[v] += factors[r] * load_as<double>(tile + r * kWidth + v * lanes);
+        sums[v] += factor * load_as<double>(strip + (row - first_row) * kWidth + v * lanes);
     }
     for (int v = 0; v < n_vectors; ++v) store(out + v * lanes, sums[v]);
   }
 
+  // Calls use(first row, end row, first column, values) for each strip of up to kTiles tiles.
   // Each column meets the rows in their given order, so no sum depends on how work is divided.
-  template <class Use>
+  template <int kTiles, class Use>
   void sweep(const Rows& source, const Vector<const Index>& indices, Use use) const {
     require(source.n_columns() == n_features_, "the numbers of features differ");
     const RowList rows = checked(indices, source.n_rows());
     const Index n_rows = rows.size(), n_blocks = n_rows / columns_.rows_per_block() + 1;
     const Index step = round_up(n_rows / n_blocks + 1, kRows);
-    alignas(kCacheLine) T tile[kRows * kWidth];
+    alignas(kCacheLine) T strip[kTiles * kRows * kWidth];
     for (Index start = 0; start < n_rows; start += step) {
       const Index height = std::min(step, n_rows - start);
       typename Columns::Block block(columns_, source, rows.subspan(start, height));
       for (Index column = 0; column < count_; column += kWidth) {
         block.open(column);
-        for (Index row = 0; row < height; row += kRows) {
-          block.tile(row, function_.takes_distances(), tile);
-          function_.apply(tile, kRows * kWidth);
-          use(start + row, column, tile);
+        for (Index top = 0; top < height; top += kTiles * kRows) {
+          const Index bottom = std::min(height, top + kTiles * kRows);
+          for (Index row = top; row < bottom; row += kRows) {
+            T* tile = strip + (row - top) * kWidth;
+            block.tile(row, function_.takes_distances(), tile);
+            function_.apply(tile, kRows * kWidth);
+          }
+          use(start + top, start + bottom, column, strip);
         }
       }
     }

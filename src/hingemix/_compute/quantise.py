@@ -15,7 +15,7 @@ from hingemix._compute.rows import Matrix
 from hingemix._compute.threads import Workers, spans
 
 _SAMPLE_SIZE = 4096
-_VALUES_PER_TASK = 1 << 21
+_VALUES_PER_TASK = 1 << 19
 
 # For matrices that do not change, by id: a lock, and the bytes once someone has looked for them.
 _remembered: dict[int, tuple[Lock, list]] = {}

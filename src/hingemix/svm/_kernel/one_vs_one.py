@@ -8,7 +8,7 @@ row k of ``dual_coef_`` if k < c, and in row k − 1 otherwise. With two classes
 
 from abc import abstractmethod
 from functools import cache
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,6 +35,11 @@ MAX_CLASSES = 2000
 def class_pairs(n_classes: int) -> NDArray[np.int64]:
     """The pairs in order, one to a row."""
     return np.array(list(combinations(range(n_classes), 2)), np.int64).reshape(-1, 2)
+
+
+@cache
+def _pairs_of_each(n_classes: int) -> NDArray[np.int64]:
+    return np.argsort(class_pairs(n_classes).ravel(), kind="stable").reshape(n_classes, -1) // 2
 
 
 def _has_probability(classifier: Any) -> bool:
@@ -177,12 +182,9 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
 
     def _class_layout(self) -> list[tuple[slice, Indices]]:
         """For each class, its columns of ``dual_coef_`` and the pair that each row belongs to."""
-        pairs, ends = class_pairs(len(self.classes_)), np.cumsum(self.n_support_)
-        pairs_of = np.argsort(pairs.ravel(), kind="stable").reshape(len(self.classes_), -1) // 2
-        return [
-            (slice(end - count, end), own)
-            for end, count, own in zip(ends, self.n_support_, pairs_of, strict=True)
-        ]
+        edges = pairwise(accumulate(self.n_support_.tolist(), initial=0))
+        pairs_of = _pairs_of_each(len(self.classes_))
+        return [(slice(*edge), own) for edge, own in zip(edges, pairs_of, strict=True)]
 
     def _terms(self) -> list[Term]:
         coefficients = self._coefficients()

@@ -49,12 +49,14 @@ def solve(
         return survey.beta_squared > 0 and survey.violation < problem.float64_noise()
 
     survey = solver.descend(problem, view, arena, goal, budget, is_lost_in_noise)
-    has_drifted = problem.float64_drift() > max(4 * problem.float64_noise(), survey.violation / 100)
+    noisy, drift = _with_noise(survey, problem), problem.float64_drift()
+    has_drifted = drift > survey.violation / 100 and drift > 4 * problem.float64_noise()
     # A goal that is met only thanks to rounding is not met.
-    if has_drifted or (goal.is_met(survey) and not goal.is_met(_with_noise(survey, problem))):
-        problem.recompute(view)
-        strict = Goal(goal.tol / 4, goal.max_gap / 4)
-        survey = solver.descend(problem, view, arena, strict, budget, is_lost_in_noise)
+    if not has_drifted and (goal.is_met(noisy) or not goal.is_met(survey)):
+        return noisy
+    problem.recompute(view)
+    strict = Goal(goal.tol / 4, goal.max_gap / 4)
+    survey = solver.descend(problem, view, arena, strict, budget, is_lost_in_noise)
     return _with_noise(survey, problem)
 
 
