@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 # Each is the first row of its workload.
 HEADLINES = {
     "K1": "RBF SVC, all of MNIST",
-    "K2": "RBF SVC, standardised float32",
+    "K2": "RBF SVC, float32, 2 GB cache",
     "K3": "RBF SVC, a9a",
     "K5": "RBF SVC, prediction",
     "L1": "LinearSVC, Fashion-MNIST",

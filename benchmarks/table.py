@@ -18,7 +18,7 @@ def format_row(name: str, result: Result) -> str:
         result.work,
         _duration(result.seconds),
         "; ".join(peers + [f"{peer} not installed" for peer in result.absent_peers]),
-        f"{ranked[0][1] / result.seconds:.1f}×" if ranked else "",
+        _ratio(ranked[0][1] / result.seconds) if ranked else "",
         "" if result.memory is None else f"{result.memory / 1e6:.0f} MB",
         result.quality,
     ]
@@ -45,3 +45,7 @@ def read_rows(page: str) -> dict[str, list[str]]:
 
 def _duration(seconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.1f}×" if ratio >= 0.1 else f"{ratio:.2f}×"
