@@ -30,7 +30,8 @@ def draw_chart(rows: dict[str, list[str]]) -> str:
             if ratio:
                 labels.append(label)
                 ratios.append(float(ratio.removesuffix("×")))
-                notes.append(f"{ratio}   {ours} against {peers.partition(';')[0]}")
+                peer = peers.partition(";")[0].replace("`", "")
+                notes.append(f"{ratio} ({ours}; {peer})")
     figure = Figure(figsize=(9, 0.33 * len(labels) + 0.9), layout="constrained")
     ax = figure.subplots()
     bars = ax.barh(labels, [ratio - 1 for ratio in ratios], 0.65, left=1, color="#2a6fb0")

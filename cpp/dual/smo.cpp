@@ -4,6 +4,8 @@
 // residual, and its partner promises the largest gain (Fan, Chen and Lin, "Working set selection
 // using second order information for training support vector machines", JMLR 2005). Residuals are
 // kept in the kernel's type; the caller recomputes them in float64 from the changes in beta.
+#include <numeric>
+
 #include "dual/variables.hpp"
 #include "kernel/indices.hpp"
 
@@ -174,8 +176,42 @@ Index smo(Matrix<const double> table, Index split, Vector<const Index> indices,
   return Smo<T>(dual, members, gram.data(), gram.shape(1), beta.data()).run(tolerance, max_steps);
 }
 
+// Runs SMO on many small problems. Problem p has the variables from starts[p] on, and variable i
+// has row rows[i] of `kernel`. Writes every variable's beta and K beta, and each problem's steps.
+void smo_each(Matrix<const double> table, Vector<const Index> starts, Vector<const Index> indices,
+              Matrix<const double> kernel, double tolerance, Index max_steps, Vector<double> beta,
+              Vector<double> outputs, Vector<Index> steps) {
+  const DualVariables all(table, table.shape(1));
+  const RowList rows = checked(indices, std::min(kernel.shape(0), kernel.shape(1)));
+  require(starts.size() == steps.size() + 1 && std::ssize(rows) == all.size &&
+              beta.size() == rows.size() && outputs.size() == rows.size(),
+          "lengths differ");
+  std::vector<Index> members;
+  std::vector<double> gram;
+  for (Index p = 0; p < Index(steps.size()); ++p) {
+    const Index first = starts(p);
+    const DualVariables dual = all.part(first, starts(p + 1));
+    const Index size = dual.size, stride = round_up(size, kLanes<double>);
+    require(size <= kMaxWorkingSet, "a problem is too large");
+    members.resize(size);
+    std::iota(members.begin(), members.end(), 0);
+    gram.assign(size * stride, 0.0);
+    for (Index i = 0; i < size; ++i) {
+      const double* line = kernel.data() + rows[first + i] * kernel.shape(1);
+      for (Index j = 0; j < size; ++j) gram[i * stride + j] = line[rows[first + j]];
+    }
+    double* values = beta.data() + first;
+    steps(p) = Smo<double>(dual, members, gram.data(), stride, values).run(tolerance, max_steps);
+    const DenseRows<double> lines{gram.data(), size, stride};
+    for (Index i = 0; i < size; ++i)
+      outputs(first + i) = DenseRows<double>{lines.row(i), 1, size}.dot(0, values);
+  }
+}
+
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
+  module.def("smo_each", &smo_each, exact, exact, exact, exact, nb::arg(), nb::arg(), exact, exact,
+             exact, ReleaseGil());
   module.def("smo", &smo<float>, exact, nb::arg(), exact, exact, nb::arg(), nb::arg(), exact,
              ReleaseGil());
   module.def("smo", &smo<double>, exact, nb::arg(), exact, exact, nb::arg(), nb::arg(), exact,

@@ -58,8 +58,7 @@ Thresholds thresholds(const DualVariables& dual, int group) {
 }
 
 // (KKT violation, primal, dual, squared norm of beta, each group's multiplier)
-auto survey(Matrix<const double> table, Index split) {
-  const DualVariables dual(table, split);
+auto survey_of(const DualVariables& dual) {
   double violation = 0;
   std::array<double, 2> levels{};
   Doubles objective{}, gap{}, squares{};
@@ -83,6 +82,21 @@ auto survey(Matrix<const double> table, Index split) {
   }
   const double value = sum_lanes(objective) / 2;
   return std::tuple{violation, value + sum_lanes(gap), value, sum_lanes(squares), levels};
+}
+
+auto survey(Matrix<const double> table, Index split) {
+  return survey_of(DualVariables(table, split));
+}
+
+// Problem p has the variables from starts[p] on. Its line of `out` is its survey, with one level.
+void survey_each(Matrix<const double> table, Vector<const Index> starts, Matrix<double> out) {
+  require(starts.size() == out.shape(0) + 1 && out.shape(1) == 5, "shapes differ");
+  const DualVariables all(table, table.shape(1));
+  for (Index p = 0; p < Index(out.shape(0)); ++p) {
+    const auto [violation, primal, dual, squares, levels] =
+        survey_of(all.part(starts(p), starts(p + 1)));
+    std::ranges::copy(std::array{violation, primal, dual, squares, levels[0]}, &out(p, 0));
+  }
 }
 
 // Appends the `count` variables of the highest score; minus infinity rules a variable out.
@@ -149,6 +163,7 @@ const Bindings bindings([](nb::module_& module) {
   // These two take a few microseconds, less than handing over the GIL would.
   module.def("survey_dual", &survey, exact, nb::arg());
   module.def("unsettled_variables", &unsettled, exact, nb::arg(), nb::arg(), exact);
+  module.def("survey_each", &survey_each, exact, exact, exact, ReleaseGil());
   module.def("worst_violators", &worst_violators, exact, nb::arg(), exact, ReleaseGil());
 });
 

@@ -20,6 +20,16 @@ struct DualVariables {
       *array = line, line += size;
   }
 
+  // The variables from `first` up to `end`, as a problem of one group.
+  DualVariables part(Index first, Index end) const {
+    require(0 <= first && first < end && end <= size, "not a run of the variables");
+    DualVariables own = *this;
+    for (auto array : {&own.target, &own.lower, &own.upper, &own.shift, &own.beta, &own.residual})
+      *array += first;
+    own.size = own.split = end - first;
+    return own;
+  }
+
   int n_groups() const { return split < size ? 2 : 1; }
   Index begin(int group) const { return group ? split : 0; }
   Index end(int group) const { return group ? size : split; }

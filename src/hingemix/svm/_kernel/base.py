@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.cluster import chosen_client
 from hingemix._compute.kernel_features import Kernel
+from hingemix._compute.kernel_sources import KernelSource
 from hingemix._compute.memory import ALWAYS_AVAILABLE, memory_limit
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
@@ -117,6 +118,18 @@ class KernelMachine(BaseEstimator, ABC):
         self, y: NDArray, weights: Floats, start: Floats | None, index: int, bench: Bench
     ) -> BinaryFit:
         """Fit problem number ``index``. ``start`` is what ``_warm_coefficients`` returned."""
+
+    def _fit_at_once(
+        self,
+        source: Callable[[], KernelSource],
+        y: NDArray,
+        weights: Floats,
+        row_sets: list[Indices],
+        settings: Settings,
+        workers: Workers,
+    ) -> list[BinaryFit | None] | None:
+        """Fits of some or all of the problems, if there is a quicker way than one by one."""
+        return None
 
     def _prepare(self, y: NDArray, weights: Floats) -> Floats:
         """Each row's final weight."""
@@ -250,7 +263,13 @@ def fit_together(
             run = partial(
                 run_jobs, source(), settings=settings, workers=workers, verbose=first.verbose
             )
-        fits = _run_shared_or_apart(run, row_sets, jobs, weights)
+        quick = None
+        if len(machines) == 1:
+            quick = first._fit_at_once(source, y, weights[0], row_sets, settings, workers)
+        if quick is None:
+            fits = _run_shared_or_apart(run, row_sets, jobs, weights)
+        else:
+            fits = [_run_the_rest(run, row_sets, jobs[0], quick)]
     for machine, own_fits in zip(machines, fits, strict=True):
         machine._finish(data, y, own_fits)
     _share_support_vectors(machines, data)
@@ -271,6 +290,18 @@ def _run_shared_or_apart(
     own_sets, count = [rows[own[rows] > 0] for own in weights for rows in row_sets], len(row_sets)
     (fits,) = run(own_sets, [lambda index, bench: jobs[index // count](index % count, bench)])
     return [fits[span] for span in spans(len(fits), count)]
+
+
+def _run_the_rest(
+    run: Callable[..., list[list[BinaryFit]]],
+    row_sets: list[Indices],
+    job: Job,
+    fits: list[BinaryFit | None],
+) -> list[BinaryFit]:
+    left = [index for index, fit in enumerate(fits) if fit is None]
+    sets = [row_sets[index] for index in left]
+    found = iter(run(sets, [lambda at, bench: job(left[at], bench)])[0] if left else ())
+    return [fit or next(found) for fit in fits]
 
 
 def _share_support_vectors(machines: Sequence[KernelMachine], data: Training) -> None:

@@ -8,13 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils._param_validation import StrOptions
 
-from hingemix._compute.rows import Floats
+from hingemix._compute.kernel_sources import KernelSource
+from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers
 from hingemix.svm._certificate import Certificate, relative_gap
 from hingemix.svm._kernel import formulations
 from hingemix.svm._kernel.base import FRACTION, UP_TO_INFINITY
-from hingemix.svm._kernel.fitting import Bench, BinaryFit
+from hingemix.svm._kernel.fitting import Bench, BinaryFit, Settings
 from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier
 from hingemix.svm._kernel.problem import DualProblem
+from hingemix.svm._kernel.small_pairs import are_small, fit_small_pairs
 from hingemix.svm._kernel.stopping import Goal
 
 # Dividing by a smaller margin could overflow.
@@ -121,6 +124,23 @@ class SVC(OneVsOneClassifier):
         if fit.certificate.converged or fit.limit or self.loss != "hinge":
             return fit, decisions
         return _clear_margin(fit, decisions, problem, bench.settings.goal)
+
+    def _fit_at_once(
+        self,
+        source: Callable[[], KernelSource],
+        y: NDArray,
+        weights: Floats,
+        row_sets: list[Indices],
+        settings: Settings,
+        workers: Workers,
+    ) -> list[BinaryFit | None] | None:
+        is_plain = self.loss == "hinge" and not (self.probability or self.warm_start or self.device)
+        if not (is_plain and self._has_weight.all() and are_small(row_sets, len(y), settings)):
+            return None
+        if (kernel := source()).dtype != np.float64:
+            return None
+        costs = formulations.finite(self.C) * weights
+        return fit_small_pairs(kernel, y, costs, row_sets, settings.goal, workers, self.verbose)
 
 
 def _clear_margin(
