@@ -75,7 +75,11 @@ def test_tiny_samples_of_many_classes(probability):
     for member, rows in zip(model, model.estimators_samples_, strict=True):
         assert set(member.support_) <= set(rows)
         alone = clone(member).fit(pixels[rows], digits[rows])
-        assert_array_equal(member.predict(pixels[:200]), alone.predict(pixels[:200]))
+        # Rounding decides a row that lies exactly between two classes.
+        pairs = alone.set_params(decision_function_shape="ovo").decision_function(pixels[:200])
+        clear = pixels[:200][np.abs(pairs).min(axis=1) > 1e-6]
+        assert len(clear) > 190
+        assert_array_equal(member.predict(clear), alone.predict(clear))
 
 
 @pytest.mark.parametrize("probability", [False, True])
