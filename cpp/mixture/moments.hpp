@@ -275,7 +275,7 @@ class Moments {
   const Tile<T>& tile_;
   const Form form_;
   const Index d_, padded_;
-  Scratch<T> scaled_;
+  Buffer<T> scaled_;
   const T* rows_[kTileRows<T>];
   T shares_[kTileRows<T>] = {};
 };

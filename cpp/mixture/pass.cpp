@@ -117,8 +117,8 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
   Tile<T> tile(table, stop - start);
   Moments<T> moments(tile, model.form);
   Likelihood<T> likelihood;
-  const Scratch<T> shares(n * tile.capacity), padded_centres(n * d + kLanes<T>);
-  const Scratch<std::uint64_t> masks(n * kTileStrips<T>);
+  const Buffer<T> shares(n * tile.capacity), padded_centres(n * d + kLanes<T>);
+  const Buffer<std::uint64_t> masks(n * kTileStrips<T>);
   store(std::copy_n(centres.data(), n * d, padded_centres.data()), Vec<T>{});
 
   for (Index top = start; top < stop; top += kTileRows<T>) {
@@ -172,7 +172,7 @@ void em_scores(const Table& table, Index start, int form, Vector<const T> offset
           "shapes differ");
 
   Tile<T> tile(table, strip_rows);
-  const Scratch<T> scratch(n * strip_rows);
+  const Buffer<T> scratch(n * strip_rows);
   T* values = scratch.data();
   for (Index first = 0; first < n_rows; first += strip_rows) {
     tile.read(start + first, std::min<Index>(strip_rows, n_rows - first));

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <memory>
-#include <new>
 #include <utility>
 
 #include "binding.hpp"
@@ -29,19 +27,6 @@ HINGEMIX_INLINE void with_size(Index size, Function function) {
   if (size == Largest) return function.template operator()<Largest>();
   if constexpr (Largest > 1) with_size<Largest - 1>(size, function);
 }
-
-// Uninitialised memory that starts on a cache line.
-template <class T>
-class Scratch {
- public:
-  explicit Scratch(Index size) : memory_(new char[size * sizeof(T) + kCacheLine]) {}
-  T* data() const {
-    return reinterpret_cast<T*>(round_up(reinterpret_cast<Index>(memory_.get()), kCacheLine));
-  }
-
- private:
-  std::unique_ptr<char[]> memory_;
-};
 
 // uint8, float32 or float64, with any strides.
 using Table = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
@@ -123,7 +108,7 @@ class Tile {
   }
 
   const Table& table_;
-  Scratch<T> staged_, strips_;
+  Buffer<T> staged_, strips_;
   const T* rows_ = nullptr;
 };
 
