@@ -18,7 +18,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint, spans
 
 # Work is counted in float32 multiplications, and finishing a kernel value takes about this many.
-_FINISHING_COST = 24
+FINISHING_COST = 24
 _READING_COST = 12
 # Less than this is not worth waking a thread for, and more would delay Ctrl-C.
 _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
@@ -38,7 +38,7 @@ class PackedColumns:
         """Blocks have about ``n_rows`` rows, and start at column ``offset`` of their arrays."""
         self._workers = workers
         # A device takes its blocks whole, and they cost the host's threads nothing.
-        self._cost = 0 if isinstance(source, DeviceSource) else source.cost + _FINISHING_COST
+        self._cost = 0 if isinstance(source, DeviceSource) else source.cost + FINISHING_COST
         pieces = _column_pieces(len(columns), n_rows * self._cost, workers)
         self._width = pieces[0].stop
         self._pieces = workers.map(
@@ -146,7 +146,7 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
     size = len(rows)
     matrix = arena.take(size, size, source.dtype)
     matrix[:, size:] = 0
-    slots, work = np.arange(size), size**2 * (source.cost + _FINISHING_COST)
+    slots, work = np.arange(size), size**2 * (source.cost + FINISHING_COST)
     is_native = isinstance(source, FeatureSource) and not isinstance(source, DeviceSource)
     if work < _LEAST_WORK_TO_MIRROR or not is_native:
         if size:

@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from hingemix._compute.kernel_cache import Arena, ThreadArenas, padded_bytes
 from hingemix._compute.kernel_sources import DeviceSource, KernelSource
-from hingemix._compute.kernel_views import StoredView, whole_matrix
+from hingemix._compute.kernel_views import FINISHING_COST, StoredView, whole_matrix
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
@@ -25,6 +25,8 @@ from hingemix.svm._kernel.stopping import Budget, Goal
 # In problems of fewer multiplications than this, on average, threads mostly wait for the GIL.
 _LEAST_THREADED_WORK = 4_000_000
 _MOST_SETS_ON_DEVICE = 16
+#: Of the cache, for whole kernel matrices that fits share. The rest is for working sets.
+SHARE_FOR_MATRICES = 0.8
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Bench:
     subject: Subject
     arena: Arena
     settings: Settings
-    report: Callable[[Survey], None] = field(default=lambda survey: None)
+    report: Callable[[Survey], None] = lambda survey: None
 
     def solve(self, problem: DualProblem, guess: Floats | None = None) -> BinaryFit:
         """Solve in place. The fit's intercept is the mean of the groups' levels."""
@@ -106,15 +108,12 @@ def run_jobs(
 ) -> list[list[BinaryFit]]:
     """Each job's fit of each set of rows. The jobs of one set share its kernel values."""
     sizes = [len(rows) for rows in row_sets]
-    work = sum(size**2 for size in sizes) * (source.cost + 24 * len(jobs))
+    work = sum(size**2 for size in sizes) * (source.cost + FINISHING_COST * len(jobs))
     if work < _LEAST_THREADED_WORK * len(sizes):
         workers = Workers(1)
     n_variables = settings.copies * max(sizes)
     working_bytes = settings.solver.working_bytes(n_variables, source.dtype)
-    # Many sets keep the threads busy by themselves, as far as the cache holds their working sets.
-    # The other threads help inside each product.
-    n_outer = workers.count if len(sizes) >= 2 * workers.count else 1
-    n_outer = max(1, min(n_outer, settings.cache_bytes // working_bytes))
+    n_outer = sets_at_once(len(sizes), workers.count, settings.cache_bytes // working_bytes)
     bytes_each = settings.cache_bytes // n_outer
     if isinstance(source, DeviceSource):
         # One set's steps on the host overlap another's blocks on the device. A cache's size decides
@@ -139,7 +138,7 @@ def run_jobs(
         def run_set(index: int) -> list[BinaryFit]:
             arena, rows = arenas.fresh(), row_sets[index]
             whole_bytes = len(rows) * padded_bytes(len(rows), source.dtype)
-            if len(jobs) > 1 and whole_bytes <= 0.8 * arena.free_bytes:
+            if len(jobs) > 1 and whole_bytes <= SHARE_FOR_MATRICES * arena.free_bytes:
                 view = StoredView(
                     whole_matrix(source, rows, inner, arena), Workers(1), settings.copies
                 )
@@ -151,6 +150,11 @@ def run_jobs(
 
         by_set = outer.map(run_set, range(len(row_sets)))
     return [list(fits) for fits in zip(*by_set, strict=True)]
+
+
+def sets_at_once(n_sets: int, n_threads: int, n_that_fit: int) -> int:
+    """Many sets of rows keep the threads busy by themselves. A few are better shared by all."""
+    return max(1, min(n_threads, n_that_fit)) if n_sets >= 2 * n_threads else 1
 
 
 class _Meter:

@@ -20,7 +20,7 @@ from hingemix._compute.kernel_views import StoredView, whole_matrix
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix.svm._kernel.classifiers import SVC
-from hingemix.svm._kernel.fitting import Bench, Settings
+from hingemix.svm._kernel.fitting import SHARE_FOR_MATRICES, Bench, Settings, sets_at_once
 from hingemix.svm._kernel.precision import Subject
 from hingemix.svm._kernel.solver import Solver
 from hingemix.svm._tuning.folds import Path
@@ -28,8 +28,6 @@ from hingemix.svm._tuning.kernels import KernelFamily, kernel_matrix
 
 # With fewer rows, a fit is mostly Python, which threads only slow down.
 _FEWEST_THREADED_ROWS = 200
-# The rest of the cache is for working sets.
-_SHARE_FOR_MATRICES = 0.8
 
 
 def fit_kernel_paths(
@@ -55,8 +53,8 @@ def fit_kernel_paths(
     plan = _Plan.within(machine._settings(), most_rows, max(dtypes))
 
     n_threads = workers.count if most_rows >= _FEWEST_THREADED_ROWS else 1
-    n_outer = n_threads if len(row_sets) >= 2 * n_threads else 1
-    n_outer = max(1, min(n_outer, plan.cache_bytes // (plan.matrix_bytes + plan.working_bytes)))
+    n_that_fit = plan.cache_bytes // (plan.matrix_bytes + plan.working_bytes)
+    n_outer = sets_at_once(len(row_sets), n_threads, n_that_fit)
     arenas = ThreadArenas(plan.cache_bytes // n_outer)
 
     def fit_pair(pair: int) -> None:
@@ -95,7 +93,7 @@ class _Plan(NamedTuple):
     @classmethod
     def within(cls, settings: Settings, n_rows: int, dtype: np.dtype) -> "_Plan":
         solver, matrix_bytes = settings.solver, n_rows * padded_bytes(n_rows, dtype)
-        if matrix_bytes <= _SHARE_FOR_MATRICES * settings.cache_bytes:
+        if matrix_bytes <= SHARE_FOR_MATRICES * settings.cache_bytes:
             solver = Solver(solver.gram_bytes // 2, solver.shrinking)
         else:
             matrix_bytes = 0
@@ -104,7 +102,7 @@ class _Plan(NamedTuple):
         return cls(solver, min(settings.cache_bytes, useful), matrix_bytes, working_bytes)
 
     def holds_products(self, arena: Arena) -> bool:
-        return 0 < 2 * self.matrix_bytes <= _SHARE_FOR_MATRICES * arena.free_bytes
+        return 0 < 2 * self.matrix_bytes <= SHARE_FOR_MATRICES * arena.free_bytes
 
 
 @dataclass
