@@ -7,6 +7,7 @@ from mixture import plain_em
 from mixture.plain_em import ALL_TYPES, SCIKIT_LEARN_TYPES, blobs, identity_start, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
+from sklearn.base import clone
 
 from hingemix import GaussianMixture
 from hingemix.mixture._families import CODES
@@ -152,6 +153,16 @@ def test_fixed_parameters(covariance_type, fixed):
         assert kept == (name in fixed)
     assert np.diff(model.lower_bounds_).min() > -1e-12
     assert model.n_parameters_ < start.n_parameters_
+
+
+@pytest.mark.parametrize("code", [code for code in CODES if code != "VVV"])
+def test_fixed_covariances_must_belong_to_the_family(code):
+    X = blobs(300, 2, 2, seed=1)[0]
+    free = GaussianMixture(2, covariance_type=code, random_state=0).fit(X)
+    fixed = clone(free).set_params(fixed="covariances", precisions_init=free.precisions_)
+    assert_allclose(fixed.fit(X).covariances_, free.covariances_, atol=1e-12)
+    with pytest.raises(ValueError, match=f"constraint of '{code}'"):
+        fixed.set_params(precisions_init=[[[1, 0.5], [0.5, 2]], [[9, 0], [0, 1]]]).fit(X)
 
 
 def test_covariance_about_a_fixed_mean():

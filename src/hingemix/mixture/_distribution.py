@@ -21,7 +21,6 @@ from hingemix.mixture._layouts import as_matrices, compact, diagonals
 from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._rows import Rows
-from hingemix.mixture._statistics import Statistics
 
 COVARIANCE_TYPES = (*SCIKIT_LEARN_CODES, *CODES)
 
@@ -80,11 +79,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
             _inputs.check_parameter(means, "means", (n_components, d)),
             _inputs.check_definite(covariances, "covariances", covariance_type, n_components, d),
         )
-        if covariance_type in CODES and not _belongs(mixture, Family(covariance_type)):
-            raise ValueError(
-                f"The covariances break the constraint of {covariance_type!r} by more than 1%. "
-                "Use covariance_type='full' for any matrices."
-            )
+        _inputs.check_family(mixture.covariances, covariance_type)
         return cls._holding(mixture, covariance_type, **params)
 
     def predict(self, X: ArrayLike) -> Indices:
@@ -327,16 +322,6 @@ def _root(covariance: Floats) -> Floats:
     units = deviations if is_uneven else np.ones(len(covariance))
     _, variances, axes = np.linalg.svd(covariance / units / units[:, None])
     return np.sqrt(variances)[:, None] * axes * units
-
-
-def _belongs(mixture: Mixture, family: Family) -> bool:
-    """A family's M-step leaves its own covariances as they are."""
-    n_components = len(mixture.weights)
-    given = Statistics(np.ones(n_components), mixture.means, mixture.covariances)
-    nearest = Maximiser(family, 0.0)(given, mixture).covariances
-    roots = np.sqrt(diagonals(mixture.covariances))
-    errors = np.abs(as_matrices(nearest, n_components) - mixture.covariances)
-    return bool((errors <= 0.01 * roots[:, :, None] * roots[:, None, :]).all())
 
 
 def bic(log_likelihood: float, n_parameters: int, n_rows: float) -> float:

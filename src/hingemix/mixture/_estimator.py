@@ -333,6 +333,8 @@ class GaussianMixture(MixtureDistribution):
     def _starts(self, source: Source, maximiser: Maximiser) -> Iterator[Mixture]:
         n_components, d = self.n_components, source.shape[1]
         given = _inputs.check_initial(self, d)
+        if "covariances" in maximiser.fixed:
+            _inputs.check_family(given["covariances"], self.covariance_type)
         if len(given) == len(_INITIAL):
             yield Mixture.from_covariances(**given).in_layout(maximiser.family.layout)
             return

@@ -13,8 +13,12 @@ from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._validation import check_weights
+from hingemix.mixture._families import CODES, Family
 from hingemix.mixture._layouts import all_definite, as_matrices, diagonals
+from hingemix.mixture._maximiser import Maximiser
+from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._rows import Rows, blocks_of
+from hingemix.mixture._statistics import Statistics
 
 # Beyond these, weighted squares leave the range of float64, and of float32.
 _LARGEST_VALUE = 1e101
@@ -177,6 +181,26 @@ def check_definite(
     if skew.max() > 1e-4 or not all_definite(array):
         raise ValueError(f"The parameter '{name}' should be symmetric, positive-definite.")
     return array
+
+
+def check_family(covariances: Floats, covariance_type: str) -> None:
+    """A family's M-step leaves its own covariances as they are."""
+    if covariance_type not in CODES:
+        # The shapes that go with scikit-learn's names can hold nothing else.
+        return
+    n_components, d = covariances.shape[:2]
+    weights, means = np.ones(n_components), np.zeros((n_components, d))
+    nearest = Maximiser(Family(covariance_type), 0.0)(
+        Statistics(weights, means, covariances),
+        Mixture.from_covariances(weights, means, covariances),
+    )
+    roots = np.sqrt(diagonals(covariances))
+    errors = np.abs(as_matrices(nearest.covariances, n_components) - covariances)
+    if not (errors <= 0.01 * roots[:, :, None] * roots[:, None, :]).all():
+        raise ValueError(
+            f"The covariances break the constraint of {covariance_type!r} by more than 1%. "
+            "Use covariance_type='full' for any matrices."
+        )
 
 
 def check_initial(estimator: BaseEstimator, d: int) -> dict[str, Any]:
