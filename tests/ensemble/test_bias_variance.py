@@ -353,3 +353,12 @@ def test_bad_input_is_named(change, message):
     arguments = {"estimator": SVC(), "X_train": A, "y_train": a, "X_test": B, "y_test": b}
     with pytest.raises(ValueError, match=message):
         bias_variance(**arguments | {"n_rounds": 3} | change)
+
+
+@pytest.mark.parametrize(("loss", "fewest"), [("log", 3), ("zero_one", 5)])
+def test_too_few_rounds_give_no_standard_error(loss, fewest):
+    model = DummyClassifier(strategy="stratified")
+    for n_rounds in range(2, 7):
+        result = bias_variance(model, A, a, B, b, loss=loss, n_rounds=n_rounds, random_state=0)
+        error = result.standard_errors.net_variance
+        assert np.isnan(error) if n_rounds < fewest else error > 1e-6

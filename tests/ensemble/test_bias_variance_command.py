@@ -10,7 +10,7 @@ from sklearn.datasets import make_moons
 
 from hingemix import SVC, SVR, bagging_curve, plot
 
-QUICK = "--members", 3, "--rounds", 3
+QUICK = "--members", 3, "--rounds", 5
 X, y = make_moons(120, noise=0.3, random_state=0)
 
 
@@ -39,7 +39,7 @@ def test_the_results_are_the_librarys(run, tmp_path):
     outcome = run(tmp_path / "d.npz", "--model", "svm", "--C", 50, "--seed", 4, "--json")
     results = json.loads(outcome.out)
     data = X[:80], y[:80], X[80:], y[80:]
-    curve = bagging_curve(SVC(C=50), *data, sizes=[1, 2, 3], n_rounds=3, random_state=4)
+    curve = bagging_curve(SVC(C=50), *data, sizes=[1, 2, 3], n_rounds=5, random_state=4)
     for name in "sizes", "loss", "bias", "variance", "net_variance", "rho":
         assert_allclose(results[name], getattr(curve, name))
     assert_allclose(results["law"], curve.law())

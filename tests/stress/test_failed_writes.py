@@ -24,7 +24,7 @@ COMMANDS = {
     "export": "export {model} {out}/exported.model",
     "study": "study {data} --lambdas 1 --out {out}",
     "clusters": "cluster {data} --components 2 --family VVV --out {out}",
-    "bias and variance": "bias-variance {data} --rounds 3 --members 2 --out {out}",
+    "bias and variance": "bias-variance {data} --rounds 5 --members 2 --out {out}",
 }
 
 

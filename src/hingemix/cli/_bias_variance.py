@@ -60,7 +60,7 @@ def bias_variance(
         int, typer.Option(metavar="B", min=2, max=10_000, help="The largest ensemble.")
     ] = 20,
     rounds: Annotated[
-        int, typer.Option(metavar="N", min=3, max=100_000, help="How many training sets to draw.")
+        int, typer.Option(metavar="N", min=5, max=100_000, help="How many training sets to draw.")
     ] = 30,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")] = Path("out"),
     max_rows: Annotated[

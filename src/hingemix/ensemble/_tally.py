@@ -23,7 +23,7 @@ class BiasVariance:
         ``variance`` only under 0-1 loss.
     standard_errors : Terms
         The same five names: the error that comes of finitely many rounds and repeats, at these
-        test points. NaN with only two of either.
+        test points. NaN with two of either, or up to four under 0-1 loss.
     points : Terms
         The same five names, each an array with a value for every test point.
     noise_separated : bool
@@ -67,9 +67,10 @@ class Tally:
         """The variance of an estimate. One value is taken as exact; two tell too little.
 
         An estimate that jumps, as a majority does, hardly notices one missing group. So half are
-        left out at a time (the delete-d jackknife of Shao and Wu 1989).
+        left out at a time (the delete-d jackknife of Shao and Wu 1989), and a majority needs
+        three that stay.
         """
-        if self.size < 3:
+        if self.size < (3 if is_smooth else 5):
             return 0.0 if self.size == 1 else np.nan
         sums, n_groups = np.array(self._sums), len(self._sums)
         sizes = np.bincount(np.arange(self.size) % n_groups)
