@@ -115,6 +115,37 @@ def test_matlab(version, tmp_path):
     for_seeds(300, check_matlab, version, tmp_path)
 
 
+def element(kind, *parts):
+    body = b"".join(parts)
+    return struct.pack("<II", kind, len(body)) + body + bytes(-len(body) % 8)
+
+
+def array_header(array_class):
+    flags, shape = struct.pack("<II", array_class, 0), struct.pack("<ii", 1, 1)
+    return element(6, flags) + element(5, shape) + element(1, b"name")
+
+
+# Values of a type that does not exist, on which SciPy crashes.
+POISON = array_header(6) + element(0xFFFF, bytes(8))
+FIELD_WIDTH, FIELD_NAME = element(5, struct.pack("<i", 2)), element(1, b"a\0")
+
+
+@pytest.mark.parametrize(
+    ("variable", "fault"),
+    [
+        (element(14) + POISON, "not an array"),
+        (element(14, array_header(2), FIELD_WIDTH) + FIELD_NAME + element(14, POISON), "parts"),
+        (element(14, array_header(6), element(9, bytes(8)), element(14)), "parts"),
+    ],
+    ids=["no length", "struct cut short", "numbers with a child"],
+)
+def test_scipy_is_kept_from_bytes_past_a_matlab_array(variable, fault, tmp_path):
+    packed, path = zlib.compress(variable), tmp_path / "data.mat"
+    path.write_bytes(matlab_files("5")[0][:128] + struct.pack("<II", 15, len(packed)) + packed)
+    with pytest.raises(ValueError, match=fault):
+        read_data(path)
+
+
 @pytest.mark.parametrize("form", ["npy", "npz"])
 def test_numpy(form, tmp_path):
     for_seeds(200, check_numpy, form, tmp_path)

@@ -2,6 +2,8 @@
 
 After a 128-byte header the file is a tree of elements, each with a tag that gives its type and
 length. An array's parts are its flags, shape and name, and then its values or its children.
+SciPy ignores an array's length and reads the parts that its class calls for, so exactly those must
+be there, or it would go on into bytes that were not checked.
 """
 
 import math
@@ -17,6 +19,8 @@ _ARRAY, _COMPRESSED = 14, 15
 _VALUE_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
 _CELL, _STRUCT, _OBJECT, _CHARACTERS, _SPARSE, _FUNCTION, _OPAQUE = 1, 2, 3, 4, 5, 16, 17
 _COMPLEX_FLAG = 0x800
+# The parts that come before the children, in the classes that have children.
+_LEADING_PARTS = {_CELL: 3, _STRUCT: 5, _OBJECT: 6, _FUNCTION: 3, _OPAQUE: 4}
 # A struct without fields takes no room in the file, but takes some in memory.
 _MOST_EMPTY_ITEMS = 1 << 20
 
@@ -28,7 +32,7 @@ def check_structure(path: Path) -> None:
         if kind == _COMPRESSED:
             inflated = zlib.decompressobj().decompress(body, 8 + _inflated_length(body, order))
             kind, body = next(_elements(memoryview(inflated), order), (0, body))
-        _require(kind == _ARRAY, "a variable is not an array")
+        _require(kind == _ARRAY and len(body) > 0, "a variable is not an array")
         _check_array(body, order)
 
 
@@ -70,6 +74,13 @@ def _check_array(content: memoryview, order: str) -> None:
         _check_array(child, order)
     (flags,) = struct.unpack_from(order + "I", parts[0][1])
     array_class = flags & 0xFF
+    if array_class in _LEADING_PARTS:
+        is_whole = len(values) == _LEADING_PARTS[array_class]
+    else:
+        is_complex = bool(flags & _COMPLEX_FLAG) and array_class != _CHARACTERS
+        n_parts = 3 + (3 if array_class == _SPARSE else 1) + is_complex
+        is_whole = len(values) == len(parts) == n_parts
+    _require(is_whole, "an array does not have the parts of its class")
     if array_class in (_FUNCTION, _OPAQUE):
         _require(len(children) == 1, "an object is incomplete")
         return
@@ -79,10 +90,7 @@ def _check_array(content: memoryview, order: str) -> None:
         n_items, n_fields = math.prod(shape), _count_fields(array_class, values, order)
         fits = len(children) == n_items * n_fields and (n_fields or n_items <= _MOST_EMPTY_ITEMS)
     else:
-        is_complex = bool(flags & _COMPLEX_FLAG) and array_class != _CHARACTERS
-        fits = len(values) == 3 + (3 if array_class == _SPARSE else 1) + is_complex
-        if array_class != _SPARSE:
-            fits = fits and math.prod(shape) <= (len(values[3]) or _MOST_EMPTY_ITEMS)
+        fits = array_class == _SPARSE or math.prod(shape) <= (len(values[3]) or _MOST_EMPTY_ITEMS)
     _require(bool(fits), f"an array claims the shape {shape}, which its contents do not fill")
 
 
