@@ -12,7 +12,7 @@ from stress.seeded import for_seeds, pick
 
 from hingemix.cli._summary import summarise, summary_facts
 from hingemix.io._export import export_model
-from hingemix.io._models import _container, load, read_model
+from hingemix.io._models import PreparedModel, _container, load, read_model
 
 _ODDITIES = (
     *(None, True, False, -1, 0, 1, 2, 2**31, 2**70, 0.5, 1e300, 1e-320, [], {}, [[]], [None]),
@@ -67,8 +67,11 @@ def check_model_file(rng, name, folder):
         except ValueError as error:
             assert "suspect.hmx" in str(error)
             return
+        # A change can strip a model of its preparation, and leave a sound estimator.
+        rows = rows_for(source.stem)
+        rows = rows if isinstance(model, PreparedModel) else getattr(rows, "X", rows)
         with suppress(ValueError):
-            assert all(len(one) == len(X) for one in outputs(model, rows_for(source.stem)).values())
+            assert all(len(one) == len(X) for one in outputs(model, rows).values())
         with suppress(ValueError):
             summary_facts(summarise(read_model(path)))
         with suppress(ValueError):

@@ -86,6 +86,14 @@ def find_or_refuse(path, **options):
     assert dialect.first_line == dialect.head[0].line
 
 
+def test_decimal_commas_between_spaces_beside_labels_with_other_separators(tmp_path):
+    path = tmp_path / "data.txt"
+    path.write_text("-12,58 221,79 x;y\n-91,51 -93,26 p|q\n" * 3)
+    data = read_or_refuse(path)
+    assert_array_equal(data.train.X, [[-12.58, 221.79], [-91.51, -93.26]] * 3)
+    assert_array_equal(data.train.y, ["x;y", "p|q"] * 3)
+
+
 @pytest.mark.parametrize(
     ("kind", "count"), [("sound", 40), ("damaged", 60), ("dialect", 1000), ("libsvm", 200)]
 )

@@ -144,8 +144,10 @@ def _find_separator(lines: list[str], start: int, request: Request) -> str:
         if width > 1:
             cells = [cell for row in rows[-10:] for cell in row.cells if cell]
             words = [cell for cell in cells if not is_number(cell)]
-            # Blanks also occur inside cells, and after other separators.
-            clean = separator != " " or not re.search("[,;|]", "".join(words))
+            # Blanks also occur inside cells, and after other separators. But if commas lead so
+            # far and all stand inside numbers, they may be decimal marks.
+            rivals = "," if max(scores, key=scores.__getitem__, default="") == "," else "[,;|]"
+            clean = separator != " " or not re.search(rivals, "".join(words))
             scores[separator] = (clean, n_rows, separator == "\t", len(cells) - len(words))
     return max(scores, key=scores.__getitem__, default="\t")
 
