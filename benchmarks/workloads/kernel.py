@@ -141,6 +141,9 @@ def other_shapes():
     yield svc_row("100 classes, 10,000 × 20", halves(*blobs), both)
     X, y = make_blobs(400, 6, centers=100, random_state=0)
     yield svc_row("100 classes of 4 rows", (X, y, X, y), [LIBSVM])
+    X, y = make_blobs(1000, 128, centers=100, cluster_std=8, random_state=0)
+    work = "100 classes of 10 rows × 128, with probabilities"
+    yield svc_row(work, (X, y, X, y), [LIBSVM], probability=True, random_state=0)
 
 
 @workload("K7")

@@ -176,21 +176,24 @@ Index smo(Matrix<const double> table, Index split, Vector<const Index> indices,
   return Smo<T>(dual, members, gram.data(), gram.shape(1), beta.data()).run(tolerance, max_steps);
 }
 
-// Runs SMO on many small problems. Problem p has the variables from starts[p] on, and variable i
-// has row rows[i] of `kernel`. Writes every variable's beta and K beta, and each problem's steps.
-void smo_each(Matrix<const double> table, Vector<const Index> starts, Vector<const Index> indices,
-              Matrix<const double> kernel, double tolerance, Index max_steps, Vector<double> beta,
-              Vector<double> outputs, Vector<Index> steps) {
+// Runs SMO on many small problems. Problem p has the variables from starts[p] on, with any second
+// group from splits[p] on, and variable i has row rows[i] of `kernel`. Writes every variable's beta
+// and K beta, and each problem's steps.
+void smo_each(Matrix<const double> table, Vector<const Index> starts, Vector<const Index> splits,
+              Vector<const Index> indices, Matrix<const double> kernel, double tolerance,
+              Vector<const Index> max_steps, Vector<double> beta, Vector<double> outputs,
+              Vector<Index> steps) {
   const DualVariables all(table, table.shape(1));
   const RowList rows = checked(indices, std::min(kernel.shape(0), kernel.shape(1)));
-  require(starts.size() == steps.size() + 1 && std::ssize(rows) == all.size &&
+  require(starts.size() == steps.size() + 1 && splits.size() == steps.size() &&
+              max_steps.size() == steps.size() && std::ssize(rows) == all.size &&
               beta.size() == rows.size() && outputs.size() == rows.size(),
           "lengths differ");
   std::vector<Index> members;
   std::vector<double> gram;
   for (Index p = 0; p < Index(steps.size()); ++p) {
     const Index first = starts(p);
-    const DualVariables dual = all.part(first, starts(p + 1));
+    const DualVariables dual = all.part(first, splits(p), starts(p + 1));
     const Index size = dual.size, stride = round_up(size, kLanes<double>);
     require(size <= kMaxWorkingSet, "a problem is too large");
     members.resize(size);
@@ -201,7 +204,7 @@ void smo_each(Matrix<const double> table, Vector<const Index> starts, Vector<con
       for (Index j = 0; j < size; ++j) gram[i * stride + j] = line[rows[first + j]];
     }
     double* values = beta.data() + first;
-    steps(p) = Smo<double>(dual, members, gram.data(), stride, values).run(tolerance, max_steps);
+    steps(p) = Smo<double>(dual, members, gram.data(), stride, values).run(tolerance, max_steps(p));
     const DenseRows<double> lines{gram.data(), size, stride};
     for (Index i = 0; i < size; ++i)
       outputs(first + i) = DenseRows<double>{lines.row(i), 1, size}.dot(0, values);
@@ -210,8 +213,8 @@ void smo_each(Matrix<const double> table, Vector<const Index> starts, Vector<con
 
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
-  module.def("smo_each", &smo_each, exact, exact, exact, exact, nb::arg(), nb::arg(), exact, exact,
-             exact, ReleaseGil());
+  module.def("smo_each", &smo_each, exact, exact, exact, exact, exact, nb::arg(), exact, exact,
+             exact, exact, ReleaseGil());
   module.def("smo", &smo<float>, exact, nb::arg(), exact, exact, nb::arg(), nb::arg(), exact,
              ReleaseGil());
   module.def("smo", &smo<double>, exact, nb::arg(), exact, exact, nb::arg(), nb::arg(), exact,

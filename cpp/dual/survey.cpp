@@ -88,14 +88,18 @@ auto survey(Matrix<const double> table, Index split) {
   return survey_of(DualVariables(table, split));
 }
 
-// Problem p has the variables from starts[p] on. Its line of `out` is its survey, with one level.
-void survey_each(Matrix<const double> table, Vector<const Index> starts, Matrix<double> out) {
-  require(starts.size() == out.shape(0) + 1 && out.shape(1) == 5, "shapes differ");
+// Problem p has the variables from starts[p] on, with any second group from splits[p] on. Its
+// column of `out` has its violation, primal, dual, and the levels of its first and last group.
+void survey_each(Matrix<const double> table, Vector<const Index> starts, Vector<const Index> splits,
+                 Matrix<double> out) {
+  require(starts.size() == splits.size() + 1 && out.shape(0) == 5 && out.shape(1) == splits.size(),
+          "shapes differ");
   const DualVariables all(table, table.shape(1));
-  for (Index p = 0; p < Index(out.shape(0)); ++p) {
-    const auto [violation, primal, dual, squares, levels] =
-        survey_of(all.part(starts(p), starts(p + 1)));
-    std::ranges::copy(std::array{violation, primal, dual, squares, levels[0]}, &out(p, 0));
+  for (Index p = 0; p < Index(splits.size()); ++p) {
+    const DualVariables own = all.part(starts(p), splits(p), starts(p + 1));
+    const auto [violation, primal, dual, squares, levels] = survey_of(own);
+    const std::array column{violation, primal, dual, levels[0], levels[own.n_groups() - 1]};
+    for (int line = 0; line < 5; ++line) out(line, p) = column[line];
   }
 }
 
@@ -163,7 +167,7 @@ const Bindings bindings([](nb::module_& module) {
   // These two take a few microseconds, less than handing over the GIL would.
   module.def("survey_dual", &survey, exact, nb::arg());
   module.def("unsettled_variables", &unsettled, exact, nb::arg(), nb::arg(), exact);
-  module.def("survey_each", &survey_each, exact, exact, exact, ReleaseGil());
+  module.def("survey_each", &survey_each, exact, exact, exact, exact, ReleaseGil());
   module.def("worst_violators", &worst_violators, exact, nb::arg(), exact, ReleaseGil());
 });
 

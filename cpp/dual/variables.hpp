@@ -20,13 +20,14 @@ struct DualVariables {
       *array = line, line += size;
   }
 
-  // The variables from `first` up to `end`, as a problem of one group.
-  DualVariables part(Index first, Index end) const {
-    require(0 <= first && first < end && end <= size, "not a run of the variables");
+  // The variables from `first` up to `end`, as a problem whose second group starts at `middle`.
+  DualVariables part(Index first, Index middle, Index end) const {
+    require(0 <= first && first < middle && middle <= end && end <= size,
+            "not a run of the variables");
     DualVariables own = *this;
     for (auto array : {&own.target, &own.lower, &own.upper, &own.shift, &own.beta, &own.residual})
       *array += first;
-    own.size = own.split = end - first;
+    own.size = end - first, own.split = middle - first;
     return own;
   }
 

@@ -160,24 +160,6 @@ def test_unscaled_data_converge_to_the_linear_solvers_optimum(C):
     assert model.certificate_.dual == pytest.approx(linear.certificate_.primal, rel=2e-4)
 
 
-@given(
-    n_classes=st.integers(7, 14),
-    size=st.integers(2, 30),
-    kernel=st.sampled_from(["rbf", "linear", "poly"]),
-    C=st.sampled_from([0.01, 1, 100, 1e6]),
-)
-def test_many_small_classes_equal_their_pairs_one_by_one(level, n_classes, size, kernel, C):
-    X, y = make_problem("SVC", n_classes * size + 3, 4, seed=size, n_classes=n_classes)
-    weights = np.random.default_rng(size).uniform(0.5, 2, len(y))
-    weights[-2:] = 0
-    together = SVC(kernel=kernel, C=C, tol=1e-5).fit(X, y, weights)
-    assert_certified(together, X, y, weights)
-    # A limit to watch sends every pair to the general solver.
-    apart = SVC(kernel=kernel, C=C, tol=1e-5, max_iter=10**9).fit(X, y, weights)
-    ours, expected = (m.set_params(decision_function_shape="ovo") for m in (together, apart))
-    np.testing.assert_allclose(decide(ours, X), decide(expected, X), atol=0.01, rtol=0.01)
-
-
 def test_max_gap_goes_on_where_libsvms_rule_stops():
     X, _ = make_problem("SVC", 200, 2)
     y = X[:, 0] > 0

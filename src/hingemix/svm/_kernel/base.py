@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,10 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.cluster import chosen_client
 from hingemix._compute.kernel_features import Kernel
-from hingemix._compute.kernel_sources import KernelSource
 from hingemix._compute.memory import ALWAYS_AVAILABLE, memory_limit
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
+from hingemix._progress import progress_bar
 from hingemix._validation import check_weights, finite_scores
 from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._kernel.expansion import Term, kernel_sums, merge_terms
@@ -42,6 +42,9 @@ from hingemix.svm._kernel.stopping import Goal
 POSITIVE = Interval(Real, 0, None, closed="neither")
 UP_TO_INFINITY = Interval(Real, 0, math.inf, closed="right")
 FRACTION = Interval(Real, 0, 1, closed="right")
+#: Takes machines, their weights, a source, the targets, workers and a progress bar's ``advance``.
+#: Gives each machine's fit of each problem, with None for those that are left to do.
+BatchFitter: TypeAlias = Callable[..., list[list[BinaryFit | None]]]
 
 
 class KernelMachine(BaseEstimator, ABC):
@@ -119,16 +122,8 @@ class KernelMachine(BaseEstimator, ABC):
     ) -> BinaryFit:
         """Fit problem number ``index``. ``start`` is what ``_warm_coefficients`` returned."""
 
-    def _fit_at_once(
-        self,
-        source: Callable[[], KernelSource],
-        y: NDArray,
-        weights: Floats,
-        row_sets: list[Indices],
-        settings: Settings,
-        workers: Workers,
-    ) -> list[BinaryFit | None] | None:
-        """Fits of some or all of the problems, if there is a quicker way than one by one."""
+    def _batch_fitter(self, y: NDArray) -> BatchFitter | None:
+        """A quicker way than one by one, if rows with these targets make many small problems."""
         return None
 
     def _prepare(self, y: NDArray, weights: Floats) -> Floats:
@@ -249,7 +244,8 @@ def fit_together(
         machine._prepare(y, check_weights(given, len(y)))
         for machine, given in zip(machines, sample_weights, strict=True)
     ]
-    row_sets = first._row_sets(y, sum(weights, np.zeros(len(y))) > 0)
+    used = sum(weights, np.zeros(len(y))) > 0
+    row_sets = first._row_sets(y, used)
     jobs = [
         partial(machine._fit_binary, y, own, machine._warm_coefficients(len(y)))
         for machine, own in zip(machines, weights, strict=True)
@@ -263,13 +259,13 @@ def fit_together(
             run = partial(
                 run_jobs, source(), settings=settings, workers=workers, verbose=first.verbose
             )
-        quick = None
-        if len(machines) == 1:
-            quick = first._fit_at_once(source, y, weights[0], row_sets, settings, workers)
-        if quick is None:
-            fits = _run_shared_or_apart(run, row_sets, jobs, weights)
+        in_batches = first._batch_fitter(y[used])
+        if in_batches and (kernel := source()).dtype == np.float64:
+            with progress_bar(first.verbose, "Fitting", len(jobs) * len(row_sets)) as advance:
+                found = in_batches(machines, weights, kernel, y, workers, advance)
+            fits = _run_the_rest(run, row_sets, jobs, found)
         else:
-            fits = [_run_the_rest(run, row_sets, jobs[0], quick)]
+            fits = _run_shared_or_apart(run, row_sets, jobs, weights)
     for machine, own_fits in zip(machines, fits, strict=True):
         machine._finish(data, y, own_fits)
     _share_support_vectors(machines, data)
@@ -295,13 +291,18 @@ def _run_shared_or_apart(
 def _run_the_rest(
     run: Callable[..., list[list[BinaryFit]]],
     row_sets: list[Indices],
-    job: Job,
-    fits: list[BinaryFit | None],
-) -> list[BinaryFit]:
-    left = [index for index, fit in enumerate(fits) if fit is None]
-    sets = [row_sets[index] for index in left]
-    found = iter(run(sets, [lambda at, bench: job(left[at], bench)])[0] if left else ())
-    return [fit or next(found) for fit in fits]
+    jobs: Sequence[Job],
+    fits: list[list[BinaryFit | None]],
+) -> list[list[BinaryFit]]:
+    left = [
+        (job, index)
+        for job, own in zip(jobs, fits, strict=True)
+        for index, fit in enumerate(own)
+        if fit is None
+    ]
+    sets = [row_sets[index] for _, index in left]
+    found = iter(run(sets, [lambda at, bench: left[at][0](left[at][1], bench)])[0] if left else ())
+    return [[fit or next(found) for fit in own] for own in fits]
 
 
 def _share_support_vectors(machines: Sequence[KernelMachine], data: Training) -> None:

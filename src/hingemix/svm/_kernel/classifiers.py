@@ -8,16 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils._param_validation import StrOptions
 
-from hingemix._compute.kernel_sources import KernelSource
-from hingemix._compute.rows import Floats, Indices
-from hingemix._compute.threads import Workers
+from hingemix._compute.rows import Floats
 from hingemix.svm._certificate import Certificate, relative_gap
 from hingemix.svm._kernel import formulations
-from hingemix.svm._kernel.base import FRACTION, UP_TO_INFINITY
-from hingemix.svm._kernel.fitting import Bench, BinaryFit, Settings
+from hingemix.svm._kernel.base import FRACTION, UP_TO_INFINITY, BatchFitter
+from hingemix.svm._kernel.batch import Batch, Solutions
+from hingemix.svm._kernel.fitting import Bench, BinaryFit
 from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier
 from hingemix.svm._kernel.problem import DualProblem
-from hingemix.svm._kernel.small_pairs import are_small, fit_small_pairs
 from hingemix.svm._kernel.stopping import Goal
 
 # Dividing by a smaller margin could overflow.
@@ -125,22 +123,11 @@ class SVC(OneVsOneClassifier):
             return fit, decisions
         return _clear_margin(fit, decisions, problem, bench.settings.goal)
 
-    def _fit_at_once(
-        self,
-        source: Callable[[], KernelSource],
-        y: NDArray,
-        weights: Floats,
-        row_sets: list[Indices],
-        settings: Settings,
-        workers: Workers,
-    ) -> list[BinaryFit | None] | None:
-        is_plain = self.loss == "hinge" and not (self.probability or self.warm_start or self.device)
-        if not (is_plain and self._has_weight.all() and are_small(row_sets, len(y), settings)):
-            return None
-        if (kernel := source()).dtype != np.float64:
-            return None
-        costs = formulations.finite(self.C) * weights
-        return fit_small_pairs(kernel, y, costs, row_sets, settings.goal, workers, self.verbose)
+    def _batch_fitter(self, y: NDArray) -> BatchFitter | None:
+        return super()._batch_fitter(y) if self.loss == "hinge" else None
+
+    def _fit_batch(self, batch: Batch, weights: Floats) -> Solutions:
+        return batch.solve(formulations.hinge(batch.signs, formulations.finite(self.C) * weights))
 
 
 def _clear_margin(
@@ -234,3 +221,17 @@ class NuSVC(OneVsOneClassifier):
             rho = 1.0
             fit = replace(fit, certificate=replace(fit.certificate, converged=False), margin=False)
         return _times(fit, 1 / rho), (problem.outputs() + fit.intercept) / rho
+
+    def _fit_batch(self, batch: Batch, weights: Floats) -> Solutions:
+        # The box is that of the hinge. Each side starts with its total spread in proportion.
+        problems, sides = formulations.hinge(batch.signs, weights), batch.side_sums(weights)
+        halves = np.minimum(self.nu * sides.sum(axis=1) / 2, sides.min(axis=1))
+        problems.target[:] = 0
+        problems.beta[:] = batch.signs * weights * batch.by_side(halves[:, None] / sides)
+        found = batch.solve(problems, sides_are_groups=True)
+        rho = (found.levels[1] - found.levels[0]) / 2
+        found.is_settled &= rho > _LEAST_MARGIN * weights.max()
+        found.beta /= batch.by_pair(rho)
+        found.decisions /= batch.by_pair(rho)
+        found.intercepts /= rho
+        return found

@@ -7,9 +7,10 @@ row k of ``dual_coef_`` if k < c, and in row k − 1 otherwise. With two classes
 """
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import accumulate, combinations, pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,13 +21,18 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
+from hingemix._compute.kernel_sources import KernelSource
 from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers
 from hingemix._validation import check_target, class_multipliers, encode_classes
 from hingemix.svm._certificate import Certificate
 from hingemix.svm._kernel import probability
-from hingemix.svm._kernel.base import KernelMachine
+from hingemix.svm._kernel.base import BatchFitter, KernelMachine
+from hingemix.svm._kernel.batch import Batch, Solutions
+from hingemix.svm._kernel.calibration import Calibration
 from hingemix.svm._kernel.expansion import Term
 from hingemix.svm._kernel.fitting import Bench, BinaryFit
+from hingemix.svm._kernel.small_pairs import Entrant, are_small, fit_small_pairs
 
 MAX_CLASSES = 2000
 
@@ -71,6 +77,10 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
     ) -> tuple[BinaryFit, Floats]:
         """The fit, and its decision on every row of the bench, whatever that row's weight."""
 
+    @abstractmethod
+    def _fit_batch(self, batch: Batch, weights: Floats) -> Solutions:
+        """What ``_fit_pair`` finds, for all the pairs of a batch."""
+
     def _read_target(self, X: Any, y: ArrayLike | None) -> NDArray:
         classes, codes = encode_classes(check_target(self, X, y))
         if len(classes) > MAX_CLASSES:
@@ -83,13 +93,14 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
 
     def _prepare(self, y: NDArray, weights: Floats) -> Floats:
         self.class_weight_ = class_multipliers(self.class_weight, self.classes_, y, weights)
-        weights = weights * self.class_weight_[y]
-        self._has_weight = np.bincount(y, weights, len(self.classes_)) > 0
+        weighted = weights * self.class_weight_[y]
+        self._has_weight = np.bincount(y, weighted, len(self.classes_)) > 0
         if not self._has_weight.any():
             raise ValueError("Every class has a weight of zero.")
         if self.probability:
-            self._fold_seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return weights
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+            self._calibration = Calibration.stratified(y, weights * (weighted > 0), seed)
+        return weighted
 
     def _row_sets(self, y: NDArray, used: NDArray[np.bool_]) -> list[Indices]:
         by_class = [np.flatnonzero(used & (y == code)) for code in range(len(self.classes_))]
@@ -136,28 +147,41 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
         signs, weights = np.where(y[rows] == first, 1.0, -1.0), weights[rows]
         fit, decisions = self._fit_pair(bench, signs, weights, guess)
         if self.probability:
-            # Class weights move the boundary, but are no evidence of how common a class is.
-            multipliers = self.class_weight_[y[rows]]
-            held_out = self._held_out_decisions(bench, signs, weights, index)
-            for candidate in (decisions,) if held_out is None else (held_out, decisions):
-                fit.sigmoid = probability.fit_sigmoid(candidate, signs, weights / multipliers)
-                # On a few rows, held-out decisions can slope the wrong way by chance.
-                if fit.sigmoid[0] < 0:
-                    break
+            fit.sigmoid = self._calibration.of_pair(
+                *(rows, signs, decisions),
+                lambda held: self._fit_pair(bench, signs, weights * ~held, None)[1],
+            )
         return fit, decisions
 
-    def _held_out_decisions(
-        self, bench: Bench, signs: Floats, weights: Floats, index: int
-    ) -> Floats | None:
-        """Cross-validated decisions, unless a class is too small to be in every fold."""
-        if np.bincount(signs[weights > 0] > 0).min() < probability.N_FOLDS:
-            return None
-        folds = probability.stratified_folds(signs, weights, [self._fold_seed, index])
-        decisions = np.empty(len(signs))
-        for fold in range(probability.N_FOLDS):
-            held = folds == fold
-            decisions[held] = self._fit_pair(bench, signs, weights * ~held, None)[1][held]
-        return decisions
+    def _batch_fitter(self, y: NDArray) -> BatchFitter | None:
+        is_plain = not (self.warm_start or self.device) and self.max_time is None
+        return self._fit_in_batches if is_plain and are_small(y) else None
+
+    def _fit_in_batches(
+        self,
+        machines: Sequence[Self],
+        weights: Sequence[Floats],
+        source: KernelSource,
+        y: NDArray,
+        workers: Workers,
+        advance: Callable[[float], None],
+    ) -> list[list[BinaryFit | None]]:
+        solvers = [machine._fit_and_calibrate_batch for machine in machines]
+        entrants, pairs = list(map(Entrant, weights, solvers)), class_pairs(len(self.classes_))
+        found = fit_small_pairs(source, y, pairs, entrants, self._settings(), workers, advance)
+        for machine, fits in zip(machines, found, strict=True):
+            for index in np.flatnonzero(~machine._has_weight[pairs].all(axis=1)).tolist():
+                fits[index] = machine._walkover(index)
+                advance(1)
+        return found
+
+    def _fit_and_calibrate_batch(self, batch: Batch, weights: Floats) -> Solutions:
+        found = self._fit_batch(batch, weights)
+        if self.probability:
+            self._calibration.apply_to_batch(
+                batch, found, lambda held: self._fit_batch(batch, weights * ~held)
+            )
+        return found
 
     def _assemble(self, y: NDArray, fits: list[BinaryFit]) -> Floats:
         n_classes, sign = len(self.classes_), self._layout_sign
@@ -177,7 +201,7 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
         self.n_iter_ = np.array([fit.steps for fit in fits])
         sigmoids = [fit.sigmoid for fit in fits] if self.probability else np.empty((0, 2))
         self.probA_, self.probB_ = np.array(sigmoids).T.copy()
-        self.__dict__.pop("_fold_seed", None)
+        self.__dict__.pop("_calibration", None)
         return coefficients
 
     def _class_layout(self) -> list[tuple[slice, Indices]]:

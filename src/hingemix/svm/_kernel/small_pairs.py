@@ -1,95 +1,108 @@
 """Many pairs of small classes, for which Python would cost far more than the arithmetic.
 
-They share one kernel matrix, and one native call runs SMO on a whole batch of them. Any pair that
-this does not clearly settle is left to the general solver.
+They share a kernel matrix, and are solved in batches. If the whole matrix is too large for the
+cache, the classes are cut into blocks, and each two blocks get a matrix in turn. Any pair that a
+batch does not clearly settle is left to the general solver.
 """
 
 import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix._compute.kernel_cache import Arena
+from hingemix._compute.kernel_cache import Arena, padded_bytes
 from hingemix._compute.kernel_sources import KernelSource
 from hingemix._compute.kernel_views import whole_matrix
-from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
-from hingemix._compute.threads import Workers, spans
-from hingemix._progress import progress_bar
-from hingemix.svm._certificate import Certificate, relative_gap
-from hingemix.svm._kernel import formulations
+from hingemix._compute.threads import Workers, checkpoint, spans
+from hingemix.svm._kernel.batch import Batch, Solutions
 from hingemix.svm._kernel.fitting import BinaryFit, Settings
-from hingemix.svm._kernel.stopping import Goal
 
-_FEWEST_PAIRS, _MOST_ROWS = 3, 255
+_FEWEST_CLASSES, _MOST_ROWS = 3, 255
 _VARIABLES_PER_BATCH = 1 << 14
-_MOST_STEPS = 5000
-# Steps are cheap here, and going well past `tol` closes the gap of nearly every pair.
-_SHARE_OF_TOL = 0.1
-_ROUNDING = 8 * float(np.finfo(np.float64).eps)
 
 
-def are_small(row_sets: list[Indices], n_rows: int, settings: Settings) -> bool:
-    """Whether the pairs are many and small, and their fit has no limit to watch."""
-    return (
-        len(row_sets) >= _FEWEST_PAIRS
-        and max(map(len, row_sets)) <= _MOST_ROWS
-        and 8 * n_rows**2 <= settings.cache_bytes
-        and settings.max_steps == settings.deadline == math.inf
-    )
+class Entrant(NamedTuple):
+    """One machine: its weight for each row of the data, and how it solves a batch."""
+
+    weights: Floats
+    solve: Callable[[Batch, Floats], Solutions]
+
+
+def are_small(codes: Indices) -> bool:
+    """Whether the classes of these rows make many small pairs."""
+    counts = np.sort(np.bincount(codes))
+    return len(counts) >= _FEWEST_CLASSES and counts[-2:].sum() <= _MOST_ROWS
 
 
 def fit_small_pairs(
     source: KernelSource,
     codes: Indices,
-    costs: Floats,
-    row_sets: list[Indices],
-    goal: Goal,
+    pairs: Indices,
+    entrants: Sequence[Entrant],
+    settings: Settings,
     workers: Workers,
-    verbose: bool | int,
-) -> list[BinaryFit | None]:
-    """Each pair's fit with the hinge loss, or None. Both classes of every pair must have rows."""
-    matrix = whole_matrix(source, np.arange(len(codes)), workers, Arena.of_size(0))
-    batches = spans(len(row_sets), _VARIABLES_PER_BATCH // max(map(len, row_sets)))
-    with progress_bar(verbose, "Fitting", len(batches)) as advance:
+    advance: Callable[[float], None],
+) -> list[list[BinaryFit | None]]:
+    """Each entrant's fit of each pair, or None. ``advance`` is told how many were fitted."""
+    fits: list[list[BinaryFit | None]] = [[None] * len(pairs) for _ in entrants]
+    used = np.flatnonzero(sum(entrant.weights for entrant in entrants))
+    used, n_classes = used[np.argsort(codes[used], kind="stable")], int(pairs[-1, 1]) + 1
+    counts = np.bincount(codes[used], minlength=n_classes)
+    per_batch = _VARIABLES_PER_BATCH // int(np.sort(counts)[-2:].sum())
+    arena = Arena.of_size(min(settings.cache_bytes, _matrix_bytes(len(used))))
 
-        def fit_batch(batch: slice) -> list[BinaryFit | None]:
-            fits = _fit_batch(matrix, codes, costs, row_sets[batch], goal)
-            advance(1)
-            return fits
+    def fit_batch(matrix: NDArray, rows: Indices, task: tuple[int, Indices]) -> None:
+        checkpoint()
+        at, numbers = task
+        weights, solve = entrants[at]
+        places = np.flatnonzero(weights[rows])
+        sizes = np.bincount(codes[rows[places]], minlength=n_classes)
+        numbers = numbers[sizes[pairs[numbers]].all(axis=1)]
+        if not len(numbers):
+            return
+        places = places[_rows_of_classes(sizes, pairs[numbers].ravel())]
+        batch = Batch(matrix, rows[places], places, sizes[pairs[numbers]], settings)
+        # A pair that overflows is not settled, and the general solver says what went wrong.
+        with np.errstate(all="ignore"):
+            found = solve(batch, weights[batch.rows])
+        for number, fit in zip(numbers.tolist(), batch.fits(found), strict=True):
+            fits[at][number] = fit
+        advance(int(found.is_settled.sum()))
 
-        return [fit for fits in workers.map(fit_batch, batches) for fit in fits]
+    for has_class, numbers in _tiles(counts, pairs, settings.cache_bytes):
+        rows = used[has_class[codes[used]]]
+        matrix = whole_matrix(source, rows, workers, arena.remainder())
+        runs = [numbers[span] for span in spans(len(numbers), per_batch)]
+        tasks = [(at, run) for at in range(len(entrants)) for run in runs]
+        workers.map(partial(fit_batch, matrix, rows), tasks)
+    return fits
 
 
-def _fit_batch(
-    matrix: NDArray, codes: Indices, costs: Floats, row_sets: list[Indices], goal: Goal
-) -> list[BinaryFit | None]:
-    rows, sizes = np.concatenate(row_sets), np.array([len(own) for own in row_sets])
-    starts = np.append(0, np.cumsum(sizes))
-    signs = np.where(codes[rows] == codes[rows[starts[:-1]]].repeat(sizes), 1.0, -1.0)
-    problems = formulations.hinge(signs, costs[rows])
-    beta, outputs, steps = np.empty(len(rows)), np.empty(len(rows)), np.empty(len(sizes), np.int64)
-    tolerance, surveys = _SHARE_OF_TOL * goal.tol, np.empty((len(sizes), 5))
-    core().smo_each(
-        problems.table, starts, rows, matrix, tolerance, _MOST_STEPS, beta, outputs, steps
-    )
-    problems.beta[:], problems.residual[:] = beta, signs - outputs
-    core().survey_each(problems.table, starts, surveys)
-    violation, primal, dual, _, level = surveys.T
-    with np.errstate(over="ignore", invalid="ignore"):
-        # A goal that is met only thanks to rounding is not met.
-        largest = np.maximum.reduceat(np.abs(matrix[rows, rows]), starts[:-1])
-        noise = _ROUNDING * (1 + largest * np.add.reduceat(np.abs(beta), starts[:-1]))
-        violation += 2 * noise
-        primal += noise * np.add.reduceat(costs[rows], starts[:-1])
-        is_met = (violation <= goal.tol) & (primal - dual <= goal.max_gap * np.abs(dual))
-    is_met &= np.isfinite(primal)
-    support = np.flatnonzero(beta)
-    rows, beta, edges = rows[support], beta[support], np.searchsorted(support, starts)
-    columns = (is_met, edges[:-1], edges[1:], level, primal, dual, violation, steps)
-    return [
-        BinaryFit(rows[a:b], beta[a:b], bias, Certificate(p, d, relative_gap(p, d), kkt, True), n)
-        if met
-        else None
-        for met, a, b, bias, p, d, kkt, n in zip(*(each.tolist() for each in columns), strict=True)
-    ]
+def _matrix_bytes(n_rows: int) -> int:
+    return n_rows * padded_bytes(n_rows, np.dtype(np.float64))
+
+
+def _tiles(
+    counts: Indices, pairs: Indices, cache_bytes: int
+) -> Iterator[tuple[NDArray[np.bool_], Indices]]:
+    """Sets of classes whose matrix fits the cache, each with the numbers of the pairs it serves."""
+    if _matrix_bytes(int(counts.sum())) <= cache_bytes:
+        yield np.ones(len(counts), bool), np.arange(len(pairs))
+        return
+    # A block may run over by one class.
+    blocks = np.cumsum(counts) // max(_MOST_ROWS, math.isqrt(cache_bytes // 8) // 2 - _MOST_ROWS)
+    keys = blocks[pairs] @ [blocks[-1] + 1, 1]
+    order = np.argsort(keys, kind="stable")
+    for numbers in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        yield np.isin(blocks, blocks[pairs[numbers[0]]]), numbers
+
+
+def _rows_of_classes(sizes: Indices, classes: Indices) -> Indices:
+    """The rows of these classes, one class after another, among rows that are sorted by class."""
+    lengths = sizes[classes]
+    shifts = np.cumsum(sizes)[classes] - np.cumsum(lengths)
+    return np.arange(lengths.sum()) + shifts.repeat(lengths)

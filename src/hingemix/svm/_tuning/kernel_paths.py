@@ -16,9 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hingemix._compute.kernel_cache import Arena, ThreadArenas, padded_bytes
+from hingemix._compute.kernel_sources import KernelSource
 from hingemix._compute.kernel_views import StoredView, whole_matrix
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
+from hingemix.svm._kernel.base import BatchFitter
 from hingemix.svm._kernel.classifiers import SVC
 from hingemix.svm._kernel.fitting import SHARE_FOR_MATRICES, Bench, Settings, sets_at_once
 from hingemix.svm._kernel.precision import Subject
@@ -48,6 +50,13 @@ def fit_kernel_paths(
         by_gamma.setdefault(path.gamma, []).append(path)
     sources = {gamma: family.at(gamma).source_for_many(most_rows, codes) for gamma in by_gamma}
     dtypes = {source.dtype for source in sources.values()}
+    in_batches = machine._batch_fitter(codes)
+    if in_batches and dtypes == {np.dtype(np.float64)}:
+        for gamma, source in sources.items():
+            _fill_from_batches(by_gamma[gamma], in_batches, source, codes, workers, advance)
+    finished = set.intersection(
+        *(set(each.fits) for path in paths for each in path.trials.values())
+    )
     is_shared = len(sources) > 1 and len(dtypes) == 1
     products = family.products(sources[paths[0].gamma]) if is_shared else None
     plan = _Plan.within(machine._settings(), most_rows, max(dtypes))
@@ -77,7 +86,26 @@ def fit_kernel_paths(
                     _climb_together([climb], subject, free, 1)
 
     with Workers(n_outer) as outer:
-        outer.map(fit_pair, range(len(row_sets)))
+        outer.map(fit_pair, [pair for pair in range(len(row_sets)) if pair not in finished])
+
+
+def _fill_from_batches(
+    paths: list[Path],
+    in_batches: BatchFitter,
+    source: KernelSource,
+    codes: Indices,
+    workers: Workers,
+    advance: Callable[[float], None],
+) -> None:
+    """Fill in the pairs that batches settle. Small problems gain little from a warm start."""
+    started, steps = time.perf_counter(), [(path, C) for path in paths for C in path.trials]
+    machines = [path.fold.machine_at(C) for path, C in steps]
+    weights = [path.fold.weights for path, _ in steps]
+    found = in_batches(machines, weights, source, codes, workers, advance)
+    seconds = (time.perf_counter() - started) / len(steps)
+    for (path, C), fits in zip(steps, found, strict=True):
+        path.trials[C].fits.update((pair, fit) for pair, fit in enumerate(fits) if fit)
+        path.trials[C].seconds.append(seconds)
 
 
 class _Plan(NamedTuple):
@@ -125,6 +153,8 @@ class _Climb:
         with self._lock:
             started, fold = time.perf_counter(), self.path.fold
             C, trial = next(self._remaining)
+            if self.pair in trial.fits:
+                return
             machine = fold.machine_at(C)
             bench = Bench(subject, arena, replace(machine._settings(), solver=self.solver))
             fit, decisions = machine._fit_and_decide(
