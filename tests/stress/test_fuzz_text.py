@@ -10,6 +10,7 @@ from stress.mutations import mutate
 from stress.seeded import for_seeds, pick
 from stress.test_fuzz_arrays import read_or_refuse
 
+from hingemix import read_data
 from hingemix.io._data._dialect import find_dialect
 from hingemix.io._data._request import Request
 
@@ -92,6 +93,14 @@ def test_decimal_commas_between_spaces_beside_labels_with_other_separators(tmp_p
     data = read_or_refuse(path)
     assert_array_equal(data.train.X, [[-12.58, 221.79], [-91.51, -93.26]] * 3)
     assert_array_equal(data.train.y, ["x;y", "p|q"] * 3)
+
+
+def test_commas_that_could_be_either_are_asked_about(tmp_path):
+    path = tmp_path / "data.txt"
+    path.write_text("1,5 cat\n-2,25 dog\n" * 3)
+    with pytest.raises(ValueError, match="separators, or decimal marks"):
+        read_data(path)
+    assert_array_equal(read_data(path, separator="space").train.X, [[1.5], [-2.25]] * 3)
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,13 @@ def _find_separator(lines: list[str], start: int, request: Request) -> str:
             rivals = "," if max(scores, key=scores.__getitem__, default="") == "," else "[,;|]"
             clean = separator != " " or not re.search(rivals, "".join(words))
             scores[separator] = (clean, n_rows, separator == "\t", len(cells) - len(words))
-    return max(scores, key=scores.__getitem__, default="\t")
+    best = max(scores, key=scores.__getitem__, default="\t")
+    if best == "," and scores.get(" ") == scores[best]:
+        raise ValueError(
+            "The commas could be separators, or decimal marks between spaces. Say which with "
+            f"{option('separator', ',')} or {option('separator', 'space')}."
+        )
+    return best
 
 
 def _holds_numbers(cells: list[str], missing: Collection[str]) -> bool:
