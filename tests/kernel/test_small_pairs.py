@@ -61,6 +61,27 @@ def test_nu_classifiers_equal_libsvms(level, batches_only, nu, size):
     assert_same_decisions(model, theirs, X)
 
 
+def test_repeated_rows_do_not_swell_a_nu_classifier(batches_only):
+    X, y = (np.repeat(a, 8, axis=0) for a in make_problem("SVC", 30, n_classes=3))
+    ours, theirs = NuSVC(nu=0.1).fit(X, y), svm.NuSVC(nu=0.1).fit(X, y)
+    assert len(ours.support_) <= 1.3 * len(theirs.support_)
+
+
+def test_a_margin_within_the_solvers_error_is_not_taken_for_one():
+    X, y = np.random.default_rng(1).normal(size=(90, 2)), np.arange(90) % 3
+    with pytest.warns(ConvergenceWarning, match="no margin"):
+        NuSVC(kernel="linear", nu=0.2, max_gap=None).fit(X, y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_rows_without_weight_leave_probabilities_alone(n_classes):
+    X, y = make_problem("SVC", 120, n_classes=n_classes)
+    kept = np.random.default_rng(0).random(len(y)) < 0.7
+    model = SVC(probability=True, random_state=0, **EXACT)
+    expected = clone(model).fit(X[kept], y[kept]).predict_proba(X)
+    assert_allclose(model.fit(X, y, 1.0 * kept).predict_proba(X), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("machine", [SVC, NuSVC])
 @pytest.mark.parametrize("size", [3, 4, 12])
 def test_probabilities_equal_those_of_pairs_one_by_one(machine, size):

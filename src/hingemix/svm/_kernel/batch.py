@@ -60,11 +60,7 @@ class Batch:
 
     @cached_property
     def signs(self) -> Floats:
-        return self.by_side(np.tile([1.0, -1.0], (len(self.counts), 1)))
-
-    def by_side(self, values: NDArray) -> NDArray:
-        """For each variable, the value of its side of its pair."""
-        return values.ravel().repeat(self.counts.ravel())
+        return np.tile([1.0, -1.0], len(self.counts)).repeat(self.counts.ravel())
 
     def by_pair(self, values: NDArray) -> NDArray:
         """For each variable, the value of its pair."""
@@ -72,6 +68,17 @@ class Batch:
 
     def side_sums(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.edges[:-1]).reshape(-1, 2)
+
+    def fill_in_order(self, room: Floats, totals: Floats) -> Floats:
+        """Deal its pair's total to each side's variables in turn, giving each up to its room."""
+        is_variable = np.arange(self.counts.max()) < self.counts.reshape(-1, 1)
+        sums = np.zeros((len(is_variable), is_variable.shape[1] + 1))
+        sums[:, 1:][is_variable] = room
+        left = totals.repeat(2)[:, None] - sums.cumsum(axis=1)
+        before, after = left[:, :-1][is_variable], left[:, 1:][is_variable]
+        # A variable left within rounding of a bound would pass for a free one.
+        rounding = 1e-14 * self.by_pair(totals)
+        return np.where(after >= -rounding, room, np.where(before > rounding, before, 0.0))
 
     def solve(self, problems: DualProblem, *, sides_are_groups: bool = False) -> Solutions:
         """Go on from the problems' ``beta``, which must be feasible. They have no ``shift``."""

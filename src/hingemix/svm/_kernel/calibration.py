@@ -28,9 +28,10 @@ class Calibration:
     @classmethod
     def stratified(cls, codes: Indices, evidence: Floats, seed: int) -> Self:
         """Folds are dealt evenly within each class, among the rows that have weight."""
-        order = np.lexsort((np.random.default_rng(seed).random(len(codes)), codes, evidence > 0))
-        folds = np.empty(len(codes), np.int64)
-        folds[order] = np.arange(len(codes)) % _N_FOLDS
+        rows = np.flatnonzero(evidence)
+        order = np.lexsort((np.random.default_rng(seed).random(len(rows)), codes[rows]))
+        folds = np.zeros(len(codes), np.int64)
+        folds[rows[order]] = np.arange(len(rows)) % _N_FOLDS
         return cls(folds, evidence)
 
     def of_pair(

@@ -223,14 +223,14 @@ class NuSVC(OneVsOneClassifier):
         return _times(fit, 1 / rho), (problem.outputs() + fit.intercept) / rho
 
     def _fit_batch(self, batch: Batch, weights: Floats) -> Solutions:
-        # The box is that of the hinge. Each side starts with its total spread in proportion.
+        # The box is that of the hinge. A sparse start keeps repeated rows out of the model.
         problems, sides = formulations.hinge(batch.signs, weights), batch.side_sums(weights)
         halves = np.minimum(self.nu * sides.sum(axis=1) / 2, sides.min(axis=1))
         problems.target[:] = 0
-        problems.beta[:] = batch.signs * weights * batch.by_side(halves[:, None] / sides)
+        problems.beta[:] = batch.signs * batch.fill_in_order(weights, halves)
         found = batch.solve(problems, sides_are_groups=True)
         rho = (found.levels[1] - found.levels[0]) / 2
-        found.is_settled &= rho > _LEAST_MARGIN * weights.max()
+        found.is_settled &= rho > np.maximum(found.violation, _LEAST_MARGIN * weights.max())
         found.beta /= batch.by_pair(rho)
         found.decisions /= batch.by_pair(rho)
         found.intercepts /= rho
