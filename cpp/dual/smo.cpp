@@ -133,6 +133,12 @@ class Smo {
     return {riser, faller, gain, max_lanes(widest)};
   }
 
+  // A variable left within rounding of its bound would pass for a free one, and so decide the
+  // intercept. The rounding of all earlier steps can gather in one variable.
+  static double arrive(double value, double bound, double amount) {
+    return std::abs(bound - value) <= 1e-11 * std::max(amount, std::abs(value)) ? bound : value;
+  }
+
   // Takes the best step for the pair within its bounds, and returns its length.
   T move(Index up, Index down) {
     const Index i = members_[up], j = members_[down];
@@ -142,10 +148,8 @@ class Smo {
         (double(residual()[up]) - residual()[down]) / std::max(curvature, sizes * kEpsilon + kTiny);
     const double room_up = dual_.upper[i] - beta_[up], room_down = beta_[down] - dual_.lower[j];
     const double amount = std::min({ideal, room_up, room_down});
-    // A variable left within rounding of its bound would pass for a free one.
-    const double reach = amount * (1 + 1e-13);
-    beta_[up] = room_up <= reach ? dual_.upper[i] : beta_[up] + amount;
-    beta_[down] = room_down <= reach ? dual_.lower[j] : beta_[down] - amount;
+    beta_[up] = arrive(beta_[up] + amount, dual_.upper[i], amount);
+    beta_[down] = arrive(beta_[down] - amount, dual_.lower[j], amount);
     residual()[up] -= T(amount * dual_.shift[i]);
     residual()[down] += T(amount * dual_.shift[j]);
     update_barriers(up);

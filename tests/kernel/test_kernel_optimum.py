@@ -194,3 +194,15 @@ def test_an_optimum_of_zero_is_not_certified_by_rounding(machine, remedy):
     with pytest.warns(ConvergenceWarning, match=remedy):
         model = getattr(hingemix, machine)(kernel="linear", nu=0.3).fit(X, y)
     assert not model.certificate_.converged
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rounding_does_not_send_the_intercept_to_an_end_of_its_range(seed):
+    """Balanced weights and a small C put every multiplier at its bound."""
+    random = np.random.default_rng(seed)
+    y = np.repeat([-1, 1], random.integers(800, 1600, 2))
+    X = random.normal(size=(len(y), 3)) + y[:, None]
+    model = hingemix.SVC(class_weight="balanced", warm_start=True)
+    for C in (1e-5, 1e-4, 3e-4):
+        scores = model.set_params(C=C).fit(X, y).decision_function(X)
+        assert scores[y > 0].max() == pytest.approx(-scores[y < 0].min(), abs=1e-3)

@@ -39,6 +39,19 @@ def test_heart_scale(data_dir, tol, loss, fit_intercept, C, optimum, intercept):
         assert model.intercept_[0] == pytest.approx(intercept, abs=max(1e-5, 200 * tol))
 
 
+@pytest.mark.parametrize("C", [1e-4, 1e-3])
+def test_of_many_best_intercepts_the_middle_one_is_taken(C):
+    X, y = datasets.load_iris(return_X_y=True)
+    X, y = X[50:], y[50:]
+    for ours, theirs, target in [
+        (LinearSVC(loss="hinge", C=C, tol=1e-9), svm.SVC(kernel="linear", C=C), y),
+        (LinearSVR(epsilon=0.1, C=C, tol=1e-9), svm.SVR(kernel="linear", C=C), 3.0 * y),
+    ]:
+        expected = theirs.fit(X, target).intercept_
+        assert ours.fit(X, target).intercept_ == pytest.approx(expected, abs=1e-3)
+        assert_certified(ours, X, target)
+
+
 @pytest.mark.parametrize("density", [1, 0.15])
 @pytest.mark.parametrize("options", [{"fit_intercept": False}, {"intercept_scaling": 2.0}])
 @pytest.mark.parametrize("loss", LOSSES)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import model_selection as selection
 from sklearn import svm
-from sklearn.datasets import load_digits, make_classification
+from sklearn.datasets import load_digits, load_iris, make_classification
 from sklearn.metrics import f1_score, make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -63,6 +63,11 @@ def test_results_are_grid_searchs(kernel, n_classes):
     np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
     assert ours.certificate_.converged
     assert hingemix.certify(ours, X, labels).gap < 1e-6
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_a_small_c_that_leaves_no_support_vector_free(kernel):
+    compare(*load_iris(return_X_y=True), [1e-4, 1e-3, 1e-2], [0.1], kernel=kernel, tol=1e-3)
 
 
 @settings(max_examples=10, phases=[Phase.generate])

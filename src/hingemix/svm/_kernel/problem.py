@@ -119,7 +119,7 @@ class DualProblem:
         beta = np.zeros(len(self)) if guess is None else np.clip(guess, self.lower, self.upper)
         # A variable left within rounding of its bound would pass for a free one.
         for bounds in (self.lower, self.upper):
-            np.copyto(beta, bounds, where=np.abs(beta - bounds) <= 1e-13 * np.abs(beta))
+            np.copyto(beta, bounds, where=np.abs(beta - bounds) <= 1e-11 * np.abs(beta))
         for group, total in zip(
             (slice(self.split), slice(self.split, None)), self.totals, strict=False
         ):

@@ -85,6 +85,18 @@ class Loss:
             return np.minimum(multipliers, multipliers * (negative / positive))
         return np.maximum(multipliers, multipliers * (positive / negative))
 
+    def best_shift(self, scores: Floats) -> float:
+        """The middle of the best values to add to every score, if the loss has no softness.
+
+        The total is then piecewise linear, and its slope rises by a row's cost at each kink.
+        """
+        residuals, has_low, has_high = self.targets - scores, self.sides >= 0, self.sides <= 0
+        kinks = np.append(residuals[has_low] - self.epsilon, residuals[has_high] + self.epsilon)
+        order, descent = np.argsort(kinks), self.costs[has_low].sum()
+        rises = np.append(self.costs[has_low], self.costs[has_high])[order].cumsum()
+        ends = np.searchsorted(rises[:-1], descent * (1 + np.array([-1e-10, 1e-10])))
+        return float(kinks[order[ends]].mean())
+
     def smoothed(self, anchor: Floats, smoothing: float) -> "Loss":
         """The loss whose multipliers also pay ``smoothing / 2 * (a - anchor)²``."""
         return replace(

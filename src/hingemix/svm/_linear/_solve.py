@@ -14,6 +14,7 @@ import numpy as np
 from hingemix._compute.native import core
 from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats
+from hingemix.svm._certificate import relative_gap
 from hingemix.svm._linear import _work
 from hingemix.svm._linear._coordinate import ascend, ascend_together
 from hingemix.svm._linear._design import Design
@@ -100,6 +101,8 @@ class Solver:
             point, multipliers = ascend(problem, record, budget, self.seed)
         if not record.stop_reason:
             RowDescent(problem, record, point).run(multipliers)
+        if self.penalty.free_intercept and not problem.loss.is_smooth:
+            _centre_intercept(record)
 
     def _budget(self, problem: Problem) -> float:
         """The work that coordinate ascent may do; zero if it is not worth trying."""
@@ -122,6 +125,19 @@ def _newton_work(design: Design, steps: int) -> float:
     direct = steps * _work.factorisation(min(count / 2, design.n_features + 1)) + matrix
     iterative = steps * _PRODUCTS_PER_STEP * _work.hessian_product(design, count / 2)
     return passes + min(direct, iterative)
+
+
+def _centre_intercept(record: Record) -> None:
+    """With no support vector free, a range of intercepts is optimal. Take its middle, as SVC does.
+
+    At a small C the range is wide, and either end gives every row the same class.
+    """
+    if record.gap <= record.limits.tol:
+        problem, theta = record.problem, record.point.theta.copy()
+        theta[-1] += problem.loss.best_shift(record.point.scores)
+        centred = problem.point(theta)
+        if relative_gap(centred.value, record.bound.value) <= record.limits.tol:
+            record.point = centred
 
 
 def _resume(record: Record, start: Start) -> None:
