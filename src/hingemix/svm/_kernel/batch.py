@@ -133,22 +133,23 @@ class Batch:
         return steps
 
     def fits(self, found: Solutions) -> list[BinaryFit | None]:
-        """The fit of each pair that is settled."""
+        """The fit of each pair that is settled. To save time, all carry the worst certificate."""
+        if not len(settled := np.flatnonzero(found.is_settled)):
+            return [None] * len(self.counts)
+        primal, dual = found.primal[settled], found.dual[settled]
+        sizes = np.maximum(np.abs(primal), np.abs(dual))
+        worst = np.argmax((primal - dual) / np.where(sizes, sizes, 1))
+        bounds, violation = (float(primal[worst]), float(dual[worst])), found.violation[settled]
+        certificate = Certificate(*bounds, relative_gap(*bounds), float(violation.max()), True)
+
         support = np.flatnonzero(found.beta)
         rows, beta = self.rows[support], found.beta[support]
         edges = np.searchsorted(support, self.starts)
-        columns = (
-            *(found.is_settled, edges[:-1], edges[1:], found.intercepts),
-            *(found.primal, found.dual, found.violation, found.steps, *found.sigmoids.T),
-        )
-        lines = zip(*(column.tolist() for column in columns), strict=True)
+        columns = (found.is_settled, edges[:-1], edges[1:], found.intercepts, found.steps)
+        lines = zip(*(column.tolist() for column in (*columns, *found.sigmoids.T)), strict=True)
         return [
-            BinaryFit(
-                *(rows[start:end], beta[start:end], intercept),
-                Certificate(primal, dual, relative_gap(primal, dual), violation, True),
-                *(steps, None, (a, b)),
-            )
+            BinaryFit(rows[start:end], beta[start:end], intercept, certificate, steps, None, (a, b))
             if is_settled
             else None
-            for is_settled, start, end, intercept, primal, dual, violation, steps, a, b in lines
+            for is_settled, start, end, intercept, steps, a, b in lines
         ]

@@ -41,7 +41,7 @@ class Settings:
     copies: int
 
 
-@dataclass
+@dataclass(slots=True)
 class BinaryFit:
     """The model of one binary problem: Σ coefficientsᵢ K(rowsᵢ, x) + intercept."""
 
