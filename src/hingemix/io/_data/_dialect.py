@@ -132,7 +132,7 @@ def _usual_width(rows: list[Record]) -> tuple[int, int]:
 
 def _find_separator(lines: list[str], start: int, request: Request) -> str:
     """The separator that gives the most rows of one width, and then the most numbers."""
-    scores = {}
+    scores: dict[str, tuple[int, ...]] = {}
     for separator in _SEPARATORS:
         if separator == request.decimal and not any('"' in line for line in lines):
             continue
