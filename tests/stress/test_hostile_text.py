@@ -107,7 +107,7 @@ def test_bias_variance(run, table, tmp_path):
         table,
         f"--target={TARGET}",
         "--rounds",
-        3,
+        5,
         "--members",
         2,
         "--out",
