@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hingemix import GaussianMixture, GaussianMixtureSearch
+from hingemix._compute.threads import Workers
 
 
 def assert_reaches(X, bic, seed):
@@ -84,6 +85,20 @@ def test_weights_and_gaps_beyond_the_sample(criterion):
     assert one.best_score_ == pytest.approx(getattr(one, criterion)(X, weights), abs=1e-6)
     assert one.best_score_ == pd.DataFrame(one.results_)[criterion].min()
     assert_array_equal(one.results_["bic"], two.results_["bic"])
+
+
+@pytest.mark.parametrize("seed", [1, 7])
+def test_the_order_of_tasks_changes_nothing(seed, monkeypatch):
+    X, _ = blobs(300, 2, 3, seed=seed, spread=1.5)
+
+    def scores():
+        return GaussianMixtureSearch([2, 3, 4], random_state=0, n_jobs=1).fit(X).results_["bic"]
+
+    expected = scores()
+    monkeypatch.setattr(
+        Workers, "map", lambda _, task, items: [task(item) for item in [*items][::-1]][::-1]
+    )
+    assert_array_equal(scores(), expected)
 
 
 def test_icl_prefers_separate_clusters():

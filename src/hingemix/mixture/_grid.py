@@ -194,8 +194,10 @@ class Grid:
                 )
             pair = [found[cell]] if rival.degenerate else [found[cell], rival]
             best = min(pair, key=lambda one: one.score(self.criterion))
+            # A copy, because the other leaders are starting from this run.
+            run = replace(best.run, lower_bounds=[*best.run.lower_bounds])
             # On few rows, further digits are almost free.
-            return self._converge(best.run, self.tol * (_TIGHT**2 if source is rows else _TIGHT))
+            return self._converge(run, self.tol * (_TIGHT**2 if source is rows else _TIGHT))
 
         # A leader may collapse when it is fitted further, and then another takes its place.
         while leaders := [cell for cell in self._leaders(found) if cell not in refined]:
