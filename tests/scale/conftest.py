@@ -10,8 +10,12 @@ from hingemix._compute import blocks, stored
 def cluster():
     """Two worker processes on loopback, shared by all tests."""
     distributed = pytest.importorskip("distributed")
+    # A worker that is held up would lose its tasks to the other, and tests count each one's share.
+    no_stealing = pytest.importorskip("dask").config.set(
+        {"distributed.scheduler.work-stealing": False}
+    )
     # Starting a worker sets OMP_NUM_THREADS in this process too, which other tests must not see.
-    with mock.patch.dict(os.environ):
+    with no_stealing, mock.patch.dict(os.environ):
         running = distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
