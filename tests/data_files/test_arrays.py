@@ -268,7 +268,7 @@ def test_an_idx_folder_or_its_files(folder):
         (idx(C)[:-1], "truncated: 29 of 30 bytes"),
         (idx(C)[:7], "header is truncated"),
         (idx(C) + b"x", "more data follows"),
-        (gzip.compress(idx(C))[:-6], "compressed data is truncated"),
+        (gzip.compress(idx(C), mtime=0)[:-6], "compressed data is truncated"),
         (b"\0\0\x08\x03" + b"\xff" * 12, "the limit is the memory"),
         (b"<html>", "header is missing"),
         (idx(B.reshape(-1, 2, 3)), "Unequal lengths"),
