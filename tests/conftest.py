@@ -3,6 +3,7 @@ import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """Dask and the benchmarks change variables, and a later test's workers would inherit them.
+
+    With other BLAS kernels than this process has, those workers would round differently.
+    """
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(params=LEVELS)

@@ -31,7 +31,7 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     """Made for each test, because a client is Dask's default for as long as it lives."""
-    with mock.patch.dict(os.environ), cluster.get_client() as connected:
+    with cluster.get_client() as connected:
         connected.wait_for_workers(2)
         yield connected
 
