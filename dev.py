@@ -88,6 +88,8 @@ def sanitize(arguments: list[str]) -> None:
     )
     # A sanitizer ends the process, and pytest would lose a report that it had captured.
     options = ["--capture=sys", "--exitfirst", f"--override-ini=testpaths={' '.join(tests)}"]
+    # GCC 12's runtime can fork with its allocator locked, and the child then hangs.
+    options += ["-k", "not forked_child"]
     run(python, "-m", "pytest", *PARALLEL, *options, *arguments)
 
 
