@@ -12,12 +12,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 from hingemix._compute.kernel_cache import Arena
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
+from hingemix._sklearn_private import safe_indexing
 
 _VALUES_PER_CALL = 1 << 20
 
@@ -160,10 +160,10 @@ class CallableSource:
     def _write(
         self, rows: Indices, columns: Indices, out: NDArray, slots: Indices, offset: int
     ) -> None:
-        right = _safe_indexing(self.right, columns)
+        right = safe_indexing(self.right, columns)
         for span in spans(len(rows), _VALUES_PER_CALL // len(columns) + 1):
             # The samples to predict come first, as they do in scikit-learn.
-            block = self.function(right, _safe_indexing(self.left, rows[span]))
+            block = self.function(right, safe_indexing(self.left, rows[span]))
             block = block.toarray() if sparse.issparse(block) else np.asarray(block)
             if block.shape != (expected := (len(columns), span.stop - span.start)):
                 raise ValueError(f"The kernel returned the shape {block.shape}, not {expected}.")

@@ -8,10 +8,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import config_context
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _num_samples
 
 from hingemix._compute.rows import Floats, Indices
+from hingemix._sklearn_private import num_samples, safe_indexing
 from hingemix.ensemble._fitting import Member
 from hingemix.ensemble._kinds import is_kernel_machine, is_own_svm
 from hingemix.ensemble._tasks import in_threads
@@ -43,9 +42,9 @@ class Question:
 
         def ask_team(team: list[int]) -> list[Floats]:
             estimator, features = members[team[0]]
-            part = X if features is None else _safe_indexing(X, features, axis=1)
+            part = X if features is None else safe_indexing(X, features, axis=1)
             if not is_kernel_machine(estimator):
-                part = part if rows is None else _safe_indexing(part, rows[team[0]])
+                part = part if rows is None else safe_indexing(part, rows[team[0]])
                 return [self._answer(estimator, part)]
             machines = [members[k].estimator for k in team]
             # The first machine's threads serve all, and the member itself must not change.
@@ -57,7 +56,7 @@ class Question:
             return list(map(self._machine_answer, machines, decisions))
 
         teams = _teams(members)
-        is_small = _num_samples(X) < _LEAST_THREADED_ROWS
+        is_small = num_samples(X) < _LEAST_THREADED_ROWS
         is_checked = {"assume_finite": True} if is_own_svm(members[0].estimator) else {}
         with config_context(**is_checked):
             by_team = in_threads(ask_team, teams, 1 if is_small else n_jobs)

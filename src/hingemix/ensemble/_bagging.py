@@ -18,8 +18,7 @@ from sklearn.base import (
 )
 from sklearn.metrics import r2_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from sklearn.utils import Tags, _safe_indexing, get_tags
-from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import (
     check_array,
@@ -30,6 +29,7 @@ from sklearn.utils.validation import (
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import resolve_n_jobs, spans
+from hingemix._sklearn_private import HasMethods, Interval, RealNotInt, safe_indexing
 from hingemix._validation import check_target, check_weights, encode_classes
 from hingemix.ensemble._answers import Kind, Question
 from hingemix.ensemble._fitting import Member, Trainer
@@ -234,7 +234,7 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
             width += width * (width - 1) // 2
         size = max(_LEAST_BLOCK, _ANSWERS_PER_BLOCK // (width * len(self)))
         for span in spans(X.shape[0], size):
-            yield span, X if size >= X.shape[0] else _safe_indexing(X, span)
+            yield span, X if size >= X.shape[0] else safe_indexing(X, span)
 
     def _average(self, X: Any, kind: Kind, return_std: bool) -> Any:
         check_is_fitted(self)

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import indexable
-from sklearn.utils.validation import _num_samples, check_array
+from sklearn.utils.validation import check_array
 
 from hingemix._compute.rows import Floats, Indices
+from hingemix._sklearn_private import num_samples
 from hingemix._validation import encode_classes
 from hingemix.ensemble._kinds import as_member_input, fits_in_threads
 from hingemix.ensemble._losses import LogLoss, Loss, SquaredLoss, ZeroOneLoss
@@ -127,7 +128,7 @@ class Experiment:
             y = check_array(np.asarray(y), ensure_2d=False, dtype=dtype, input_name=name)
         except (ValueError, TypeError) as error:
             raise ValueError(f"{name} does not suit {self.loss_name} loss: {error}") from None
-        if len(y) != (n_rows := _num_samples(X)):
+        if len(y) != (n_rows := num_samples(X)):
             raise ValueError(f"{name} has {len(y):,} rows, but its samples have {n_rows:,}.")
         return y.reshape(len(y), -1)
 

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from hingemix._compute.cluster import Cluster, chosen_client
 from hingemix._compute.quantise import sharing_bytes
 from hingemix._compute.rows import Floats, Indices
 from hingemix._progress import progress_bar
+from hingemix._sklearn_private import safe_indexing
 from hingemix.ensemble._constant import OneClassMember
 from hingemix.ensemble._kinds import fits_in_threads, is_kernel_machine, is_own_svm, is_pairwise
 from hingemix.ensemble._sampling import SEED_LIMIT, Draw
@@ -99,7 +99,7 @@ class Trainer:
 
     def _fit_one(self, make_draw: Callable[[], Draw]) -> Member:
         draw = make_draw()
-        X = self.X if draw.features is None else _safe_indexing(self.X, draw.features, axis=1)
+        X = self.X if draw.features is None else safe_indexing(self.X, draw.features, axis=1)
         try:
             if is_kernel_machine(self.template):
                 return self._fit_together(X, [draw], None)[0]
@@ -120,9 +120,9 @@ class Trainer:
                 weighting["sample_weight"] = counts[rows]
         y, features = self.y, draw.features
         if rows is not None:
-            X, y = _safe_indexing(X, rows), y[rows]
+            X, y = safe_indexing(X, rows), y[rows]
             if is_pairwise(estimator):
-                X, features = _safe_indexing(X, rows, axis=1), rows
+                X, features = safe_indexing(X, rows, axis=1), rows
         estimator.fit(X, y, **weighting)
         return Member(estimator, features)
 

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _num_samples
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import resolve_n_jobs, spans
 from hingemix._progress import progress_bar
+from hingemix._sklearn_private import num_samples, safe_indexing
 from hingemix.ensemble._answers import Kind, Question
 from hingemix.ensemble._experiment import MODELS, Experiment
 from hingemix.ensemble._fitting import Trainer
@@ -69,9 +68,9 @@ class _Player:
         """The estimator sees the training set itself, with its rows repeated."""
         (seed, X, y, rows), player = round, self
         if rows is not None:
-            X, y = _safe_indexing(X, rows), y[rows]
+            X, y = safe_indexing(X, rows), y[rows]
             if is_pairwise(self.template):
-                X, X_test = (_safe_indexing(each, rows, axis=1) for each in (X, self.X_test))
+                X, X_test = (safe_indexing(each, rows, axis=1) for each in (X, self.X_test))
                 player = _Player(self.template, X_test, self.kind, self.ensemble)
         return player.play_together([_Round(seed, X, y, None)], 1)[0]
 
@@ -94,7 +93,7 @@ def play_rounds(
         for classes, answers in _schedule(experiment, player, n_jobs):
             advance(1)
             if kind == "values":
-                yield answers.reshape(len(answers), _num_samples(experiment.X_test), 1)
+                yield answers.reshape(len(answers), num_samples(experiment.X_test), 1)
             else:
                 yield answers @ experiment.class_columns(classes)
 
@@ -115,7 +114,7 @@ def _schedule(experiment: Experiment, player: _Player, n_jobs: int | None) -> It
     if experiment.is_bootstrap and is_exact_svm(template):
         # Bootstrap samples of one matrix are counts, so many rounds can be one shared fit.
         width = 1 if experiment.classes is None else len(experiment.classes)
-        numbers = width * max(len(y), width * _num_samples(experiment.X_test))
+        numbers = width * max(len(y), width * num_samples(experiment.X_test))
         n_models = len(player.draws(round_of(seeds[0])))
         size = max(1, min(_MOST_MODELS, _MOST_NUMBERS // numbers) // n_models)
         for span in spans(len(seeds), size):

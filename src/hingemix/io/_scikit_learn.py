@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn import mixture, svm
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 import hingemix
+from hingemix._sklearn_private import safe_indexing
 from hingemix._validation import check_matrix
 
 
@@ -55,7 +55,7 @@ def _kernel_machine(model: Any, ours: Any) -> None:
     if callable(model.kernel):
         samples = model._BaseLibSVM__Xfit
         samples = samples.tocsr() if sparse.issparse(samples) else samples
-        ours._pool = _safe_indexing(samples, model.support_)
+        ours._pool = safe_indexing(samples, model.support_)
     elif model.kernel == "precomputed":
         ours._pool = model.support_.astype(np.int64)
     elif len(model.support_):

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.blocks import comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
+from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._streaming import by_blocks, check_blocks, for_one_block, require_weight
 from hingemix.mixture import _inputs
 from hingemix.mixture._blocks import check_source, totals_in_blocks

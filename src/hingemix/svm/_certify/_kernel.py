@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import is_classifier
-from sklearn.utils import _safe_indexing
 
 from hingemix._compute.rows import Floats, Indices
+from hingemix._sklearn_private import safe_indexing
 from hingemix._validation import check_features, check_target, check_weights
 from hingemix.svm._certificate import Certificate, relative_gap, worst_certificate
 from hingemix.svm._kernel import SVC, NuSVR, OneClassSVM
@@ -228,7 +228,7 @@ def _outputs(model: Any, X: Any, rows: Indices, beta: Floats) -> Floats:
 
 def _kernel_block(model: Any, X: Any, rows: Indices, columns: Indices) -> Floats:
     if callable(model.kernel):
-        return _dense(model.kernel(_safe_indexing(X, rows), _safe_indexing(X, columns)))
+        return _dense(model.kernel(safe_indexing(X, rows), safe_indexing(X, columns)))
     if model.kernel == "precomputed":
         return _dense(X[np.ix_(rows, columns)])
     A, B = X[rows].astype(np.float64), X[columns].astype(np.float64)

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.cluster import chosen_client
@@ -22,6 +21,7 @@ from hingemix._compute.memory import ALWAYS_AVAILABLE, memory_limit
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
 from hingemix._progress import progress_bar
+from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._validation import check_weights, finite_scores
 from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._kernel.expansion import Term, kernel_sums, merge_terms

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils._param_validation import StrOptions
 
 from hingemix._compute.rows import Floats
+from hingemix._sklearn_private import StrOptions
 from hingemix.svm._certificate import Certificate, relative_gap
 from hingemix.svm._kernel import formulations
 from hingemix.svm._kernel.base import FRACTION, UP_TO_INFINITY, BatchFitter

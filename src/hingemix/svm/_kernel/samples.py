@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 from hingemix._compute.kernel_features import Features, Kernel, in_float32, training_source
 from hingemix._compute.kernel_sources import CallableSource, KernelSource, StoredSource
 from hingemix._compute.rows import Indices
 from hingemix._compute.threads import Workers
+from hingemix._sklearn_private import safe_indexing
 from hingemix._validation import check_features, check_weights
 
 # Float32 saves nothing on problems with fewer rows, and cannot reach a smaller `tol`.
@@ -86,7 +86,7 @@ class Training:
         """What prediction needs of these rows."""
         if self.features is not None:
             return self.X[rows]
-        return _safe_indexing(self.X, rows) if callable(self._kernel) else rows
+        return safe_indexing(self.X, rows) if callable(self._kernel) else rows
 
 
 def _open_device(machine: Any) -> Any:

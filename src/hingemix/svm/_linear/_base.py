@@ -12,12 +12,12 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
 from hingemix._compute.threads import Workers, single_threaded_blas, spans
 from hingemix._progress import progress_bar
+from hingemix._sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from hingemix._validation import check_features, check_room_for_weights, finite_scores
 from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._linear._design import Design

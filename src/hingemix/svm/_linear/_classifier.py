@@ -6,13 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.linear_model._base import SparseCoefMixin
-from sklearn.utils._param_validation import StrOptions
 
 from hingemix._compute.blocks import comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
+from hingemix._sklearn_private import SparseCoefMixin, StrOptions
 from hingemix._streaming import BlockClassifierMixin, by_blocks, check_blocks, take_census
 from hingemix._validation import (
     check_features,

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from hingemix._compute.rows import Floats
+from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._validation import check_features, check_target, check_weights
 from hingemix.svm._linear._base import LinearSVM, check_size
 from hingemix.svm._linear._loss import Loss

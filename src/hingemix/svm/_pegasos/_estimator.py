@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.blocks import Block, LocalBlocks, comes_in_blocks, is_dask
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
 from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
+from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._streaming import (
     BlockClassifierMixin,
     block_matrix,

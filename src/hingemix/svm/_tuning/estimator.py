@@ -14,7 +14,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, indexable
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -22,6 +21,7 @@ from hingemix._compute.cluster import without_cluster
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
+from hingemix._sklearn_private import Interval, RealNotInt, StrOptions
 from hingemix._validation import check_weights
 from hingemix.svm._kernel.classifiers import SVC
 from hingemix.svm._kernel.fitting import warn_unless_converged

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import check_scoring
-from sklearn.metrics._scorer import _BaseScorer, _check_multimetric_scoring
-from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 
 from hingemix._compute.rows import Floats, Indices
+from hingemix._sklearn_private import BaseScorer, check_multimetric_scoring, safe_indexing
 from hingemix.svm._kernel.base import _share_support_vectors, decide_together
 from hingemix.svm._kernel.classifiers import SVC
 from hingemix.svm._tuning.folds import Path
@@ -42,7 +41,7 @@ class _Decided(ClassifierMixin, BaseEstimator):
 def named_scorers(machine: Any, scoring: Any) -> dict[str, Any]:
     """Each metric's scorer. A single one is named "score"; None stands for accuracy."""
     if isinstance(scoring, list | tuple | set | dict):
-        scorers = _check_multimetric_scoring(machine, scoring)
+        scorers = check_multimetric_scoring(machine, scoring)
     else:
         scorers = {"score": None if scoring is None else check_scoring(machine, scoring)}
     for scorer in scorers.values():
@@ -53,7 +52,7 @@ def named_scorers(machine: Any, scoring: Any) -> dict[str, Any]:
 
 
 def takes_weights(scorer: Any) -> bool:
-    function = scorer._score_func if isinstance(scorer, _BaseScorer) else scorer
+    function = scorer._score_func if isinstance(scorer, BaseScorer) else scorer
     return scorer is None or "sample_weight" in signature(function).parameters
 
 
@@ -77,7 +76,7 @@ class Judge(NamedTuple):
         if not known or not all(map(_needs_decisions_only, self.scorers.values())):
             _share_support_vectors(machines, data)
         if not known and any(map(_needs_decisions_only, self.scorers.values())):
-            known = decide_together(machines, _safe_indexing(self.given, fold.scored))
+            known = decide_together(machines, safe_indexing(self.given, fold.scored))
         results = {C: {"fit_time": sum(trial.seconds)} for C, trial in path.trials.items()}
         start = 0
         for part, rows in fold.parts.items():
@@ -101,7 +100,7 @@ class Judge(NamedTuple):
                 model, X = (
                     (_Decided(machine), decisions)
                     if _needs_decisions_only(scorer)
-                    else (machine, _safe_indexing(self.given, rows))
+                    else (machine, safe_indexing(self.given, rows))
                 )
                 weighted = weights is not None and takes_weights(scorer)
                 extra = {"sample_weight": weights} if weighted else {}
@@ -112,7 +111,7 @@ class Judge(NamedTuple):
 
 def _needs_decisions_only(scorer: Any) -> bool:
     """scikit-learn's own scorers only pass X on. Any other may look at it, or at the model."""
-    return scorer is None or isinstance(scorer, _BaseScorer)
+    return scorer is None or isinstance(scorer, BaseScorer)
 
 
 def results_table(params: list[dict[str, Any]], cells: list[list[dict[str, float]]]) -> dict:

@@ -1,0 +1,31 @@
+"""The names that hingemix takes from scikit-learn and that have no public form there.
+
+scikit-learn may change them in any release, so no other module imports a private name of it.
+Estimators also rely on ``BaseEstimator._validate_params``, which reads these constraints.
+"""
+
+from sklearn.linear_model._base import SparseCoefMixin
+from sklearn.metrics._scorer import _BaseScorer as BaseScorer
+from sklearn.metrics._scorer import _check_multimetric_scoring as check_multimetric_scoring
+from sklearn.utils import _safe_indexing as safe_indexing
+from sklearn.utils._param_validation import (
+    HasMethods,
+    Interval,
+    RealNotInt,
+    StrOptions,
+    validate_parameter_constraints,
+)
+from sklearn.utils.validation import _num_samples as num_samples
+
+__all__ = [
+    "BaseScorer",
+    "HasMethods",
+    "Interval",
+    "RealNotInt",
+    "SparseCoefMixin",
+    "StrOptions",
+    "check_multimetric_scoring",
+    "num_samples",
+    "safe_indexing",
+    "validate_parameter_constraints",
+]
