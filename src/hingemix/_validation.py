@@ -1,6 +1,8 @@
 """Turns what callers pass into the arrays that the solvers take, or says what is wrong with it."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,6 +33,26 @@ _MATRIX_FORM: dict[str, Any] = {
     "dtype": [np.float64, np.float32, np.uint8],
     "order": "C",
 }
+
+Fit = TypeVar("Fit", bound=Callable[..., Any])
+
+
+def all_or_nothing(fit: Fit) -> Fit:
+    """Decorate a fitting method, so that an error or Ctrl-C leaves the estimator as it was.
+
+    The method must give attributes new values, and never change an old value in place.
+    """
+
+    @wraps(fit)
+    def guarded(estimator: Any, *arguments: Any, **options: Any) -> Any:
+        before = vars(estimator).copy()
+        try:
+            return fit(estimator, *arguments, **options)
+        except BaseException:
+            estimator.__dict__ = before
+            raise
+
+    return cast(Fit, guarded)
 
 
 def check_matrix(X: Any, name: str = "X") -> Matrix:
