@@ -19,7 +19,7 @@ PACKAGES = [one.name for one in pkgutil.iter_modules(hingemix.__path__) if one.n
 def test_the_manual_and_type_checkers_know_every_public_name():
     documented = set(re.findall(r"`(\w+)[`(]", MANUAL.read_text(encoding="utf-8")))
     assert {*hingemix.__all__, *hingemix.plot.__all__} <= documented
-    tree = ast.parse(Path(hingemix.__file__).read_text(encoding="utf-8"))
+    tree = ast.parse(Path(hingemix.__file__ + "i").read_text(encoding="utf-8"))
     declared = {node.asname for node in ast.walk(tree) if isinstance(node, ast.alias)}
     assert set(hingemix.__all__) <= declared
     assert all(getattr(hingemix, name).__name__ == name for name in hingemix.__all__)

@@ -12,7 +12,7 @@ from hingemix._study.scaling import rescale
 from hingemix._study.scoring import Mistakes, accuracies, confusions
 from hingemix._study.settings import Settings
 from hingemix._study.splits import Labelled, Splits, make_splits
-from hingemix.svm._pegasos import PegasosClassifier
+from hingemix.svm import PegasosClassifier
 
 # The curve holds a model for each point, so very large models get fewer points.
 _MOST_RECORDED_WEIGHTS = 1 << 26

@@ -16,7 +16,7 @@ from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
 from hingemix._study.settings import Settings
 from hingemix._study.splits import Samples
-from hingemix.svm._linear import LinearSVC
+from hingemix.svm import LinearSVC
 
 RELATIVE_GAP = 1e-4
 _SECONDS_PER_PROBLEM = 2.0

@@ -14,9 +14,7 @@ from hingemix.cli._output import print_notes
 from hingemix.cli._pieces import is_streamed, over_pieces
 from hingemix.cli._prediction_table import prediction_table
 from hingemix.cli._scores import score
-from hingemix.io._csv import csv_text
-from hingemix.io._data import Dataset, Split, refuse_missing
-from hingemix.io._models import PreparedModel
+from hingemix.io import Dataset, PreparedModel, Split, csv_text, refuse_missing
 
 Table = dict[str, NDArray]
 # What a piece reports only so that scores can be combined.

@@ -17,8 +17,7 @@ from hingemix.cli._output import (
     print_table,
     to_json,
 )
-from hingemix.io._atomic import check_folder, write_files
-from hingemix.io._data import read_data, require_target
+from hingemix.io import check_folder, read_data, require_target, write_files
 
 
 class MemberKind(StrEnum):
@@ -101,7 +100,7 @@ def bias_variance(
     # Imported here, so that other commands and --help do not wait for the solvers or matplotlib.
     from hingemix.cli import _bias_variance_steps as steps
     from hingemix.cli._fit_data import prepare
-    from hingemix.ensemble._bagging_curve import bagging_curve, usual_sizes
+    from hingemix.ensemble import bagging_curve, usual_sizes
     from hingemix.report._bias_variance import Setup, bias_variance_report, highlights, terms_table
     from hingemix.report._files import report_files
 

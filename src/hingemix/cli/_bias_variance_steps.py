@@ -10,11 +10,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from hingemix._versions import versions
 from hingemix.cli._fit_data import is_too_many_classes
 from hingemix.cli._pieces import take
-from hingemix.ensemble._bagging_curve import BaggingCurve
-from hingemix.ensemble._losses import Terms
-from hingemix.io._data import Dataset, Split
-from hingemix.svm._kernel import SVC, SVR
-from hingemix.svm._linear import LinearSVC, LinearSVR
+from hingemix.ensemble import BaggingCurve, Terms
+from hingemix.io import Dataset, Split
+from hingemix.svm import SVC, SVR, LinearSVC, LinearSVR
 
 #: A classifier and a regressor of each kind.
 _MEMBERS = {

@@ -20,9 +20,7 @@ from hingemix.cli._output import (
     to_json,
 )
 from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
-from hingemix.io._atomic import Content, check_folder, write_files
-from hingemix.io._csv import csv_text
-from hingemix.io._data import read_data
+from hingemix.io import Content, check_folder, csv_text, read_data, write_files
 
 _MOST_COMPONENTS = 1000
 _MANY_FEATURES = 50
@@ -78,8 +76,8 @@ def cluster(
     # Imported here, so that other commands and --help do not wait for the solvers or matplotlib.
     from hingemix.cli import _streamed_cluster as streamed
     from hingemix.cli._cluster_results import label_columns, remarks, results
-    from hingemix.io._models import Preparation, PreparedModel, model_bytes
-    from hingemix.mixture._clustering import find_clusters
+    from hingemix.io import Preparation, PreparedModel, model_bytes
+    from hingemix.mixture import find_clusters
     from hingemix.report._cluster import cluster_report, highlights, ranking_table
     from hingemix.report._files import report_files
 
@@ -152,8 +150,7 @@ def _parse_sizes(text: str) -> list[int]:
 
 
 def _parse_families(text: str | None) -> list[str]:
-    from hingemix.mixture._distribution import COVARIANCE_TYPES
-    from hingemix.mixture._families import CODES
+    from hingemix.mixture import CODES, COVARIANCE_TYPES
 
     if text is None:
         return list(CODES)

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hingemix._compute.memory import check_size
-from hingemix.io._data import Dataset, Split
-from hingemix.io._data._request import quoted
+from hingemix.io import Dataset, Split, quoted
 
 _MOST_CODES = 10
 _ROWS_PER_CODE = 10

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hingemix._versions import versions
 from hingemix.cli._cluster_columns import Columns
-from hingemix.mixture._clustering import Clustering
+from hingemix.mixture import Clustering
 
 # Further digits would double the file and say nothing.
 _DECIMALS = 8

@@ -24,8 +24,7 @@ def export(
 
     Example: hingemix export digits.hmx digits.onnx
     """
-    from hingemix.io._export import export_model
-    from hingemix.io._models import read_model
+    from hingemix.io import export_model, read_model
 
     model = read_model(model_file)
     if out.exists() and out.samefile(model_file):

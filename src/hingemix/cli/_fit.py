@@ -11,8 +11,7 @@ from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._model_options import ModelKind, with_model_options
 from hingemix.cli._output import JsonOption, check_output, print_facts, print_json, print_notes
 from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
-from hingemix.io._atomic import write_files
-from hingemix.io._data import read_data
+from hingemix.io import read_data, write_files
 
 
 @with_data_options()
@@ -80,7 +79,7 @@ def fit(
     from hingemix.cli._fit_rows import check_streamable, training_rows
     from hingemix.cli._scores import score_facts
     from hingemix.cli._summary import summarise, summary_facts
-    from hingemix.io._models import PreparedModel, model_bytes, save
+    from hingemix.io import PreparedModel, model_bytes, save
 
     check_output(out, inputs=[data, reading.get("test")])
     if stream:

@@ -7,7 +7,7 @@ from sklearn.base import is_regressor
 
 from hingemix.cli._pieces import is_streamed
 from hingemix.cli._scores import is_mixture
-from hingemix.io._data import Dataset
+from hingemix.io import Dataset
 
 _UNLIKE_RANGES = 100
 _WIDE_TARGETS = 10

@@ -9,9 +9,7 @@ from sklearn.utils import get_tags
 from hingemix.cli._output import print_notes
 from hingemix.cli._pieces import is_streamed
 from hingemix.cli._streamed_fit import learn_in_blocks
-from hingemix.io._data import Dataset, refuse_missing, require_target
-from hingemix.io._data._request import quoted
-from hingemix.io._models import Preparation
+from hingemix.io import Dataset, Preparation, quoted, refuse_missing, require_target
 
 _FEW_CLASSES, _MANY_CLASSES = 10, 200
 

@@ -10,11 +10,9 @@ from hingemix.cli._fit_plan import Plan
 from hingemix.cli._output import print_notes
 from hingemix.cli._pieces import is_streamed
 from hingemix.cli._streamed_fit import lazy_features
-from hingemix.io._data import Split
-from hingemix.io._models import Preparation, PreparedModel
-from hingemix.mixture._estimator import GaussianMixture
-from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier
-from hingemix.svm._linear import LinearSVC
+from hingemix.io import Preparation, PreparedModel, Split
+from hingemix.mixture import GaussianMixture
+from hingemix.svm import LinearSVC, OneVsOneClassifier
 
 
 def check_streamable(kind: str | None, *, has_many_fits: bool) -> None:

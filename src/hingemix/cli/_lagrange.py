@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from hingemix.cli._output import JsonOption, print_facts, print_json, print_notes, print_table
-from hingemix.io._atomic import write_file
+from hingemix.io import write_file
 
 
 def lagrange(

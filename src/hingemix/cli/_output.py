@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hingemix.io._atomic import check_folder
+from hingemix.io import check_folder
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 

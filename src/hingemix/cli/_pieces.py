@@ -10,7 +10,7 @@ from hingemix._compute.rows import Indices
 from hingemix._compute.stored import StoredArray
 from hingemix._compute.threads import Workers, spans
 from hingemix._progress import progress_bar
-from hingemix.io._data import Split
+from hingemix.io import Split
 
 Result = TypeVar("Result")
 

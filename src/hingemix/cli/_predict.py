@@ -12,8 +12,7 @@ from hingemix.cli._model_options import configure
 from hingemix.cli._output import JsonOption, check_output, print_facts, print_json, print_notes
 from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
 from hingemix.cli._show import ModelPath
-from hingemix.io._atomic import write_file
-from hingemix.io._data import Dataset, Split, read_for_model
+from hingemix.io import Dataset, Split, read_for_model, write_file
 
 
 class SplitName(StrEnum):
@@ -59,7 +58,7 @@ def predict(
     from hingemix.cli._answers import Answers, csv_pieces, joined
     from hingemix.cli._prediction_table import wanted_methods
     from hingemix.cli._scores import score_facts
-    from hingemix.io._models import read_model
+    from hingemix.io import read_model
 
     if out is not None:
         check_output(out, inputs=[model_file, data])

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hingemix._compute.rows import Matrix
 from hingemix.cli._scores import answers, is_mixture
-from hingemix.io._models import PreparedModel
+from hingemix.io import PreparedModel
 
 
 def wanted_methods(estimator: Any, decisions: bool, probabilities: bool) -> dict[str, str]:

@@ -12,8 +12,7 @@ from hingemix._compute.threads import spans
 from hingemix._progress import progress_bar
 from hingemix.cli._output import print_notes
 from hingemix.cli._pieces import ROWS_PER_PIECE
-from hingemix.io._data._request import quoted
-from hingemix.io._models import PreparedModel
+from hingemix.io import PreparedModel, quoted
 
 Say = Callable[[list[str]], None]
 #: By key: the name and the form in which a score is printed.

@@ -22,7 +22,7 @@ def show(model_file: ModelPath, as_json: JsonOption = False) -> None:
     Example: hingemix show digits.hmx
     """
     from hingemix.cli._summary import summarise, summary_facts
-    from hingemix.io._models import read_model
+    from hingemix.io import read_model
 
     model = read_model(model_file)
     summary = summarise(model)

@@ -14,8 +14,8 @@ from hingemix.cli._cluster_results import label_columns
 from hingemix.cli._fit_rows import on_workers
 from hingemix.cli._output import print_notes
 from hingemix.cli._pieces import over_pieces, take
-from hingemix.io._data import Dataset, Split
-from hingemix.mixture._clustering import Clustering
+from hingemix.io import Dataset, Split
+from hingemix.mixture import Clustering
 
 _SAMPLE_ROWS = 50_000
 _SAMPLE_VALUES = 2_000_000

@@ -12,9 +12,7 @@ from hingemix._compute.stored import StoredArray, rows_per_block
 from hingemix._compute.threads import spans
 from hingemix._scaling import learn_scaling
 from hingemix.cli._pieces import over_pieces, take
-from hingemix.io._data import Dataset, Split
-from hingemix.io._models import Preparation
-from hingemix.io._models._preparation import list_categories
+from hingemix.io import Dataset, Preparation, Split, list_categories
 
 
 class _Summary(NamedTuple):

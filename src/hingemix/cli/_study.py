@@ -16,8 +16,15 @@ from hingemix.cli._output import (
     print_table,
     to_json,
 )
-from hingemix.io._atomic import check_folder, write_files
-from hingemix.io._data import Dataset, read_data, refuse_missing, refuse_text, require_target
+from hingemix.io import (
+    Dataset,
+    check_folder,
+    read_data,
+    refuse_missing,
+    refuse_text,
+    require_target,
+    write_files,
+)
 
 # Left from an earlier run, these would contradict this run's results.
 _OPTIONAL_FILES = ("report.pdf", "mistakes.png")

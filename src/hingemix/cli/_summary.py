@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from hingemix.io._data._request import listing, quoted
-from hingemix.io._models import PreparedModel
-from hingemix.svm._certificate import Certificate, worst_certificate
+from hingemix.io import PreparedModel, listing, quoted
+from hingemix.svm import Certificate, worst_certificate
 
 _UNREMARKABLE = ("n_jobs", "verbose", "random_state")
 _SCALINGS = {

@@ -14,8 +14,7 @@ from hingemix._sklearn_private import num_samples, safe_indexing
 from hingemix.ensemble._fitting import Member
 from hingemix.ensemble._kinds import is_kernel_machine, is_own_svm
 from hingemix.ensemble._tasks import in_threads
-from hingemix.svm._kernel.base import decide_together
-from hingemix.svm._linear._classifier import NO_SCORE
+from hingemix.svm import NO_SCORE, decide_together
 
 #: "values" are a regressor's predictions. The others have a column for each class: "votes" mark
 #: the predicted one, "shares" are probabilities where the member has them and otherwise votes, and

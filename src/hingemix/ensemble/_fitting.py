@@ -21,7 +21,7 @@ from hingemix.ensemble._constant import OneClassMember
 from hingemix.ensemble._kinds import fits_in_threads, is_kernel_machine, is_own_svm, is_pairwise
 from hingemix.ensemble._sampling import SEED_LIMIT, Draw
 from hingemix.ensemble._tasks import LEAST_THREADED_VALUES, in_processes, in_threads
-from hingemix.svm._kernel.base import fit_together
+from hingemix.svm import fit_together
 
 
 class Member(NamedTuple):

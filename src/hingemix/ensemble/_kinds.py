@@ -9,9 +9,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array
 
 from hingemix._validation import check_matrix
-from hingemix.svm._kernel.base import KernelMachine
-from hingemix.svm._linear._base import LinearSVM
-from hingemix.svm._pegasos import PegasosClassifier
+from hingemix.svm import KernelMachine, LinearSVM, PegasosClassifier
 
 
 def is_kernel_machine(estimator: Any) -> bool:

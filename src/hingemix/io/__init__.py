@@ -1,1 +1,12 @@
 """Data readers and model files."""
+
+import lazy_loader as _lazy
+
+__all__ = ["from_sklearn", "load", "read_data", "save"]
+
+# The stub says where each name lives. Its names beyond `__all__` are for hingemix's own packages.
+__getattr__, _, _ = _lazy.attach_stub(__name__, __file__)
+
+
+def __dir__() -> list[str]:
+    return __all__

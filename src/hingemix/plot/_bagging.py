@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from hingemix.plot._axes import BLUE, GREEN, GREY, ORANGE, PINK, axes_or_new
 
 if TYPE_CHECKING:
-    from hingemix.ensemble._bagging_curve import BaggingCurve
+    from hingemix.ensemble import BaggingCurve
 
 LOSS_TITLES = {"squared": "Squared loss", "zero_one": "0-1 loss", "log": "Log loss"}
 _COLOURS = {"loss": "black", "noise": GREY, "bias": ORANGE, "variance": BLUE, "net_variance": PINK}

@@ -11,9 +11,7 @@ from scipy import sparse
 from sklearn.base import is_outlier_detector, is_regressor
 
 from hingemix.plot._axes import GREY, PALETTE, axes_or_new, plain
-from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier, class_pairs
-from hingemix.svm._linear import LinearSVC
-from hingemix.svm._pegasos import PegasosClassifier
+from hingemix.svm import LinearSVC, OneVsOneClassifier, PegasosClassifier, class_pairs
 
 _MOST_IN_LEGEND = 12
 # A linear solver leaves the rows that lie on the margin about this far from it.

@@ -11,8 +11,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 
-from hingemix.mixture._families import SCIKIT_LEARN_CODES
-from hingemix.mixture._layouts import as_matrices
+from hingemix.mixture import SCIKIT_LEARN_CODES, as_matrices
 from hingemix.plot._axes import BLUE, GREY, PALETTE, axes_or_new, plain
 
 Feature = int | str

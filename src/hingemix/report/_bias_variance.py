@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from hingemix.ensemble._bagging_curve import BaggingCurve
-from hingemix.ensemble._tally import BiasVariance
+from hingemix.ensemble import BaggingCurve, BiasVariance
 from hingemix.plot._bagging import LOSS_TITLES, bias_variance_curve, term_titles, variance_law
 from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table, footer
 from hingemix.report._figures import draw

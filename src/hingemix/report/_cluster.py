@@ -5,12 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix.io._data._request import listing
-from hingemix.io._models import PreparedModel
-from hingemix.mixture._clustering import Clustering
-from hingemix.mixture._families import Family
-from hingemix.mixture._layouts import diagonals
-from hingemix.mixture._search import GaussianMixtureSearch
+from hingemix.io import PreparedModel, listing
+from hingemix.mixture import Clustering, Family, GaussianMixtureSearch, diagonals
 from hingemix.report import _cluster_figures as figures
 from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table, footer
 

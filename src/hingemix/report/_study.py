@@ -6,7 +6,7 @@ import numpy as np
 
 from hingemix._study.experiment import Comparison, Study
 from hingemix._study.optimum import RELATIVE_GAP
-from hingemix.io._data import Dataset
+from hingemix.io import Dataset
 from hingemix.report import _study_figures as figures
 from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table, footer
 

@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from hingemix.svm._linear import LinearSVC
+from hingemix.svm import LinearSVC
 from hingemix.torch._loss import HingeLoss
 
 

@@ -17,8 +17,7 @@ from scipy import sparse
 from hingemix._compute.kernel_features import Kernel
 from hingemix._compute.rows import Floats
 from hingemix.io._export._parts import LINEAR, Parts, dense, linear_function
-from hingemix.svm._kernel.base import KernelMachine
-from hingemix.svm._kernel.one_vs_one import MAX_CLASSES, class_pairs
+from hingemix.svm import MAX_CLASSES, KernelMachine, class_pairs
 
 _TYPES = {
     "SVC": "c_svc",

@@ -14,8 +14,7 @@ from onnx import ModelProto
 from hingemix.io._export._graph import Graph, Value, join
 from hingemix.io._export._onnx_svm import add_svm
 from hingemix.io._export._parts import Parts
-from hingemix.mixture._estimator import GaussianMixture
-from hingemix.mixture._mixture import Mixture
+from hingemix.mixture import GaussianMixture, Mixture
 
 
 def onnx_model(parts: Parts) -> ModelProto:

@@ -10,9 +10,7 @@ from scipy import sparse
 from hingemix._compute.rows import Indices
 from hingemix.io._export._graph import Value, join
 from hingemix.io._export._parts import LINEAR, dense, linear_function
-from hingemix.svm._kernel import OneClassSVM
-from hingemix.svm._kernel.one_vs_one import class_pairs
-from hingemix.svm._kernel.probability import _LEAST_PROBABILITY
+from hingemix.svm import LEAST_PROBABILITY, OneClassSVM, class_pairs
 
 
 def add_svm(X: Value, model: Any) -> None:
@@ -132,7 +130,7 @@ def _probabilities(decisions: Value, model: Any) -> Value:
     logits = decisions * (model._layout_sign * model.probA_) + model.probB_
     odds = logits.take(live_pairs).apply("Exp")
     wins = (odds + 1).apply("Reciprocal")
-    wins = wins.apply("Max", _LEAST_PROBABILITY).apply("Min", 1 - _LEAST_PROBABILITY)
+    wins = wins.apply("Max", LEAST_PROBABILITY).apply("Min", 1 - LEAST_PROBABILITY)
     zeros = decisions.take([0]) * 0.0
     first, second = class_pairs(count).T
     places = np.zeros((count, count), np.int64)

@@ -9,11 +9,8 @@ from scipy import sparse
 
 from hingemix._compute.rows import Floats
 from hingemix.io._models import PreparedModel
-from hingemix.mixture._estimator import GaussianMixture
-from hingemix.svm._kernel.base import KernelMachine
-from hingemix.svm._linear import LinearSVC, LinearSVR
-from hingemix.svm._linear._classifier import NO_SCORE
-from hingemix.svm._pegasos import PegasosClassifier
+from hingemix.mixture import GaussianMixture
+from hingemix.svm import NO_SCORE, KernelMachine, LinearSVC, LinearSVR, PegasosClassifier
 
 LINEAR = (LinearSVC, LinearSVR, PegasosClassifier)
 # A sparse model may claim billions of features, and each takes a few numbers here.

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
-from hingemix.ensemble._constant import OneClassMember
+from hingemix.ensemble import OneClassMember
 from hingemix.io._models._state import FLOAT64, INTEGERS, State
-from hingemix.svm._kernel import SVC
-from hingemix.svm._kernel.base import KernelMachine
-from hingemix.svm._linear import LinearSVC
+from hingemix.svm import SVC, KernelMachine, LinearSVC
 
 # Machines with one pool of support vectors predict through the first one's kernel and layout.
 _SHARED_PARAMETERS = ("kernel", "degree", "coef0")

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from hingemix.io._models._foreign import describe_foreign
 from hingemix.io._models._schemas import SCHEMAS, check_parameters, has_schema, is_fitted
 from hingemix.io._models._state import State
-from hingemix.svm._certificate import Certificate
+from hingemix.svm import Certificate
 
 COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 MAX_TEXT_BYTES = 2**28

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from hingemix.io._models._state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
-from hingemix.mixture._estimator import GaussianMixture
-from hingemix.mixture._inputs import attribute_shape, from_attribute
-from hingemix.mixture._layouts import diagonals
+from hingemix.mixture import GaussianMixture, attribute_shape, diagonals, from_attribute
 
 
 def mixture(model: Any, state: State) -> None:

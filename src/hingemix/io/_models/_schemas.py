@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import hingemix
-from hingemix.ensemble._constant import OneClassMember
+from hingemix.ensemble import OneClassMember
 from hingemix.io._models import _composite_schemas, _mixture_schemas, _svm_schemas
 from hingemix.io._models._state import State
 

@@ -7,10 +7,7 @@ from typing import Any
 from scipy import sparse
 
 from hingemix.io._models._state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
-from hingemix.svm._certificate import Certificate
-from hingemix.svm._kernel.one_vs_one import MAX_CLASSES
-from hingemix.svm._pegasos._solver import MAX_STEPS
-from hingemix.svm._polynomial_map import MAX_OUTPUT_FEATURES
+from hingemix.svm import MAX_CLASSES, MAX_OUTPUT_FEATURES, MAX_STEPS, Certificate
 
 
 def pegasos(model: Any, state: State) -> None:

@@ -6,7 +6,7 @@ from scipy.special import expit
 from hingemix._compute.rows import Floats
 from hingemix._compute.threads import spans
 
-_LEAST_PROBABILITY = 1e-7
+LEAST_PROBABILITY = 1e-7
 
 
 def couple(logits: Floats, n_classes: int) -> Floats:
@@ -15,7 +15,7 @@ def couple(logits: Floats, n_classes: int) -> Floats:
     The second method of Wu, Lin and Weng, "Probability estimates for multi-class classification
     by pairwise coupling", JMLR 2004, solved as a linear system.
     """
-    wins = np.clip(expit(-logits), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    wins = np.clip(expit(-logits), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     if n_classes == 2:
         return np.hstack([wins, 1 - wins])
     first, second = np.triu_indices(n_classes, 1)

@@ -1,0 +1,54 @@
+from . import lagrange as lagrange
+from . import plot as plot
+from . import torch as torch
+from .ensemble import BaggingClassifier as BaggingClassifier
+from .ensemble import BaggingRegressor as BaggingRegressor
+from .ensemble import bagging_curve as bagging_curve
+from .ensemble import bias_variance as bias_variance
+from .io import from_sklearn as from_sklearn
+from .io import load as load
+from .io import read_data as read_data
+from .io import save as save
+from .mixture import GaussianMixture as GaussianMixture
+from .mixture import GaussianMixtureSearch as GaussianMixtureSearch
+from .svm import SVC as SVC
+from .svm import SVCCV as SVCCV
+from .svm import SVR as SVR
+from .svm import Certificate as Certificate
+from .svm import LinearSVC as LinearSVC
+from .svm import LinearSVR as LinearSVR
+from .svm import NuSVC as NuSVC
+from .svm import NuSVR as NuSVR
+from .svm import OneClassSVM as OneClassSVM
+from .svm import PegasosClassifier as PegasosClassifier
+from .svm import PolynomialKernelMap as PolynomialKernelMap
+from .svm import certify as certify
+from .svm import train as train
+
+__all__ = [
+    "SVC",
+    "SVCCV",
+    "SVR",
+    "BaggingClassifier",
+    "BaggingRegressor",
+    "Certificate",
+    "GaussianMixture",
+    "GaussianMixtureSearch",
+    "LinearSVC",
+    "LinearSVR",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "PegasosClassifier",
+    "PolynomialKernelMap",
+    "bagging_curve",
+    "bias_variance",
+    "certify",
+    "from_sklearn",
+    "load",
+    "read_data",
+    "save",
+    "train",
+]
+
+__version__: str

@@ -1,0 +1,25 @@
+from ._atomic import Content as Content
+from ._atomic import check_folder as check_folder
+from ._atomic import write_file as write_file
+from ._atomic import write_files as write_files
+from ._csv import csv_text as csv_text
+from ._data import Dataset as Dataset
+from ._data import Split as Split
+from ._data import read_data as read_data
+from ._data import read_for_model as read_for_model
+from ._data import refuse_missing as refuse_missing
+from ._data import refuse_text as refuse_text
+from ._data import require_target as require_target
+from ._data._request import listing as listing
+from ._data._request import quoted as quoted
+from ._export import export_model as export_model
+from ._models import Preparation as Preparation
+from ._models import PreparedModel as PreparedModel
+from ._models import load as load
+from ._models import model_bytes as model_bytes
+from ._models import read_model as read_model
+from ._models import save as save
+from ._models._preparation import list_categories as list_categories
+from ._scikit_learn import from_sklearn as from_sklearn
+
+__all__ = ["from_sklearn", "load", "read_data", "save"]

@@ -1,0 +1,41 @@
+from ._certificate import Certificate as Certificate
+from ._certificate import worst_certificate as worst_certificate
+from ._certify import certify as certify
+from ._kernel import SVC as SVC
+from ._kernel import SVR as SVR
+from ._kernel import NuSVC as NuSVC
+from ._kernel import NuSVR as NuSVR
+from ._kernel import OneClassSVM as OneClassSVM
+from ._kernel.base import KernelMachine as KernelMachine
+from ._kernel.base import decide_together as decide_together
+from ._kernel.base import fit_together as fit_together
+from ._kernel.one_vs_one import MAX_CLASSES as MAX_CLASSES
+from ._kernel.one_vs_one import OneVsOneClassifier as OneVsOneClassifier
+from ._kernel.one_vs_one import class_pairs as class_pairs
+from ._kernel.probability import LEAST_PROBABILITY as LEAST_PROBABILITY
+from ._linear import LinearSVC as LinearSVC
+from ._linear import LinearSVR as LinearSVR
+from ._linear._base import LinearSVM as LinearSVM
+from ._linear._classifier import NO_SCORE as NO_SCORE
+from ._pegasos import PegasosClassifier as PegasosClassifier
+from ._pegasos import train as train
+from ._pegasos._solver import MAX_STEPS as MAX_STEPS
+from ._polynomial_map import MAX_OUTPUT_FEATURES as MAX_OUTPUT_FEATURES
+from ._polynomial_map import PolynomialKernelMap as PolynomialKernelMap
+from ._tuning import SVCCV as SVCCV
+
+__all__ = [
+    "SVC",
+    "SVCCV",
+    "SVR",
+    "Certificate",
+    "LinearSVC",
+    "LinearSVR",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "PegasosClassifier",
+    "PolynomialKernelMap",
+    "certify",
+    "train",
+]
