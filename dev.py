@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parent
 SCRIPTS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 PARALLEL = ("--numprocesses=auto", "--maxprocesses=4")
 NATIVE_TESTS = [
-    *(f"tests/{folder}" for folder in ("compute", "kernel", "linear", "pegasos")),
+    *(f"tests/{folder}" for folder in ("compute", "svm/kernel", "svm/linear", "svm/pegasos")),
     *(f"tests/mixture/test_{name}.py" for name in ("pass", "extensions", "robustness")),
     *(f"tests/stress/test_{name}.py" for name in ("extremes", "layouts", "threads", "fuzz_models")),
     "tests/ensemble/test_shared_members.py",

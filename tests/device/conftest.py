@@ -16,7 +16,7 @@ def torch():
 @pytest.fixture
 def card(torch, monkeypatch):
     """Makes "cuda" and "cuda:1" stand for memory that has a card's rules."""
-    from device.pretend_card import PretendCard
+    from tests.device.pretend_card import PretendCard
 
     return PretendCard(monkeypatch)
 

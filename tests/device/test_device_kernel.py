@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel.machines import MACHINES, decide, in_storage, make_problem, plain_kernel
 from sklearn.base import clone
 
 import hingemix
@@ -12,6 +11,7 @@ from hingemix import SVC, BaggingClassifier, certify
 from hingemix._compute.kernel_features import Features, Kernel, in_float32
 from hingemix._compute.threads import Workers
 from hingemix.svm._kernel.problem import DualProblem
+from tests.svm.kernel.machines import MACHINES, decide, in_storage, make_problem, plain_kernel
 
 # Too many rows for the whole matrix, and enough features for the cache.
 LARGE = {"n_rows": 1400, "n_features": 50, "n_classes": 2}

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from kernel.machines import make_problem
 from scipy import sparse
 
 import hingemix
 from hingemix import SVC, BaggingClassifier, GaussianMixture, certify
+from tests.svm.kernel.machines import make_problem
 
 X, y = make_problem("SVC", 1400, 50, n_classes=2)
 X = X.astype(np.float32)

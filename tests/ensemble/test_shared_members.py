@@ -10,12 +10,12 @@ from sklearn import svm
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_digits, make_classification
 from sklearn.metrics.pairwise import rbf_kernel
-from watching import traced_peak
 
 import hingemix
 from hingemix import SVC, BaggingClassifier, BaggingRegressor, LinearSVC, PegasosClassifier, certify
 from hingemix._compute import quantise
 from hingemix.svm._kernel import base
+from tests.watching import traced_peak
 
 X, y = make_classification(150, 6, n_informative=4, n_classes=3, random_state=0)
 X_new = np.random.default_rng(0).normal(size=(40, 6))

@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from mixture import plain_em
-from mixture.plain_em import ALL_TYPES, SCIKIT_LEARN_TYPES, blobs, identity_start, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.base import clone
 
 from hingemix import GaussianMixture
 from hingemix.mixture._families import CODES
+from tests.mixture import plain_em
+from tests.mixture.plain_em import ALL_TYPES, SCIKIT_LEARN_TYPES, blobs, identity_start, with_gaps
 
 no_convergence = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

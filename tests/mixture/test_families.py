@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mixture.plain_em import blobs, with_gaps
 from numpy.testing import assert_allclose
 from sklearn import datasets
 
 from hingemix import GaussianMixture
 from hingemix.mixture._families import CODES
+from tests.mixture.plain_em import blobs, with_gaps
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mixture import plain_em
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
@@ -16,6 +15,7 @@ from hingemix.mixture import _rows
 from hingemix.mixture._layouts import as_matrices
 from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._rows import Rows
+from tests.mixture import plain_em
 
 
 def true_mixture(X, labels, covariance_type):

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mixture import plain_em
-from mixture.plain_em import ALL_TYPES, blobs, identity_start, with_gaps
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 from hingemix import GaussianMixture
+from tests.mixture import plain_em
+from tests.mixture.plain_em import ALL_TYPES, blobs, identity_start, with_gaps
 
 
 def assert_finite(model, X):

@@ -4,16 +4,16 @@ import pickle
 
 import numpy as np
 import pytest
-from mixture import plain_em
-from mixture.plain_em import SCIKIT_LEARN_TYPES, blobs, identity_start
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture as Peer
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from watching import traced_peak
 
 from hingemix import GaussianMixture
+from tests.mixture import plain_em
+from tests.mixture.plain_em import SCIKIT_LEARN_TYPES, blobs, identity_start
+from tests.watching import traced_peak
 
 ARRAYS = ["weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"]
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from mixture.plain_em import blobs, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
@@ -11,6 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hingemix import GaussianMixture, GaussianMixtureSearch
 from hingemix._compute.threads import Workers
+from tests.mixture.plain_em import blobs, with_gaps
 
 
 def assert_reaches(X, bic, seed):

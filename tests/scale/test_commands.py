@@ -6,10 +6,10 @@ import socket
 import numpy as np
 import pandas as pd
 import pytest
-from scale.samples import classes, table, write_parquet
 
 from hingemix import load
 from hingemix.cli import _scale_options, _streamed_cluster
+from tests.scale.samples import classes, table, write_parquet
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 

@@ -4,7 +4,10 @@ import os
 
 import numpy as np
 import pytest
-from scale.samples import (
+from scipy import sparse
+
+from hingemix import LinearSVC, PegasosClassifier, certify
+from tests.scale.samples import (
     assert_same_certificate,
     assert_same_linear_model,
     classes,
@@ -12,9 +15,6 @@ from scale.samples import (
     table,
     watched,
 )
-from scipy import sparse
-
-from hingemix import LinearSVC, PegasosClassifier, certify
 
 da = pytest.importorskip("dask.array")
 

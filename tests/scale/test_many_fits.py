@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import joblib
 import numpy as np
 import pytest
-from scale.samples import classes
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.tree import DecisionTreeClassifier
 
@@ -21,6 +20,7 @@ from hingemix import (
     LinearSVC,
 )
 from hingemix._compute import cluster as spreading
+from tests.scale.samples import classes
 
 
 @pytest.fixture

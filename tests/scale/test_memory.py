@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 import pytest
-from scale.samples import classes, mapped
-from watching import traced_peak
 
 from hingemix import LinearSVC, PegasosClassifier
 from hingemix._compute import blocks, stored
+from tests.scale.samples import classes, mapped
+from tests.watching import traced_peak
 
 
 @pytest.mark.parametrize("model", [LinearSVC(), PegasosClassifier(epochs=2)], ids=repr)

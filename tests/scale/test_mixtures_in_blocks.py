@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
-from scale.samples import classes, in_blocks, kill_a_worker_in_pass, streamed, watched
 
 from hingemix import GaussianMixture, GaussianMixtureSearch
+from tests.scale.samples import classes, in_blocks, kill_a_worker_in_pass, streamed, watched
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 

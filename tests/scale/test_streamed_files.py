@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scale.samples import classes, table, write_parquet
 
 from hingemix import LinearSVC, read_data
 from hingemix.io._data import _streamed_parquet
+from tests.scale.samples import classes, table, write_parquet
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 

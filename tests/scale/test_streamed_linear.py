@@ -7,14 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scale.samples import (
-    assert_same_certificate,
-    assert_same_linear_model,
-    classes,
-    in_blocks,
-    mapped,
-    streamed,
-)
 from sklearn.exceptions import ConvergenceWarning
 
 from hingemix import SVC, LinearSVC, PegasosClassifier, certify
@@ -22,6 +14,14 @@ from hingemix._compute.blocks import LocalBlocks, comes_in_blocks
 from hingemix._compute.stored import StoredArray
 from hingemix._compute.threads import spans
 from hingemix.svm._linear import _block_solve
+from tests.scale.samples import (
+    assert_same_certificate,
+    assert_same_linear_model,
+    classes,
+    in_blocks,
+    mapped,
+    streamed,
+)
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 

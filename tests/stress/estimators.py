@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse, special, stats
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics.pairwise import pairwise_kernels
-from stress.seeded import pick
 
 import hingemix as hm
+from tests.stress.seeded import pick
 
 _FAMILIES = ("full", "tied", "diag", "spherical", "EII", "VEI", "EVI", "VEE", "EVE", "VVE", "VEV")
 METHODS = ("predict", "decision_function", "predict_proba", "score_samples", "transform")

@@ -1,6 +1,6 @@
 """The ways in which bytes get damaged."""
 
-from stress.seeded import pick
+from tests.stress.seeded import pick
 
 _WORDS = (0, 1, 2, 3, 4, 5, 8, 9, 14, 15, 16, 255, 0x10001, 0x40005, 2**24, 2**31 - 1, 2**32 - 1)
 

@@ -9,10 +9,10 @@ from scipy import sparse
 from sklearn.base import is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import has_fit_parameter
-from stress.estimators import ESTIMATORS, answers, dense, plain_scores, targets
-from stress.seeded import for_seeds, pick
 
 import hingemix as hm
+from tests.stress.estimators import ESTIMATORS, answers, dense, plain_scores, targets
+from tests.stress.seeded import for_seeds, pick
 
 _SIZES = (5e-324, 1e-300, 1e-160, 1e-45, 1e-20, 1e-8, 1e8, 1e19, 1e38, 1e80, 1e154, 1e300, 1.7e308)
 _SETTINGS = ("C", "gamma", "coef0", "epsilon", "lamda", "nu", "reg_covar", "intercept_scaling")

@@ -8,12 +8,12 @@ import sys
 
 import numpy as np
 import pytest
-from model_files.zoo import CODES, X, fitted
 
 import hingemix as hm
 from hingemix.cli._app import main
 from hingemix.io import _atomic
 from hingemix.io._models import model_bytes
+from tests.io.models.zoo import CODES, X, fitted
 
 resource = pytest.importorskip("resource")
 

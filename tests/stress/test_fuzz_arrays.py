@@ -11,11 +11,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.io import savemat
-from stress.mutations import mutate
-from stress.seeded import for_seeds, pick
 
 from hingemix import read_data
 from hingemix.io._data import _idx
+from tests.stress.mutations import mutate
+from tests.stress.seeded import for_seeds, pick
 
 X = np.arange(1, 25).reshape(6, 4) % 7
 Y = np.array([0, 1, 0, 1, 1, 0])

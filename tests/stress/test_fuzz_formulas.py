@@ -4,8 +4,9 @@ import math
 import operator
 
 import pytest
-from stress.mutations import mutate
-from stress.seeded import for_seeds, pick
+
+from tests.stress.mutations import mutate
+from tests.stress.seeded import for_seeds, pick
 
 sympy = pytest.importorskip("sympy")
 

@@ -5,14 +5,14 @@ from contextlib import suppress
 from copy import deepcopy
 
 import numpy as np
-from model_files.test_damage import split
-from model_files.test_stored_files import CURRENT, rows_for
-from model_files.zoo import X, outputs
-from stress.seeded import for_seeds, pick
 
 from hingemix.cli._summary import summarise, summary_facts
 from hingemix.io._export import export_model
 from hingemix.io._models import PreparedModel, _container, load, read_model
+from tests.io.models.test_damage import split
+from tests.io.models.test_stored_files import CURRENT, rows_for
+from tests.io.models.zoo import X, outputs
+from tests.stress.seeded import for_seeds, pick
 
 _ODDITIES = (
     *(None, True, False, -1, 0, 1, 2, 2**31, 2**70, 0.5, 1e300, 1e-320, [], {}, [[]], [None]),

@@ -6,13 +6,13 @@ import io
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from stress.mutations import mutate
-from stress.seeded import for_seeds, pick
-from stress.test_fuzz_arrays import read_or_refuse
 
 from hingemix import read_data
 from hingemix.io._data._dialect import find_dialect
 from hingemix.io._data._request import Request
+from tests.stress.mutations import mutate
+from tests.stress.seeded import for_seeds, pick
+from tests.stress.test_fuzz_arrays import read_or_refuse
 
 _TOKENS = [
     *(mark.encode() for mark in "\t\n\r ,;|\"'#%.-:e\ufeff\xa0\x1c\x85\u2028−²٣"),

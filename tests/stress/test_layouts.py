@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone, is_classifier
-from stress.estimators import ESTIMATORS, dense, plain_scores, targets
-from stress.seeded import for_seeds, pick
 
 import hingemix as hm
+from tests.stress.estimators import ESTIMATORS, dense, plain_scores, targets
+from tests.stress.seeded import for_seeds, pick
 
 # Either side of the widths of vectors and tiles.
 _ROWS = (4, 5, 7, 8, 15, 16, 17, 31, 33, 47, 49, 63, 64, 65, 97, 129, 257)

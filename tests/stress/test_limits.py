@@ -13,10 +13,9 @@ import pytest
 if sys.platform != "linux":
     pytest.skip("only Linux enforces the cap", allow_module_level=True)
 
-from stress import oversized
-
 from hingemix import read_data
 from hingemix._compute import memory
+from tests.stress import oversized
 
 
 def test_every_stated_limit_is_tried():

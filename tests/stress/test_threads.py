@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from stress.estimators import answers, dense
 
 import hingemix as hm
+from tests.stress.estimators import answers, dense
 
 
 def with_gaps(X):

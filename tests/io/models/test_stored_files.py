@@ -1,0 +1,60 @@
+"""Files from each format version must load for ever. Never rewrite them; add new ones.
+
+To store the models that the current version lacks, run from the tests folder:
+
+    python -m model_files.test_stored_files
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hingemix as hm
+from hingemix.io._data import Dataset, Split
+from hingemix.io._models import Preparation, PreparedModel
+from hingemix.io._models._container import FORMAT
+from tests.io.models.zoo import NAMES, ZOO, X, fitted, outputs
+
+STORED = Path(__file__).parent / "stored"
+CURRENT = STORED / f"version-{FORMAT}"
+TABLE = Split(
+    np.where(X > 2.3, np.nan, X),
+    NAMES,
+    {"soil": np.array(["clay", "sand", None, "peat", None] * 6)},
+)
+
+
+def rows_for(name):
+    return TABLE if name == "prepared" else ZOO[name]()[1]
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*/*.hmx")), ids=lambda path: path.stem)
+def test_a_stored_model_answers_as_when_it_was_saved(path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    found = outputs(hm.load(path), rows_for(path.stem))
+    for method, values in expected.items():
+        if np.asarray(values).dtype.kind == "f":
+            np.testing.assert_allclose(found[method][: len(values)], values, rtol=1e-6, atol=1e-9)
+        else:
+            assert found[method][: len(values)].tolist() == values
+
+
+def test_every_kind_of_model_is_stored():
+    assert {path.stem for path in CURRENT.glob("*.hmx")} >= {*ZOO, "prepared"}
+
+
+def prepared():
+    data = Dataset(TABLE, feature_names=("a", "b", "c"), target_name="tree")
+    preparation = Preparation.learn(data, scale="standard", fill=True, use_text=True)
+    return PreparedModel(hm.SVC().fit(preparation.apply(TABLE), NAMES), preparation)
+
+
+if __name__ == "__main__":
+    for name in [*ZOO, "prepared"]:
+        if not (path := CURRENT / f"{name}.hmx").exists():
+            model = prepared() if name == "prepared" else fitted(name)[0]
+            hm.save(model, path)
+            answers = {k: v[:6].tolist() for k, v in outputs(model, rows_for(name)).items()}
+            path.with_suffix(".json").write_text(json.dumps(answers) + "\n")

@@ -1,0 +1,81 @@
+"""The native kernel blocks against plain NumPy, on every instruction set and on ragged edges."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hingemix._compute.kernel_cache import Arena, RowCache
+from hingemix._compute.kernel_features import Features, Kernel, exact_source, fast_source
+from hingemix._compute.kernel_views import PackedColumns, whole_matrix
+from hingemix._compute.threads import Workers
+from tests.svm.kernel.machines import in_storage, plain_kernel
+
+STORAGES = ["float64", "float32", "bytes", "over 255", "sparse", "sparse bytes"]
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("name", ["linear", "poly", "rbf", "sigmoid"])
+@given(
+    n_rows=st.integers(2, 150),
+    n_features=st.sampled_from([1, 7, 16, 63, 64, 65, 130]),
+    narrow=st.booleans(),
+)
+def test_blocks_equal_the_plain_kernel(level, name, storage, n_rows, n_features, narrow):
+    random = np.random.default_rng([n_rows, n_features])
+    X, plain = in_storage(random.normal(size=(n_rows, n_features)), storage)
+    kernel = Kernel(name, 1 / max(1, (plain**2).sum(axis=1).max()), 0.5, 3)
+    features = Features(X, Workers(1))
+    source = fast_source(kernel, features) if narrow else exact_source(kernel, features, features)
+    rows, columns = (random.integers(n_rows, size=random.integers(1, n_rows)) for _ in range(2))
+    expected = plain_kernel(plain[rows], plain[columns], name, gamma=kernel.gamma, coef0=0.5)
+    tolerance = (2e-6 if narrow else 1e-13) * max(
+        1, np.abs(expected).max(), plain.max() ** 2 * (name == "linear")
+    )
+    packed = PackedColumns(source, columns, Workers(1), len(rows))
+
+    block = np.full((len(rows), len(columns) + 3), 7, source.dtype)
+    slots = random.permutation(len(rows))
+    packed.fill(rows, block, slots)
+    np.testing.assert_allclose(block[slots, :-3], expected, rtol=0, atol=tolerance)
+    assert (block[:, -3:] == 7).all()
+
+    weights, sums = random.normal(size=(2, len(rows))), np.ones((2, len(columns)))
+    packed.accumulate(rows, weights, sums)
+    np.testing.assert_allclose(sums, 1 + weights @ expected, rtol=0, atol=tolerance * len(rows))
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_a_matrix_mirrored_from_its_half(level, narrow):
+    X = np.random.default_rng(0).normal(size=(701, 300))
+    kernel, features = Kernel("rbf", 1 / 300), Features(X, Workers(1))
+    source = fast_source(kernel, features) if narrow else exact_source(kernel, features, features)
+    with Workers(2) as workers:
+        matrix = whole_matrix(source, np.arange(701), workers, Arena.of_size(0))
+    np.testing.assert_allclose(matrix[:, :701], plain_kernel(X, X, "rbf"), atol=2e-6)
+
+
+def test_the_largest_byte_products_are_exact(level):
+    X = np.zeros((2, 32768), np.uint8)
+    X[0] = 255
+    features, block = Features(X, Workers(1)), np.empty((2, 2))
+    for name, expected in [("linear", [[1, 0], [0, 0]]), ("distance", [[0, 1], [1, 0]])]:
+        source = exact_source(Kernel(name), features, features)
+        assert source.arithmetic == "Byte"
+        source.pack(np.arange(2)).fill(np.arange(2), block, np.arange(2), 0)
+        assert (block == 32768 * 255**2 * np.array(expected)).all()
+
+
+@given(n_slots=st.integers(0, 120), seed=st.integers(0, 100))
+def test_a_cache_of_any_size_gives_the_right_rows(n_slots, seed):
+    random = np.random.default_rng(seed)
+    matrix = random.normal(size=(100, 100))
+    cache = RowCache(100, matrix.dtype, Arena.of_size(n_slots * 832), 0)
+
+    def fill(rows, out, slots):
+        out[slots, :100] = matrix[rows]
+
+    for _ in range(8):
+        rows = random.permutation(100)[: random.integers(0, 101)]
+        found = [cache.values[slots, :100] for _, slots in cache.fetch(rows, fill)]
+        assert (np.concatenate(found) == matrix[rows]).all()

@@ -1,0 +1,146 @@
+"""Pairs of small classes, solved in batches, against the general solver and scikit-learn."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.calibration import _sigmoid_calibration
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+
+import hingemix
+from hingemix import SVC, SVCCV, BaggingClassifier, NuSVC, certify
+from hingemix.svm._kernel.calibration import _fit_sigmoids
+from hingemix.svm._kernel.fitting import Bench
+from tests.svm.kernel.machines import make_problem
+
+EXACT = {"tol": 1e-6, "decision_function_shape": "ovo"}
+
+
+def one_by_one(model):
+    """A clock to watch sends every pair to the general solver."""
+    return clone(model).set_params(max_time=1e9)
+
+
+def assert_same_decisions(ours, expected, X):
+    assert_allclose(ours.decision_function(X), expected.decision_function(X), 0.01, 0.01)
+
+
+@pytest.fixture
+def batches_only(monkeypatch):
+    monkeypatch.setattr(Bench, "solve", lambda *_: pytest.fail("a pair was left over"))
+
+
+@given(
+    n_classes=st.integers(7, 14),
+    size=st.integers(2, 30),
+    kernel=st.sampled_from(["rbf", "linear", "poly"]),
+    C=st.sampled_from([0.01, 1, 100, 1e6]),
+)
+def test_batches_equal_their_pairs_one_by_one(level, n_classes, size, kernel, C):
+    X, y = make_problem("SVC", n_classes * size + 3, 4, seed=size, n_classes=n_classes)
+    weights = np.random.default_rng(size).uniform(0.5, 2, len(y))
+    weights[-2:] = 0
+    model = SVC(kernel=kernel, C=C, **EXACT | {"tol": 1e-5}).fit(X, y, weights)
+    assert model.certificate_.converged
+    assert certify(model, X, y, weights).converged
+    assert_same_decisions(model, one_by_one(model).fit(X, y, weights), X)
+
+
+# With other values, rounding decides which of several best margins LIBSVM takes.
+@pytest.mark.parametrize("nu", [0.25, 0.5, 0.77])
+@pytest.mark.parametrize("size", [2, 4, 7, 20])
+def test_nu_classifiers_equal_libsvms(level, batches_only, nu, size):
+    X, y = make_problem("SVC", 9 * size + 3, seed=size, n_classes=9)
+    model, theirs = NuSVC(nu=nu, **EXACT).fit(X, y), svm.NuSVC(nu=nu, **EXACT).fit(X, y)
+    assert certify(model, X, y).converged
+    assert_array_equal(np.sort(model.support_), np.sort(theirs.support_))
+    assert_same_decisions(model, theirs, X)
+
+
+def test_repeated_rows_do_not_swell_a_nu_classifier(batches_only):
+    X, y = (np.repeat(a, 8, axis=0) for a in make_problem("SVC", 30, n_classes=3))
+    ours, theirs = NuSVC(nu=0.1).fit(X, y), svm.NuSVC(nu=0.1).fit(X, y)
+    assert len(ours.support_) <= 1.3 * len(theirs.support_)
+
+
+def test_a_margin_within_the_solvers_error_is_not_taken_for_one():
+    X, y = np.random.default_rng(1).normal(size=(90, 2)), np.arange(90) % 3
+    with pytest.warns(ConvergenceWarning, match="no margin"):
+        NuSVC(kernel="linear", nu=0.2, max_gap=None).fit(X, y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_rows_without_weight_leave_probabilities_alone(n_classes):
+    X, y = make_problem("SVC", 120, n_classes=n_classes)
+    kept = np.random.default_rng(0).random(len(y)) < 0.7
+    model = SVC(probability=True, random_state=0, **EXACT)
+    expected = clone(model).fit(X[kept], y[kept]).predict_proba(X)
+    assert_allclose(model.fit(X, y, 1.0 * kept).predict_proba(X), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("machine", [SVC, NuSVC])
+@pytest.mark.parametrize("size", [3, 4, 12])
+def test_probabilities_equal_those_of_pairs_one_by_one(machine, size):
+    X, y = make_problem("SVC", 8 * size + 4, seed=size, n_classes=8)
+    weights = np.random.default_rng(0).uniform(0.8, 1.2, len(y)) * (y != 6)
+    model = machine(probability=True, class_weight={0: 1.3}, random_state=0, **EXACT)
+    ours, expected = (m.fit(X, y, weights).predict_proba(X) for m in (model, one_by_one(model)))
+    assert_allclose(ours, expected, atol=1e-4)
+
+
+def test_each_sigmoid_of_many_is_scikit_learns():
+    random = np.random.default_rng(0)
+    starts = np.array([0, 6, 46, 246, 260])
+    signs, weights = (-1.0) ** np.arange(260), random.uniform(0.5, 2, 260)
+    decisions = (signs + random.normal(size=260)) * np.repeat([1, 0.1, 20, 3], np.diff(starts))
+    pieces = zip(*(np.split(a, starts[1:-1]) for a in (decisions, signs, weights)), strict=True)
+    expected = [_sigmoid_calibration(*piece) for piece in pieces]
+    assert_allclose(_fit_sigmoids(decisions, signs, weights, starts), expected, 1e-3, 1e-4)
+
+
+@pytest.mark.parametrize("cache_size", [1, 8])
+def test_a_matrix_beyond_the_cache_is_taken_in_blocks(batches_only, cache_size):
+    X, y = make_problem("SVC", 1200, n_classes=30)
+    y[::3] //= 2
+    whole, cut = (SVC(cache_size=size).fit(X, y) for size in (200, cache_size))
+    assert_allclose(cut.dual_coef_, whole.dual_coef_, atol=1e-9)
+    assert certify(cut, X, y).converged
+
+
+def test_wide_margins_are_settled(batches_only):
+    X, y = make_problem("SVC", 120, 100, n_classes=12)
+    model = SVC(kernel="linear").fit(100 * X, y)
+    assert certify(model, 100 * X, y).gap <= 0.01
+
+
+@pytest.mark.parametrize("machine", ["SVC", "NuSVC"])
+def test_max_iter_holds(machine):
+    X, y = make_problem("SVC", 120, n_classes=6)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = getattr(hingemix, machine)(max_iter=3).fit(X, y)
+    assert model.n_iter_.max() == 3
+
+
+def test_bagged_members_that_lack_classes(batches_only):
+    X, y = make_problem("SVC", 36, n_classes=12)
+    bag = BaggingClassifier(SVC(**EXACT), 8, random_state=0).fit(X, y)
+    lacking = 0
+    for member, rows in zip(bag.estimators_, bag.estimators_samples_, strict=True):
+        lacking += len(set(y[rows])) < 12
+        alone = svm.SVC(gamma=member.gamma, tol=1e-6).fit(X[rows], y[rows])
+        assert_array_equal(member.predict(X), alone.predict(X))
+    assert lacking
+
+
+@pytest.mark.parametrize("most_steps", [5000, 12])
+def test_tuning_equals_grid_search_however_many_pairs_are_left_over(monkeypatch, most_steps):
+    monkeypatch.setattr("hingemix.svm._kernel.batch._MOST_STEPS", most_steps)
+    X, y = make_problem("SVC", 90, n_classes=10)
+    grid = {"C": [0.3, 3, 30], "gamma": [0.05, 0.5]}
+    ours = SVCCV(Cs=grid["C"], gammas=grid["gamma"], cv=3, tol=1e-6).fit(X, y)
+    theirs = GridSearchCV(svm.SVC(tol=1e-6), grid, cv=3).fit(X, y)
+    assert_allclose(*(search.cv_results_["mean_test_score"] for search in (ours, theirs)))
