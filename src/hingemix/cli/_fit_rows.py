@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hingemix._compute.cluster import chosen_client
+from hingemix._compute.executor import chosen_client
 from hingemix._compute.stored import StoredArray
 from hingemix.cli._fit_plan import Plan
 from hingemix.cli._output import print_notes

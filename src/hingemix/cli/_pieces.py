@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
-from hingemix._compute.cluster import Cluster, chosen_client
+from hingemix._compute.executor import Cluster, chosen_client
 from hingemix._compute.rows import Indices
 from hingemix._compute.stored import StoredArray
 from hingemix._compute.threads import Workers, spans

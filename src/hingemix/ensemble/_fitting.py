@@ -12,7 +12,7 @@ from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
-from hingemix._compute.cluster import Cluster, chosen_client
+from hingemix._compute.executor import Cluster, chosen_client
 from hingemix._compute.quantise import sharing_bytes
 from hingemix._compute.rows import Floats, Indices
 from hingemix._progress import progress_bar

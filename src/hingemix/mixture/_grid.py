@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hingemix._compute.cluster import Cluster, chosen_client
+from hingemix._compute.executor import Cluster, chosen_client
 from hingemix._compute.threads import Workers
 from hingemix.mixture._distribution import bic
 from hingemix.mixture._em import OverrelaxedRun, Run, Source

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.cluster import chosen_client
+from hingemix._compute.executor import chosen_client
 from hingemix._compute.kernel_features import Kernel
 from hingemix._compute.memory import ALWAYS_AVAILABLE, memory_limit
 from hingemix._compute.rows import Floats, Indices

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hingemix._compute.cluster import Cluster
+from hingemix._compute.executor import Cluster, map_grid
 from hingemix._compute.kernel_sources import KernelSource
 from hingemix._compute.rows import Indices
 from hingemix._compute.threads import Workers
@@ -24,22 +24,16 @@ def spread_jobs(
     deadline = settings.deadline - time.monotonic() + time.time()
     with progress_bar(verbose, "Fitting", len(jobs) * len(row_sets)) as advance:
 
-        def run_tile(tile: tuple[slice, slice]) -> list[list[BinaryFit]]:
-            sets, members = tile
+        def run_tile(sets: slice, members: slice) -> list[list[BinaryFit]]:
             shifted = [_shifted(job, sets.start) for job in jobs[members]]
             own = replace(settings, deadline=deadline - time.time() + time.monotonic())
             fits = run_jobs(make_source(), row_sets[sets], shifted, own, Workers(1), False)
             advance(sum(map(len, fits)))
-            return fits
+            return [list(own) for own in zip(*fits, strict=True)]
 
         with Cluster([make_source, row_sets, jobs], advance) as cluster:
-            tiles = cluster.tiles(len(row_sets), len(jobs))
-            results = cluster.map(run_tile, tiles)
-    by_job: list[list[BinaryFit]] = [[] for _ in jobs]
-    for (_, members), found in zip(tiles, results, strict=True):
-        for fits, more in zip(by_job[members], found, strict=True):
-            fits += more
-    return by_job
+            by_set = map_grid(cluster, run_tile, len(row_sets), len(jobs))
+    return [list(own) for own in zip(*by_set, strict=True)]
 
 
 def _shifted(job: Job, first: int) -> Job:

@@ -17,7 +17,7 @@ from sklearn.utils import Tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.cluster import without_cluster
+from hingemix._compute.executor import without_cluster
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from hingemix._compute.cluster import Cluster, chosen_client
+from hingemix._compute.executor import map_grid, open_executor
 from hingemix._compute.threads import Workers
 from hingemix.svm._kernel.fitting import BinaryFit
 from hingemix.svm._tuning.folds import Path
@@ -24,19 +24,16 @@ def run_paths(
 ) -> tuple[Scores, list[BinaryFit]]:
     """The scores, and the fits that did not converge."""
     folds = [path.fold for path in by_gamma[0]]
-    if chosen_client() is None or folds[0].machine.device or len(by_gamma) * len(folds) == 1:
-        return _run_here(judge, by_gamma, is_linear, workers, advance)
-    with Cluster([judge, *folds], advance) as cluster:
-        tiles = cluster.tiles(len(by_gamma), len(folds))
-        results = cluster.map(
-            lambda paths: _run_here(judge, paths, is_linear, Workers(1), advance),
-            [[own[some_folds] for own in by_gamma[gammas]] for gammas, some_folds in tiles],
-        )
-    scores: Scores = [[] for _ in by_gamma]
-    for (gammas, _), (found, _) in zip(tiles, results, strict=True):
-        for row, more in zip(scores[gammas], found, strict=True):
-            row += more
-    return scores, [fit for _, unfinished in results for fit in unfinished]
+
+    def run_part(gammas: slice, some_folds: slice) -> list[list[tuple]]:
+        paths = [own[some_folds] for own in by_gamma[gammas]]
+        return _run_here(judge, paths, is_linear, workers, advance)
+
+    can_spread = not folds[0].machine.device and len(by_gamma) * len(folds) > 1
+    with open_executor(workers, [judge, *folds], advance, can_spread=can_spread) as executor:
+        grid = map_grid(executor, run_part, len(by_gamma), len(folds))
+    scores = [[score for score, _ in own] for own in grid]
+    return scores, [fit for own in grid for _, unfinished in own for fit in unfinished]
 
 
 def _run_here(
@@ -45,12 +42,15 @@ def _run_here(
     is_linear: bool,
     workers: Workers,
     advance: Callable[[float], None],
-) -> tuple[Scores, list[BinaryFit]]:
+) -> list[list[tuple]]:
     family, paths = judge.family, [path for own in by_gamma for path in own]
     if family.features is not None and is_linear:
         fit_linear_paths(family.features, judge.codes, paths, workers, advance)
     else:
         fit_kernel_paths(paths[0].fold.machine, family, judge.codes, paths, workers, advance)
-    scores = [[judge.score(path) for path in own] for own in by_gamma]
-    fits = [fit for path in paths for trial in path.trials.values() for fit in trial.fits.values()]
-    return scores, [fit for fit in fits if not fit.certificate.converged]
+    return [[(judge.score(path), _unfinished(path)) for path in own] for own in by_gamma]
+
+
+def _unfinished(path: Path) -> list[BinaryFit]:
+    fits = [fit for trial in path.trials.values() for fit in trial.fits.values()]
+    return [fit for fit in fits if not fit.certificate.converged]

@@ -1,7 +1,8 @@
-"""Runs independent fits on a Dask cluster, when the caller has chosen joblib's Dask backend.
+"""Where independent tasks run: on this process's threads, or on a Dask cluster.
 
-A task is an ordinary closure. The large objects that tasks share are sent once, and wherever a task
-or its result refers to one of them, only its number travels.
+``open_executor`` is the one place that chooses. It takes the cluster when the caller has chosen
+joblib's Dask backend. A task is an ordinary closure. The large objects that tasks share are sent
+once, and wherever a task or its result refers to one of them, only its number travels.
 """
 
 import io
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import joblib
 
@@ -65,23 +66,23 @@ class Cluster:
         self.count = max(1, sum(client.nthreads().values()))
         # As a task and not scattered, so that the scheduler can restore it if every copy is lost.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            self._parcel = client.submit(_Parcel, _dumps(list(shared), []), pure=False)
+            self._shared = client.submit(_SharedObjects, _dumps(list(shared), []), pure=False)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._parcel.release()
+        self._shared.release()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         from distributed import as_completed
 
         client = self._client
-        # Left alone, Dask would start every task on the one worker that has the parcel.
+        # Left alone, Dask would start every task on the one worker that has the shared objects.
         threads = [worker for worker, count in client.nthreads().items() for _ in range(count)]
         futures = [
             client.submit(
-                *(_run, self._parcel, _dumps(partial(function, item), self._known)),
+                *(_run, self._shared, _dumps(partial(function, item), self._known)),
                 workers=threads[i % len(threads)] if threads else None,
                 allow_other_workers=bool(threads),
                 pure=False,
@@ -97,32 +98,70 @@ class Cluster:
         finally:
             client.cancel(futures)
 
-    def tiles(self, n_groups: int, n_members: int) -> list[tuple[slice, slice]]:
-        """Tasks, as runs of groups and of their members.
 
-        Members share work, so they stay together unless the groups are too few for the cluster.
-        """
-        groups = spans(n_groups, math.ceil(n_groups / (_TASKS_PER_THREAD * self.count)))
-        members = spans(n_members, math.ceil(n_members / math.ceil(self.count / n_groups)))
-        return [(some, part) for some in groups for part in members]
+Executor: TypeAlias = Workers | Cluster
 
 
-class _Parcel:
+@contextmanager
+def open_executor(
+    workers: Workers,
+    shared: Sequence[Any],
+    advance: Advance = lambda amount: None,
+    *,
+    can_spread: bool = True,
+) -> Iterator[Executor]:
+    """The cluster, if there is one and the tasks can spread over it; otherwise ``workers``.
+
+    ``shared`` lists the large objects that the tasks refer to. On the cluster, a task that refers
+    to ``workers`` finds one thread in their place.
+    """
+    if can_spread and chosen_client() is not None:
+        with Cluster(shared, advance) as cluster:
+            yield cluster
+    else:
+        yield workers
+
+
+def map_grid(
+    executor: Executor,
+    function: Callable[[slice, slice], list[list[Result]]],
+    n_groups: int,
+    n_members: int,
+) -> list[list[Result]]:
+    """A result for each member of each group. ``function`` gives those of a part of this grid.
+
+    The members of a group share work, so they stay together unless the groups are too few for the
+    cluster. In this process the grid is one task, which uses the threads itself.
+    """
+    if isinstance(executor, Workers):
+        return function(slice(0, n_groups), slice(0, n_members))
+    groups = spans(n_groups, math.ceil(n_groups / (_TASKS_PER_THREAD * executor.count)))
+    members = spans(n_members, math.ceil(n_members / math.ceil(executor.count / n_groups)))
+    parts = [(some, part) for some in groups for part in members]
+    grid: list[list[Result]] = [[] for _ in range(n_groups)]
+    results = executor.map(lambda part: function(*part), parts)
+    for (some, _), found in zip(parts, results, strict=True):
+        for row, more in zip(grid[some], found, strict=True):
+            row += more
+    return grid
+
+
+class _SharedObjects:
     """The shared objects. They are pickled whole, because Dask's buffers may not be aligned."""
 
     def __init__(self, pickled: bytes) -> None:
         self.contents, self._size = _loads(pickled, []), len(pickled)
 
     def __reduce__(self) -> tuple:
-        return _Parcel, (_dumps(self.contents, []),)
+        return _SharedObjects, (_dumps(self.contents, []),)
 
     def __sizeof__(self) -> int:
         return self._size
 
 
-def _run(parcel: _Parcel, task: bytes) -> bytes:
+def _run(shared: _SharedObjects, task: bytes) -> bytes:
     amounts: list[float] = []
-    known = [amounts.append, *parcel.contents]
+    known = [amounts.append, *shared.contents]
     result = _loads(task, known)()
     return _dumps((result, sum(amounts)), known)
 
