@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.io import savemat
 
 from hingemix import read_data
-from hingemix.io._data import _idx
+from hingemix.io._data import idx
 from tests.stress.mutations import mutate
 from tests.stress.seeded import for_seeds, pick
 
@@ -57,7 +57,7 @@ def check_idx(rng, name, folder):
     if read_or_refuse(folder) is not None:
         shape = struct.unpack_from(f">{content[3]}I", content, 4)
         expected = np.frombuffer(content, IDX_TYPES[content[2]], offset=4 + 4 * len(shape))
-        assert_array_equal(_idx.load_folder(folder)[f"train-{victim}"], expected.reshape(shape))
+        assert_array_equal(idx.load_folder(folder)[f"train-{victim}"], expected.reshape(shape))
 
 
 @cache

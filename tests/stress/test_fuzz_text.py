@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hingemix import read_data
-from hingemix.io._data._dialect import find_dialect
-from hingemix.io._data._request import Request
+from hingemix.io._data.dialect import find_dialect
+from hingemix.io._data.request import Request
 from tests.stress.mutations import mutate
 from tests.stress.seeded import for_seeds, pick
 from tests.stress.test_fuzz_arrays import read_or_refuse

@@ -13,7 +13,7 @@ from sklearn.model_selection import RepeatedKFold
 from sklearn.pipeline import make_pipeline
 
 import hingemix as hm
-from hingemix.io._models._schemas import SCHEMAS
+from hingemix.io._models.schemas import SCHEMAS
 from hingemix.mixture._distribution import COVARIANCE_TYPES
 from tests.io.models.zoo import (
     BYTES,

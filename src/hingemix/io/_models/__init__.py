@@ -9,8 +9,8 @@ A command saves a model together with its columns, and reads any model file, lik
     model = read_model(path)  # with .estimator and .preparation
 """
 
-from hingemix.io._models._files import load, model_bytes, read_model, save
-from hingemix.io._models._preparation import Preparation
-from hingemix.io._models._prepared import PreparedModel
+from hingemix.io._models.files import load, model_bytes, read_model, save
+from hingemix.io._models.preparation import Preparation
+from hingemix.io._models.prepared import PreparedModel
 
 __all__ = ["Preparation", "PreparedModel", "load", "model_bytes", "read_model", "save"]

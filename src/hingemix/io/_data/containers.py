@@ -11,8 +11,8 @@ import numpy as np
 from scipy import io, sparse
 
 from hingemix._compute.memory import check_size
-from hingemix.io._data._files import damaged_if_it_fails
-from hingemix.io._data._mat5 import check_structure
+from hingemix.io._data.files import damaged_if_it_fails
+from hingemix.io._data.mat5 import check_structure
 
 _MOST_CELLS_LISTED = 100
 

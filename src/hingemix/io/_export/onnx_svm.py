@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hingemix._compute.rows import Indices
-from hingemix.io._export._graph import Value, join
-from hingemix.io._export._parts import LINEAR, dense, linear_function
+from hingemix.io._export.graph import Value, join
+from hingemix.io._export.parts import LINEAR, dense, linear_function
 from hingemix.svm import LEAST_PROBABILITY, OneClassSVM, class_pairs
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from hingemix.ensemble import OneClassMember
-from hingemix.io._models._state import FLOAT64, INTEGERS, State
+from hingemix.io._models.state import FLOAT64, INTEGERS, State
 from hingemix.svm import SVC, KernelMachine, LinearSVC
 
 # Machines with one pool of support vectors predict through the first one's kernel and layout.

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix.io._data import _cells
-from hingemix.io._data._database import connect, fetch
-from hingemix.io._data._dataset import Dataset
-from hingemix.io._data._dialect import (
+from hingemix.io._data import cells as _cells
+from hingemix.io._data.database import connect, fetch
+from hingemix.io._data.dataset import Dataset
+from hingemix.io._data.dialect import (
     LONGEST_LINE_BYTES,
     Dialect,
     Record,
@@ -23,9 +23,9 @@ from hingemix.io._data._dialect import (
     ragged,
     records,
 )
-from hingemix.io._data._files import scratch_file, text_lines
-from hingemix.io._data._request import Request, as_list, option, quoted
-from hingemix.io._data._table import Kinds, Table, default_name, from_table
+from hingemix.io._data.files import scratch_file, text_lines
+from hingemix.io._data.request import Request, as_list, option, quoted
+from hingemix.io._data.table import Kinds, Table, default_name, from_table
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.stored import StoredArray, rows_per_block
-from hingemix.io._data._database import connect
-from hingemix.io._data._dataset import Dataset, Split, as_targets
-from hingemix.io._data._parquet import Schema, describe, load_columns, row_groups
-from hingemix.io._data._request import Request
-from hingemix.io._data._table import Kinds, Table, default_name, from_table
-from hingemix.io._data._target import absent
+from hingemix.io._data.database import connect
+from hingemix.io._data.dataset import Dataset, Split, as_targets
+from hingemix.io._data.parquet import Schema, describe, load_columns, row_groups
+from hingemix.io._data.request import Request
+from hingemix.io._data.table import Kinds, Table, default_name, from_table
+from hingemix.io._data.target import absent
 
 # The columns' roles are chosen from this many values at each end of the data.
 _SAMPLE_VALUES = 1 << 19

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hingemix.io._data._request import Request, listing, option, quoted, split_names
+from hingemix.io._data.request import Request, listing, option, quoted, split_names
 
 Variables = dict[str, Any]
 

@@ -12,8 +12,8 @@ from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Floats, Matrix
 from hingemix._scaling import apply_scaling, learn_scaling
 from hingemix.io._data import Dataset, Layout, Split
-from hingemix.io._data._request import quoted
-from hingemix.io._models._state import FLOAT64, State
+from hingemix.io._data.request import quoted
+from hingemix.io._models.state import FLOAT64, State
 
 MAX_CATEGORIES = 1000
 # Beyond this many, text that seldom repeats is taken for names or identifiers.

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.memory import check_size
-from hingemix.io._data._files import CHUNK_BYTES, open_bytes
-from hingemix.io._data._request import quoted
+from hingemix.io._data.files import CHUNK_BYTES, open_bytes
+from hingemix.io._data.request import quoted
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _IDX_NAME = re.compile(r"(.+?)(?:(?:[-._]idx\d?|[-._]ubyte)+(?:-\w+)?)(?:\.gz|\.bz2|\.xz)?", re.I)

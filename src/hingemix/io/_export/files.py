@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hingemix.io._atomic import write_file
-from hingemix.io._export._libsvm import libsvm_lines
-from hingemix.io._export._parts import Parts
+from hingemix.io._export.libsvm import libsvm_lines
+from hingemix.io._export.parts import Parts
 from hingemix.io._models import PreparedModel
 
 
@@ -30,7 +30,7 @@ def export_model(model: PreparedModel, path: Path) -> Exported:
     if path.suffix.lower() == ".onnx":
         if find_spec("onnx") is None:
             raise ImportError("Writing ONNX needs the onnx package: pip install 'hingemix[onnx]'")
-        from hingemix.io._export._onnx import onnx_model
+        from hingemix.io._export.onnx import onnx_model
 
         proto = onnx_model(parts)
         write_file(path, proto.SerializeToString())

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from hingemix.io._models._foreign import describe_foreign
-from hingemix.io._models._schemas import SCHEMAS, check_parameters, has_schema, is_fitted
-from hingemix.io._models._state import State
+from hingemix.io._models.foreign import describe_foreign
+from hingemix.io._models.schemas import SCHEMAS, check_parameters, has_schema, is_fitted
+from hingemix.io._models.state import State
 from hingemix.svm import Certificate
 
 COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hingemix.io._models._state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
+from hingemix.io._models.state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
 from hingemix.mixture import GaussianMixture, attribute_shape, diagonals, from_attribute
 
 

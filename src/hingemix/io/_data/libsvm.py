@@ -8,9 +8,9 @@ from pathlib import Path
 from scipy import sparse
 
 from hingemix._compute.rows import Matrix
-from hingemix.io._data._dataset import Dataset, Split, as_targets, check_sparse_shape
-from hingemix.io._data._files import scratch_file, text_lines
-from hingemix.io._data._request import Layout, Request
+from hingemix.io._data.dataset import Dataset, Split, as_targets, check_sparse_shape
+from hingemix.io._data.files import scratch_file, text_lines
+from hingemix.io._data.request import Layout, Request
 
 _PAIR = re.compile(r"(qid|-?\d+):[^:\s]*")
 _LINES_INSPECTED = 50

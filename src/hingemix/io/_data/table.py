@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix.io._data._dataset import Dataset, Split, as_targets
-from hingemix.io._data._pictures import square_shape
-from hingemix.io._data._request import Layout, Names, Request, option, quoted, split_names
-from hingemix.io._data._target import absent, guess_target
+from hingemix.io._data.dataset import Dataset, Split, as_targets
+from hingemix.io._data.pictures import square_shape
+from hingemix.io._data.request import Layout, Names, Request, option, quoted, split_names
+from hingemix.io._data.target import absent, guess_target
 
 # The columns to load by position: each as "number", as "text", or (None) as whichever it is.
 Kinds = dict[int, str | None]

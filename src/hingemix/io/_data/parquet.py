@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.memory import check_size
-from hingemix.io._data._database import connect, fetch
-from hingemix.io._data._dataset import Dataset
-from hingemix.io._data._files import damaged_if_it_fails
-from hingemix.io._data._request import Request, option
-from hingemix.io._data._table import Kinds, Table, from_table
+from hingemix.io._data.database import connect, fetch
+from hingemix.io._data.dataset import Dataset
+from hingemix.io._data.files import damaged_if_it_fails
+from hingemix.io._data.request import Request, option
+from hingemix.io._data.table import Kinds, Table, from_table
 
 _SOURCE = "read_parquet(?, hive_partitioning = false)"
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")

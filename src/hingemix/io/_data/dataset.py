@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hingemix._compute.rows import Matrix
-from hingemix.io._data._request import option, quoted
+from hingemix.io._data.request import option, quoted
 
 # A model has a weight for every column, so a wider matrix must earn its width with values.
 _FREE_SPARSE_LENGTH = 2**24

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from hingemix._compute.stored import StoredArray, rows_per_block
 from hingemix._compute.threads import spans
-from hingemix.io._data._arrays import as_rows, describe_source
-from hingemix.io._data._dataset import Dataset, Split, as_targets
-from hingemix.io._data._files import damaged_if_it_fails
-from hingemix.io._data._request import Request, option
-from hingemix.io._data._variables import Source, choose_sources, refusal
+from hingemix.io._data.arrays import as_rows, describe_source
+from hingemix.io._data.dataset import Dataset, Split, as_targets
+from hingemix.io._data.files import damaged_if_it_fails
+from hingemix.io._data.request import Request, option
+from hingemix.io._data.variables import Source, choose_sources, refusal
 
 # A zip member's own header: 26 bytes, then the lengths of its name and of its extra field.
 _ZIP_HEADER = struct.Struct("<26xHH")

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hingemix.io._models._encoding import COLLECTIONS, TextBudget
-from hingemix.io._models._foreign import make_foreign
-from hingemix.io._models._schemas import SCHEMAS, check_parameters, class_named
-from hingemix.io._models._state import BOOLEANS, FLOATS, INTEGERS, State
+from hingemix.io._models.encoding import COLLECTIONS, TextBudget
+from hingemix.io._models.foreign import make_foreign
+from hingemix.io._models.schemas import SCHEMAS, check_parameters, class_named
+from hingemix.io._models.state import BOOLEANS, FLOATS, INTEGERS, State
 from hingemix.svm import Certificate
 
 _DTYPE = re.compile(r"b1|[iu][1248]|f[248]|[US]\d{1,8}|T|O|[Mm]8(\[\w{1,12}\])?")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix.io._data._request import Request, as_list, option
+from hingemix.io._data.request import Request, as_list, option
 
 _MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "?"}
 _SPACES = " \u00a0\u202f'"

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from hingemix.io._export._graph import Graph, Value, join
-from hingemix.io._export._onnx_svm import add_svm
-from hingemix.io._export._parts import Parts
+from hingemix.io._export.graph import Graph, Value, join
+from hingemix.io._export.onnx_svm import add_svm
+from hingemix.io._export.parts import Parts
 from hingemix.mixture import GaussianMixture, Mixture
 
 

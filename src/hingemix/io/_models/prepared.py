@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_array
 from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Matrix
 from hingemix.io._data import Dataset, Split
-from hingemix.io._data._request import quoted
-from hingemix.io._models._preparation import Preparation
+from hingemix.io._data.request import quoted
+from hingemix.io._models.preparation import Preparation
 
 _METHODS_ON_ROWS = {
     *("predict", "decision_function", "predict_proba", "predict_log_proba"),

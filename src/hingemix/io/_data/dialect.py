@@ -13,9 +13,9 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from hingemix.io._data._cells import is_number, missing_words, mostly_numbers
-from hingemix.io._data._files import text_lines
-from hingemix.io._data._request import Request, option
+from hingemix.io._data.cells import is_number, missing_words, mostly_numbers
+from hingemix.io._data.files import text_lines
+from hingemix.io._data.request import Request, option
 
 # A space stands for any run of blanks. Earlier ones win ties.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}

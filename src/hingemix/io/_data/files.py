@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from hingemix._compute.memory import TooLargeError, check_size
-from hingemix.io._data._request import option
+from hingemix.io._data.request import option
 
 CHUNK_BYTES = 1 << 20
 _LONGEST_LINE = 1 << 26

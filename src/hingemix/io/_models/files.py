@@ -7,12 +7,12 @@ from typing import Any
 from sklearn.exceptions import NotFittedError
 
 from hingemix.io._atomic import write_file
-from hingemix.io._models._container import pack, unpack
-from hingemix.io._models._decoding import Decoder
-from hingemix.io._models._encoding import Encoder
-from hingemix.io._models._preparation import Preparation
-from hingemix.io._models._prepared import PreparedModel
-from hingemix.io._models._schemas import has_schema, is_fitted
+from hingemix.io._models.container import pack, unpack
+from hingemix.io._models.decoding import Decoder
+from hingemix.io._models.encoding import Encoder
+from hingemix.io._models.preparation import Preparation
+from hingemix.io._models.prepared import PreparedModel
+from hingemix.io._models.schemas import has_schema, is_fitted
 
 # What Python and NumPy raise when a document has the wrong structure.
 _MALFORMED = (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from hingemix.io._data._dataset import Dataset
-from hingemix.io._data._formats import read_file
-from hingemix.io._data._libsvm import fit_to_model, share_columns
-from hingemix.io._data._request import Layout, Names, Request, option
+from hingemix.io._data.dataset import Dataset
+from hingemix.io._data.formats import read_file
+from hingemix.io._data.libsvm import fit_to_model, share_columns
+from hingemix.io._data.request import Layout, Names, Request, option
 
 
 def read_data(

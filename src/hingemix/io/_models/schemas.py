@@ -5,26 +5,26 @@ from typing import Any
 
 import hingemix
 from hingemix.ensemble import OneClassMember
-from hingemix.io._models import _composite_schemas, _mixture_schemas, _svm_schemas
-from hingemix.io._models._state import State
+from hingemix.io._models import composite_schemas, mixture_schemas, svm_schemas
+from hingemix.io._models.state import State
 
 #: By name: what checks the attributes of a fitted model, and so says which are stored.
 SCHEMAS: dict[str, Callable[[Any, State], None]] = {
-    "PegasosClassifier": _svm_schemas.pegasos,
-    "LinearSVC": _svm_schemas.linear_classifier,
-    "LinearSVR": _svm_schemas.linear_regressor,
-    "SVC": _svm_schemas.kernel_classifier,
-    "NuSVC": _svm_schemas.kernel_classifier,
-    "SVR": _svm_schemas.kernel_machine,
-    "NuSVR": _svm_schemas.kernel_machine,
-    "OneClassSVM": _svm_schemas.kernel_machine,
-    "PolynomialKernelMap": _svm_schemas.polynomial_map,
-    "GaussianMixture": _mixture_schemas.mixture,
-    "GaussianMixtureSearch": _mixture_schemas.mixture_search,
-    "SVCCV": _composite_schemas.tuned_classifier,
-    "BaggingClassifier": _composite_schemas.bagged_classifier,
-    "BaggingRegressor": _composite_schemas.bagged_regressor,
-    "OneClassMember": _composite_schemas.one_class_member,
+    "PegasosClassifier": svm_schemas.pegasos,
+    "LinearSVC": svm_schemas.linear_classifier,
+    "LinearSVR": svm_schemas.linear_regressor,
+    "SVC": svm_schemas.kernel_classifier,
+    "NuSVC": svm_schemas.kernel_classifier,
+    "SVR": svm_schemas.kernel_machine,
+    "NuSVR": svm_schemas.kernel_machine,
+    "OneClassSVM": svm_schemas.kernel_machine,
+    "PolynomialKernelMap": svm_schemas.polynomial_map,
+    "GaussianMixture": mixture_schemas.mixture,
+    "GaussianMixtureSearch": mixture_schemas.mixture_search,
+    "SVCCV": composite_schemas.tuned_classifier,
+    "BaggingClassifier": composite_schemas.bagged_classifier,
+    "BaggingRegressor": composite_schemas.bagged_regressor,
+    "OneClassMember": composite_schemas.one_class_member,
 }
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from hingemix.io._data._files import scratch_file
+from hingemix.io._data.files import scratch_file
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from hingemix.io._data import _containers, _idx
-from hingemix.io._data._arrays import from_arrays
-from hingemix.io._data._dataset import Dataset, Split, describe_columns, find_cells
-from hingemix.io._data._delimited import read_delimited
-from hingemix.io._data._files import open_bytes, unpacked
-from hingemix.io._data._libsvm import is_libsvm, read_libsvm
-from hingemix.io._data._parquet import read_parquet
-from hingemix.io._data._request import Request, option
-from hingemix.io._data._streamed_arrays import stream_arrays
-from hingemix.io._data._streamed_parquet import parquet_files, stream_parquet
+from hingemix.io._data import containers, idx
+from hingemix.io._data.arrays import from_arrays
+from hingemix.io._data.dataset import Dataset, Split, describe_columns, find_cells
+from hingemix.io._data.delimited import read_delimited
+from hingemix.io._data.files import open_bytes, unpacked
+from hingemix.io._data.libsvm import is_libsvm, read_libsvm
+from hingemix.io._data.parquet import read_parquet
+from hingemix.io._data.request import Request, option
+from hingemix.io._data.streamed_arrays import stream_arrays
+from hingemix.io._data.streamed_parquet import parquet_files, stream_parquet
 
 _MAGIC = {b"MATLAB ": "MATLAB", b"PK\x03\x04": ".npz", b"\x93NUMPY": ".npy", b"PAR1": "Parquet"}
 # MATLAB v4 has no magic number, and a damaged file may have lost its own.
@@ -88,7 +88,7 @@ def _kind_read_in_place(path: Path) -> str | None:
         return "embedded"
     if path.is_file():
         with open_bytes(path) as stream:
-            return "IDX" if _idx.is_idx(stream.read(4)) else None
+            return "IDX" if idx.is_idx(stream.read(4)) else None
     return "IDX" if path.is_dir() else None
 
 
@@ -118,12 +118,12 @@ def _read(kind: str, path: Path, request: Request, is_test_file: bool) -> Datase
     if kind == "embedded":
         return _digits(request)
     if kind == "IDX":
-        load = _idx.load_folder if path.is_dir() else _idx.load_with_labels
+        load = idx.load_folder if path.is_dir() else idx.load_with_labels
         return from_arrays(load(path), request)
     loaders = {
-        "MATLAB": _containers.load_matlab,
-        ".npz": _containers.load_npz,
-        ".npy": _containers.load_npy,
+        "MATLAB": containers.load_matlab,
+        ".npz": containers.load_npz,
+        ".npy": containers.load_npy,
     }
     if kind in loaders:
         return from_arrays(loaders[kind](path), request, matlab=kind == "MATLAB")

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hingemix._compute.rows import Matrix
-from hingemix.io._data._dataset import Dataset, Split, as_targets, check_sparse_shape
-from hingemix.io._data._pictures import square_shape, stack_shape
-from hingemix.io._data._request import Request, option, quoted, split_names
-from hingemix.io._data._variables import (
+from hingemix.io._data.dataset import Dataset, Split, as_targets, check_sparse_shape
+from hingemix.io._data.pictures import square_shape, stack_shape
+from hingemix.io._data.request import Request, option, quoted, split_names
+from hingemix.io._data.variables import (
     Source,
     Variables,
     choose_sources,

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix.io._data._request import listing, option
+from hingemix.io._data.request import listing, option
 
 _TARGET_NAMES = {"label", "labels", "class", "target", "outcome", "response"}
 _MOST_NUMBERED_CLASSES = 50

@@ -6,7 +6,7 @@ from typing import Any
 
 from scipy import sparse
 
-from hingemix.io._models._state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
+from hingemix.io._models.state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
 from hingemix.svm import MAX_CLASSES, MAX_OUTPUT_FEATURES, MAX_STEPS, Certificate
 
 

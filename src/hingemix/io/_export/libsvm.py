@@ -16,7 +16,7 @@ from scipy import sparse
 
 from hingemix._compute.kernel_features import Kernel
 from hingemix._compute.rows import Floats
-from hingemix.io._export._parts import LINEAR, Parts, dense, linear_function
+from hingemix.io._export.parts import LINEAR, Parts, dense, linear_function
 from hingemix.svm import MAX_CLASSES, KernelMachine, class_pairs
 
 _TYPES = {
