@@ -6,10 +6,11 @@ from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import sklearn.base
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from hingemix._compute.blocks import Block, Blocks, Largest, LocalBlocks, comes_in_blocks, is_dask
 from hingemix._compute.rows import Floats, Matrix
@@ -26,11 +27,27 @@ from hingemix._validation import (
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+def load_together(*inputs: Any) -> tuple[Any, ...]:
+    """The inputs, with any Dask collections among them computed in one run.
+
+    Every entry point that loads its data whole calls this first. Computed one by one, the columns
+    of a merged frame would each come in another order.
+    """
+    if not (lazy := [each for each in inputs if is_dask(each)]):
+        return inputs
+    from hingemix._compute.dask_blocks import compute_together
+
+    loaded = iter(compute_together(lazy))
+    return tuple(next(loaded) if is_dask(each) else each for each in inputs)
+
+
 def check_blocks(
     estimator: BaseEstimator, X: Any, y: Any, weights: Any, workers: Workers, *, reset: bool
 ) -> Blocks:
     """The blocks of data that come in blocks. Shapes are checked here, and values in a pass."""
-    X = _check_shape(estimator, X, reset=reset)
+    X = _check_shape(estimator, X, reset=reset, is_alone=not (is_dask(y) or is_dask(weights)))
+    if not is_dask(X):
+        y, weights = load_together(y, weights)
     if weights is not None and not comes_in_blocks(weights) and not np.ndim(weights):
         weights = np.broadcast_to(weights, X.shape[:1])
     y, weights = _check_column(y, "y", X), _check_column(weights, "sample_weight", X)
@@ -41,13 +58,13 @@ def check_blocks(
     return DaskBlocks(X, y, weights)
 
 
-def _check_shape(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
+def _check_shape(estimator: BaseEstimator, X: Any, *, reset: bool, is_alone: bool = True) -> Any:
     """``X`` as an array, after recording or checking the estimator's feature count and names."""
     named = X._meta if is_dask(X) and hasattr(X, "columns") else None
     if is_dask(X):
-        from hingemix._compute.dask_blocks import as_dask
+        from hingemix._compute.dask_blocks import as_matrix
 
-        X = as_dask(X)
+        X = as_matrix(X, optimise=is_alone)
     if X.ndim != 2 or not all(X.shape):
         raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
     header = np.empty((0, X.shape[1])) if named is None else named
@@ -59,9 +76,11 @@ def _check_column(values: Any, name: str, X: Any) -> Any:
     if values is None:
         return None
     if is_dask(values):
-        from hingemix._compute.dask_blocks import as_dask
+        from hingemix._compute.dask_blocks import as_column
 
-        values = as_dask(values) if is_dask(X) else np.asarray(values)
+        values = as_column(values)
+    elif hasattr(values, "iloc"):
+        values = column_or_1d(values)
     elif not isinstance(values, StoredArray):
         values = np.asarray(values)
     if values.shape == (X.shape[0], 1) and not isinstance(values, StoredArray):
@@ -160,11 +179,57 @@ def for_one_block(model: Any) -> Any:
     return model
 
 
+class ClassifierMixin(sklearn.base.ClassifierMixin):
+    """scikit-learn's, with a ``score`` that keeps Dask rows with their labels."""
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted share of the rows that are predicted correctly.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their true classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as two copies of the row.
+
+        Returns
+        -------
+        float
+            The accuracy, from 0 to 1.
+        """
+        return super().score(*load_together(X, y, sample_weight))
+
+
+class RegressorMixin(sklearn.base.RegressorMixin):
+    """scikit-learn's, with a ``score`` that keeps Dask rows with their targets."""
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The coefficient of determination, R².
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their true targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as two copies of the row.
+
+        Returns
+        -------
+        float
+            1 for perfect predictions, and 0 for ones as good as the mean of ``y``.
+        """
+        return super().score(*load_together(X, y, sample_weight))
+
+
 class BlockClassifierMixin(ClassifierMixin):
     """A classifier whose ``score`` does not gather data that come in blocks."""
 
+    @wraps(ClassifierMixin.score, assigned=["__doc__"])
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The weighted share of the rows that are predicted correctly."""
         if not comes_in_blocks(X):
             return super().score(X, y, sample_weight)
         check_is_fitted(self)

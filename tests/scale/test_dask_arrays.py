@@ -71,7 +71,6 @@ def test_sparse_chunks():
 
 
 def test_a_dask_data_frame_keeps_its_names():
-    pytest.importorskip("pyarrow")
     import dask.dataframe as dd
 
     X, y = classes(3000)

@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import (
     BaseEstimator,
-    ClassifierMixin,
     MetaEstimatorMixin,
-    RegressorMixin,
     clone,
 )
 from sklearn.metrics import r2_score
@@ -30,6 +28,7 @@ from sklearn.utils.validation import (
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import resolve_n_jobs, spans
 from hingemix._sklearn_private import HasMethods, Interval, RealNotInt, safe_indexing
+from hingemix._streaming import ClassifierMixin, RegressorMixin, load_together
 from hingemix._validation import check_target, check_weights, encode_classes
 from hingemix.ensemble._answers import Kind, Question
 from hingemix.ensemble._fitting import Member, Trainer
@@ -116,6 +115,7 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
         """
         self._validate_params()
         resolve_n_jobs(self.n_jobs)
+        X, y, sample_weight, groups = load_together(X, y, sample_weight, groups)
         kept = self._members() if self.warm_start and hasattr(self, "estimators_") else []
         template = clone(self._member())
         if self.n_jobs == 1 and is_own_svm(template):

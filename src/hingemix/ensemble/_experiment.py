@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix._sklearn_private import num_samples
+from hingemix._streaming import load_together
 from hingemix._validation import encode_classes
 from hingemix.ensemble._kinds import as_member_input, fits_in_threads
 from hingemix.ensemble._losses import LogLoss, Loss, SquaredLoss, ZeroOneLoss
@@ -51,6 +52,7 @@ class Experiment:
         if not isinstance(n_rounds, Integral) or n_rounds < 2:
             raise ValueError(f"n_rounds must be an integer of 2 or more; got {n_rounds!r}.")
         self.seeds = draw_seeds(random_state, n_rounds)
+        training, test = load_together(*training), load_together(*test)
         self._training, self._test_columns = training, getattr(test[0], "columns", None)
         self.is_bootstrap = not any(map(callable, training))
         self.X_test = self._check_samples(test[0])

@@ -5,6 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from hingemix._streaming import load_together
 from hingemix.svm._certificate import Certificate
 from hingemix.svm._certify._kernel import certify_kernel
 from hingemix.svm._certify._linear import certify_linear
@@ -37,5 +38,5 @@ def certify(
         )
     check_is_fitted(model)
     if isinstance(model, KernelMachine):
-        return certify_kernel(model, X, y, sample_weight)
+        return certify_kernel(model, *load_together(X, y, sample_weight))
     return certify_linear(model, X, y, sample_weight)

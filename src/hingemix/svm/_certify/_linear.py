@@ -19,7 +19,7 @@ from hingemix._compute.blocks import Block, Largest, add, comes_in_blocks
 from hingemix._compute.lockstep import Sum, in_lockstep
 from hingemix._compute.rows import Floats, Matrix
 from hingemix._compute.threads import Workers, spans
-from hingemix._streaming import block_weights, check_blocks, require_weight
+from hingemix._streaming import block_weights, check_blocks, load_together, require_weight
 from hingemix._validation import (
     check_features,
     check_matrix,
@@ -38,6 +38,7 @@ def certify_linear(
 ) -> Certificate:
     """The certificate of a fitted ``LinearSVC`` or ``LinearSVR`` on these data."""
     if not comes_in_blocks(X):
+        X, y, sample_weight = load_together(X, y, sample_weight)
         X = check_features(model, X, reset=False)
         y = check_target(model, X, y, numeric=not is_classifier(model))
         whole = Block(0, X, y, check_weights(sample_weight, len(y)))

@@ -22,6 +22,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, spans
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions
+from hingemix._streaming import load_together
 from hingemix._validation import check_weights, finite_scores
 from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._kernel.expansion import Term, kernel_sums, merge_terms
@@ -109,6 +110,7 @@ class KernelMachine(BaseEstimator, ABC):
         sample_weight : array of shape (n_samples,), optional
             A weight of 2 counts as two copies of the row.
         """
+        X, y, sample_weight = load_together(X, y, sample_weight)
         fit_together([self], X, y, [sample_weight], sample_weight)
         return self
 

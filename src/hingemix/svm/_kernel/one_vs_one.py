@@ -15,7 +15,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
@@ -24,6 +23,7 @@ from hingemix._compute.kernel_sources import KernelSource
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._sklearn_private import StrOptions
+from hingemix._streaming import ClassifierMixin
 from hingemix._validation import check_target, class_multipliers, encode_classes
 from hingemix.svm._certificate import Certificate
 from hingemix.svm._kernel import probability

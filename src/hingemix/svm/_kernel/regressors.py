@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import RegressorMixin
 
 from hingemix._compute.rows import Floats
 from hingemix._sklearn_private import Interval
+from hingemix._streaming import RegressorMixin
 from hingemix._validation import check_target
 from hingemix.svm._kernel import formulations
 from hingemix.svm._kernel.base import FRACTION, UP_TO_INFINITY, KernelMachine

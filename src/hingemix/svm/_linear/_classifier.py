@@ -12,7 +12,13 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import SparseCoefMixin, StrOptions
-from hingemix._streaming import BlockClassifierMixin, by_blocks, check_blocks, take_census
+from hingemix._streaming import (
+    BlockClassifierMixin,
+    by_blocks,
+    check_blocks,
+    load_together,
+    take_census,
+)
 from hingemix._validation import (
     check_features,
     check_target,
@@ -144,6 +150,7 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
         if comes_in_blocks(X):
             self._fit_blocks(X, y, sample_weight, limits)
             return self
+        X, y, sample_weight = load_together(X, y, sample_weight)
         X = check_features(self, X, reset=True)
         classes, codes = encode_classes(check_target(self, X, y))
         weights = check_weights(sample_weight, len(codes))

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 
 from hingemix._compute.rows import Floats
 from hingemix._sklearn_private import Interval, StrOptions
+from hingemix._streaming import RegressorMixin, load_together
 from hingemix._validation import check_features, check_target, check_weights
 from hingemix.svm._linear._base import LinearSVM, check_size
 from hingemix.svm._linear._loss import Loss
@@ -101,6 +101,7 @@ class LinearSVR(RegressorMixin, LinearSVM):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit on dense or sparse rows. Rows of weight zero are skipped."""
         limits = self._limits()
+        X, y, sample_weight = load_together(X, y, sample_weight)
         X = check_features(self, X, reset=True)
         targets = check_target(self, X, y, numeric=True)
         weights = check_weights(sample_weight, len(targets))

@@ -23,6 +23,7 @@ from hingemix._streaming import (
     block_weights,
     by_blocks,
     check_blocks,
+    load_together,
     take_census,
 )
 from hingemix._validation import (
@@ -140,6 +141,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
         if comes_in_blocks(X):
             self._fit_blocks(X, y, sample_weight)
             return self
+        X, y, sample_weight = load_together(X, y, sample_weight)
         X = check_features(self, X, reset=True)
         classes, codes = encode_classes(check_target(self, X, y))
         weights = self._row_weights(sample_weight, classes, codes)
@@ -229,6 +231,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
             )
         resuming = self.__sklearn_is_fitted__()
         classes = self._declared_classes(classes)
+        X, y, sample_weight = load_together(X, y, sample_weight)
         X = check_features(self, X, reset=not resuming)
         codes = _positions(check_target(self, X, y), classes)
         weights = self._row_weights(sample_weight, classes, codes)

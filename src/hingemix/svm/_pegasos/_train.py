@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_array
 
 from hingemix._compute.rows import Floats
 from hingemix._compute.threads import Workers
+from hingemix._streaming import load_together
 from hingemix._validation import check_matrix
 from hingemix.svm._pegasos._problems import Problems
 from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Solver
@@ -65,6 +66,7 @@ def train(
     if not (isinstance(tot_iters, Real) and 0 <= tot_iters <= MAX_STEPS and tot_iters % 1 == 0):
         raise ValueError(f"tot_iters must be a whole number from 0 to 2**53; got {tot_iters!r}.")
     n_steps = int(tot_iters)
+    Xtrain, ytrain = load_together(Xtrain, ytrain)
     X = check_matrix(Xtrain, "Xtrain")
     start = _check_vector(theta0, "theta0", X.shape[1], "columns")
     y = _check_signs(ytrain, X.shape[0])

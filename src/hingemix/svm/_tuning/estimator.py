@@ -22,6 +22,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, RealNotInt, StrOptions
+from hingemix._streaming import load_together
 from hingemix._validation import check_weights
 from hingemix.svm._kernel.classifiers import SVC
 from hingemix.svm._kernel.fitting import warn_unless_converged
@@ -162,6 +163,7 @@ class SVCCV(ClassifierMixin, BaseEstimator):
             For splitters such as ``GroupKFold``.
         """
         self._validate_params()
+        X, y, sample_weight, groups = load_together(X, y, sample_weight, groups)
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
         machine = self._machine()
@@ -324,6 +326,7 @@ class SVCCV(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The best model's score by the metric that chose it."""
         best = self._best()
+        X, y, sample_weight = load_together(X, y, sample_weight)
         scorers = named_scorers(best, self.scoring)
         scorer = scorers.get(self.refit, next(iter(scorers.values())))
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
