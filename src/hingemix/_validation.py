@@ -28,6 +28,12 @@ _LARGEST_SCORE = 1e300
 # Past this many classes, labels that are mostly distinct are taken for a regression target.
 _MANY_CLASSES = 200
 
+_MOST_PLAIN_VALUES = 1 << 18
+_MATRIX_TYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.uint8)))
+_PLAIN_PARAMETERS = frozenset({type(None), bool, int, float, str, np.float64, np.int64})
+_MOST_REMEMBERED_PARAMETERS = 4096
+_valid_parameters: set[tuple] = set()
+
 _MATRIX_FORM: dict[str, Any] = {
     "accept_sparse": "csr",
     "dtype": [np.float64, np.float32, np.uint8],
@@ -64,8 +70,56 @@ def check_matrix(X: Any, name: str = "X") -> Matrix:
 
 def check_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
     """``check_matrix``, also recording or checking the estimator's feature count and names."""
+    if (plain := _plain_features(vars(estimator), X, reset)) is not None:
+        return plain
     with np.errstate(invalid="ignore"):
         return _canonical(validate_data(estimator, X, reset=reset, **_MATRIX_FORM))
+
+
+def _plain_features(attributes: dict[str, Any], X: Any, reset: bool) -> NDArray | None:
+    """A small table of numbers with nothing to report, or None.
+
+    scikit-learn's checks take longer than a small fit, and many times longer than one prediction.
+    """
+    names = attributes.get("feature_names_in_")
+    if names is not None and not reset:
+        is_frame = type(X).__name__ == "DataFrame" and hasattr(X, "to_numpy")
+        if not (is_frame and len(X) * len(names) <= _MOST_PLAIN_VALUES):
+            return None
+        if list(X.columns) != names.tolist():
+            return None
+        X = X.to_numpy()
+    if type(X) is not np.ndarray or X.ndim != 2 or not 0 < X.size <= _MOST_PLAIN_VALUES:
+        return None
+    if X.dtype not in _MATRIX_TYPES:
+        if X.dtype.kind not in "biu":
+            return None
+        X = X.astype(np.float64)
+    if not (X.flags.aligned and np.isfinite(X).all()):
+        return None
+    if reset:
+        attributes["n_features_in_"] = X.shape[1]
+        attributes.pop("feature_names_in_", None)
+    elif X.shape[1] != attributes.get("n_features_in_"):
+        return None
+    return np.ascontiguousarray(X)
+
+
+def check_parameters(estimator: Any) -> None:
+    """Check an estimator's parameters against its ``_parameter_constraints``.
+
+    The check takes as long as a small fit, so plain values that passed it once are remembered.
+    """
+    values = tuple(map(vars(estimator).get, estimator._parameter_constraints))
+    types = tuple(map(type, values))
+    key = (type(estimator), values, types) if _PLAIN_PARAMETERS.issuperset(types) else None
+    if key in _valid_parameters:
+        return
+    estimator._validate_params()
+    if key is not None:
+        if len(_valid_parameters) >= _MOST_REMEMBERED_PARAMETERS:
+            _valid_parameters.clear()
+        _valid_parameters.add(key)
 
 
 def finite_scores(scores: Floats, X: Matrix) -> Floats:
@@ -102,9 +156,15 @@ def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool =
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
-    # Whole numbers need no further checks, which would take a sixth of a small fit.
-    if type(y) is np.ndarray and y.dtype.kind in "biu" and y.shape == getattr(X, "shape", [0])[:1]:
-        return np.ascontiguousarray(y, np.float64 if numeric else None)
+    # A plain vector needs no further checks, which would take a sixth of a small fit.
+    if type(y) is np.ndarray and y.shape == getattr(X, "shape", [0])[:1]:
+        kind = y.dtype.kind
+        if (
+            kind in "biu"
+            or (kind == "U" and not numeric)
+            or (y.dtype == float and np.isfinite(y).all())
+        ):
+            return np.ascontiguousarray(y, np.float64 if numeric else None)
     y = column_or_1d(y, warn=True)
     with np.errstate(invalid="ignore"):
         y = check_array(y, ensure_2d=False, dtype=np.float64 if numeric else None, input_name="y")
@@ -122,7 +182,7 @@ def encode_classes(y: NDArray) -> tuple[NDArray, Indices]:
 def list_classes(y: NDArray, n_rows: int) -> tuple[NDArray, Indices]:
     """``encode_classes`` for a part of ``n_rows`` labels, which may hold only one class."""
     try:
-        classes, codes = np.unique(y, return_inverse=True)
+        classes, codes = _sorted_labels(y)
     except TypeError as error:
         raise ValueError(f"Unknown label type: y mixes types or has gaps ({error}).") from None
     if len(classes) > max(_MANY_CLASSES, n_rows // 2):
@@ -130,9 +190,20 @@ def list_classes(y: NDArray, n_rows: int) -> tuple[NDArray, Indices]:
             f"y has {len(classes):,} classes in {n_rows:,} rows: the target looks continuous. "
             "Use a regressor, or group the values into classes."
         )
-    if y.dtype.kind not in "biuU":
+    is_whole = (
+        y.dtype == float and np.abs(classes).max(initial=0) < 2**53 and not (classes % 1).any()
+    )
+    if y.dtype.kind not in "biuU" and not is_whole:
         check_classification_targets(y)
     return classes, codes.astype(np.int64, copy=False)
+
+
+def _sorted_labels(y: NDArray) -> tuple[NDArray, NDArray]:
+    """The distinct labels, and each row's position among them. Small integers need no sorting."""
+    if y.dtype == np.int64 and y.ndim == 1 and len(y) and y.view(np.uint64).max() < _MANY_CLASSES:
+        classes = np.bincount(y).nonzero()[0]
+        return classes, classes.searchsorted(y)
+    return np.unique(y, return_inverse=True)
 
 
 def require_two_classes(classes: NDArray) -> None:

@@ -4,8 +4,10 @@ The threads live only as long as one fit, so a forked child inherits none.
 """
 
 import itertools
+import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -24,6 +26,11 @@ _UNAIDED_MAPS = 32
 
 # One event for each parallel map that encloses the running code.
 _stop_events: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_events", default=())
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
+
+class OutOfTimeError(Exception):
+    """Work inside ``time_limit`` went past its deadline."""
 
 
 @cache
@@ -49,10 +56,22 @@ def resolve_n_jobs(n_jobs: int | None) -> int:
 
 
 def checkpoint() -> None:
-    """Leave a task whose siblings failed or were interrupted. Long loops call this often."""
+    """Leave a task that is out of time, or whose siblings failed. Long loops call this often."""
     for event in _stop_events.get():
         if event.is_set():
             raise CancelledError
+    if time.monotonic() > _deadline.get():
+        raise OutOfTimeError
+
+
+@contextmanager
+def time_limit(deadline: float) -> Iterator[None]:
+    """Make ``checkpoint`` raise once ``time.monotonic()`` passes the deadline, in all threads."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 def spans(count: int, size: int) -> list[slice]:
