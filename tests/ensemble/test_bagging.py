@@ -25,7 +25,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 from hingemix import SVC, SVR, BaggingClassifier, BaggingRegressor, LinearSVC, PegasosClassifier
-from hingemix.ensemble import _bagging, _tasks
+from hingemix.ensemble import _bagging, _members, _parallel
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*never left out")
 
@@ -86,8 +86,9 @@ def test_a_seed_gives_scikit_learns_regressor(member, storage):
 
 
 def test_out_of_bag_probabilities_are_scikit_learns_also_in_blocks(monkeypatch):
-    monkeypatch.setattr(_bagging, "_ANSWERS_PER_BLOCK", 1)
-    monkeypatch.setattr(_bagging, "_LEAST_BLOCK", 17)
+    monkeypatch.setattr(_bagging, "BLOCK_NUMBERS", 150)
+    monkeypatch.setattr(_members, "BLOCK_NUMBERS", 150)
+    monkeypatch.setattr(_members, "_LEAST_BLOCK_ROWS", 17)
     settings = {"n_estimators": 25, "oob_score": True, "random_state": 0}
     ours = BaggingClassifier(**settings).fit(X, y)
     theirs = ensemble.BaggingClassifier(**settings).fit(X, y)
@@ -230,9 +231,9 @@ def test_the_model_does_not_depend_on_n_jobs(member):
 
 
 def test_slow_tasks_move_to_workers_and_keep_their_order(monkeypatch):
-    monkeypatch.setattr(_tasks, "_START_SECONDS", 0.0)
-    monkeypatch.setattr(_tasks, "resolve_n_jobs", lambda n_jobs: 2)
-    assert list(_tasks.in_processes(abs, iter(range(0, -9, -1)), 9, None)) == list(range(9))
+    monkeypatch.setattr(_parallel, "_START_SECONDS", 0.0)
+    monkeypatch.setattr(_parallel, "resolve_n_jobs", lambda n_jobs: 2)
+    assert list(_parallel.in_processes(abs, iter(range(0, -9, -1)), 9, None)) == list(range(9))
 
 
 @pytest.mark.parametrize("member", [None, SVC(tol=1e-8)])

@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from hingemix import SVC, SVR, BaggingRegressor, LinearSVC, bagging_curve, bias_variance
-from hingemix.ensemble import _fitting, _rounds
+from hingemix.ensemble import _bias_variance, _members
 
 TERMS = ("loss", "bias", "variance", "net_variance", "noise")
 X_iris, y_iris = load_iris(return_X_y=True)
@@ -296,11 +296,11 @@ def test_shared_fits_equal_lone_fits(monkeypatch, model, study):
         return terms(study(model, *data, n_rounds=6, random_state=0, n_jobs=1, **settings))
 
     alone = run(make_pipeline(model))
-    calls, fit = [], _fitting.Trainer.fit
-    monkeypatch.setattr(_fitting.Trainer, "fit", lambda *given: calls.append(1) or fit(*given))
+    calls, fit = [], _members.Trainer.fit
+    monkeypatch.setattr(_members.Trainer, "fit", lambda *given: calls.append(1) or fit(*given))
     assert_allclose(run(model), alone, atol=1e-6)
     assert len(calls) == 1
-    monkeypatch.setattr(_rounds, "_MOST_MODELS", 4)
+    monkeypatch.setattr(_bias_variance, "_MOST_MODELS", 4)
     assert_allclose(run(model), alone, atol=1e-6)
 
 
@@ -317,7 +317,7 @@ def test_precomputed_distances_give_the_same_neighbours():
 @pytest.mark.parametrize("model", [DecisionTreeRegressor(max_features=1), SVR()], ids=str)
 @pytest.mark.parametrize("least_threaded", [0, 10**9])
 def test_the_result_does_not_depend_on_n_jobs(monkeypatch, model, least_threaded):
-    monkeypatch.setattr(_rounds, "LEAST_THREADED_VALUES", least_threaded)
+    monkeypatch.setattr(_bias_variance, "LEAST_THREADED_VALUES", least_threaded)
     one, two = (
         bias_variance(model, A, bumps, B, n_rounds=11, random_state=0, n_jobs=n) for n in (1, 2)
     )

@@ -4,8 +4,8 @@ from ._bagging_curve import BaggingCurve as BaggingCurve
 from ._bagging_curve import bagging_curve as bagging_curve
 from ._bagging_curve import usual_sizes as usual_sizes
 from ._bias_variance import bias_variance as bias_variance
-from ._constant import OneClassMember as OneClassMember
-from ._losses import Terms as Terms
-from ._tally import BiasVariance as BiasVariance
+from ._decomposition import BiasVariance as BiasVariance
+from ._decomposition import Terms as Terms
+from ._members import OneClassMember as OneClassMember
 
 __all__ = ["BaggingClassifier", "BaggingRegressor", "bagging_curve", "bias_variance"]

@@ -1,20 +1,26 @@
-"""Bootstrap aggregation (Breiman, "Bagging predictors", Machine Learning 24, 1996)."""
+"""Bagging: the mean of B models, each fitted to a random sample of the training set.
+
+    f(x) = (1/B) Σ_b f_b(x)
+
+Averaging lowers the variance of an unstable model and leaves its bias about the same. A classifier
+averages probabilities or votes. The members whose samples lack a training row give its out-of-bag
+prediction, which estimates the test error. `_sampling` draws the samples, and `_members` fits and
+evaluates the f_b.
+
+Breiman, "Bagging predictors", Machine Learning 24, 1996.
+"""
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import (
-    BaseEstimator,
-    MetaEstimatorMixin,
-    clone,
-)
-from sklearn.metrics import r2_score
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -27,28 +33,35 @@ from sklearn.utils.validation import (
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import resolve_n_jobs, spans
-from hingemix._sklearn_private import HasMethods, Interval, RealNotInt, safe_indexing
+from hingemix._sklearn_private import HasMethods, Interval, RealNotInt
 from hingemix._streaming import ClassifierMixin, RegressorMixin, load_together
-from hingemix._validation import check_target, check_weights, encode_classes
-from hingemix.ensemble._answers import Kind, Question
-from hingemix.ensemble._fitting import Member, Trainer
-from hingemix.ensemble._kinds import as_member_input, is_kernel_machine, is_own_svm, is_pairwise
+from hingemix._validation import all_or_nothing, check_target, check_weights, encode_classes
+from hingemix.ensemble._members import (
+    BLOCK_NUMBERS,
+    Member,
+    OneClassMember,
+    Output,
+    Predictor,
+    RunningMoments,
+    Trainer,
+    as_member_input,
+    is_own_svm,
+    is_pairwise,
+    predicting_output,
+)
 from hingemix.ensemble._sampling import Resampling, draw_seeds
 
-# Rows are predicted in blocks, so that all members' answers together hold about this many numbers.
-_ANSWERS_PER_BLOCK = 1 << 23
-_LEAST_BLOCK = 256
 _COUNT_OR_SHARE = [
     Interval(Integral, 1, None, closed="left"),
     Interval(RealNotInt, 0, 1, closed="right"),
 ]
 
 
-class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
-    """The private fitted state is plain data, from which each member's sample is drawn again.
+class BaseBagging(MetaEstimatorMixin, BaseEstimator, ABC):
+    """What the bagging classifier and regressor share.
 
-    ``_seeds`` has a seed for each member, and ``_resampling`` holds the fields of a `Resampling`.
-    Kernel machines that share their ``_pool`` predict in one pass.
+    The samples are not stored. They are drawn again from ``_seeds``, which has a seed for each
+    member, and ``_resampling``, which holds the fields of a `Resampling`.
     """
 
     _parameter_constraints: ClassVar[dict[str, list]] = {
@@ -65,7 +78,6 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
         "verbose": ["verbose"],
     }
     _default_member: ClassVar[type]
-    _kind: ClassVar[Kind]
     _oob_attribute: ClassVar[str]
 
     def __init__(
@@ -95,6 +107,7 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
         self.random_state = random_state
         self.verbose = verbose
 
+    @all_or_nothing
     def fit(
         self,
         X: Any,
@@ -106,12 +119,19 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-        y : array of shape (n_samples,)
-        sample_weight : array of shape (n_samples,), optional
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,)
+            The targets. A regressor's may have several columns, if its members accept that.
+        sample_weight : array-like of shape (n_samples,), default=None
             A row's chance of being drawn is in proportion to its weight. Only ratios matter.
-        groups : array of shape (n_samples,), optional
+        groups : array-like of shape (n_samples,), default=None
             Whole groups are drawn and left out, and ``max_samples`` counts groups.
+
+        Returns
+        -------
+        self
+            The fitted ensemble. After an error it is as it was before the call.
         """
         self._validate_params()
         resolve_n_jobs(self.n_jobs)
@@ -129,7 +149,7 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
         seeds = draw_seeds(self.random_state, self.n_estimators)[len(kept) :]
         if not len(seeds):
             warnings.warn(
-                "Warm-start fitting without increasing n_estimators adds no member.", stacklevel=2
+                "Warm-start fitting without increasing n_estimators adds no member.", stacklevel=3
             )
             return self
         draws = [partial(plan.draw, seed) for seed in seeds]
@@ -186,8 +206,8 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
         """The checked targets, as the members get them."""
 
     @abstractmethod
-    def _score(self, y: NDArray, answers: Floats, weights: Floats | None) -> float:
-        """What ``score`` gives for these mean answers."""
+    def _score_out_of_bag(self, X: Any, y: NDArray, plan: Resampling) -> None:
+        """Set the out-of-bag predictions and ``oob_score_``."""
 
     def _member(self) -> Any:
         return self._default_member() if self.estimator is None else self.estimator
@@ -200,7 +220,7 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
         ]
 
     def _check_input(self, template: Any, X: Any, *, reset: bool) -> Any:
-        # Names come first, since a frame with other columns is better told so than that it has NaN.
+        # Check the names first: wrong columns are a more useful message than the NaN they cause.
         if has_names := hasattr(X, "columns"):
             validate_data(self, X, reset=reset, skip_check_array=True)
         X = as_member_input(template, X)
@@ -222,56 +242,78 @@ class _Bagging(MetaEstimatorMixin, BaseEstimator, ABC):
             warnings.warn(
                 "With bootstrap=False a row is drawn at most once, whatever its sample_weight. "
                 "Use bootstrap=True for the weights to count in full.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
-    def _question(self, kind: Kind) -> Question:
-        return Question(kind, getattr(self, "classes_", np.empty(0)))
+    def _predictor(self, output: Output, members: list[Member]) -> Predictor:
+        # After a warm start with another estimator, X is converted for no member in particular.
+        kinds = {type(estimator) for estimator, _ in members} - {OneClassMember}
+        template = self.estimator_ if kinds <= {type(self.estimator_)} else None
+        return Predictor(template, output, getattr(self, "classes_", np.empty(0)), self.n_jobs)
 
-    def _blocks(self, X: Any) -> Iterator[tuple[slice, Any]]:
-        width = len(getattr(self, "classes_", ())) or 1
-        if is_kernel_machine(self.estimator_):
-            width += width * (width - 1) // 2
-        size = max(_LEAST_BLOCK, _ANSWERS_PER_BLOCK // (width * len(self)))
-        for span in spans(X.shape[0], size):
-            yield span, X if size >= X.shape[0] else safe_indexing(X, span)
-
-    def _average(self, X: Any, kind: Kind, return_std: bool) -> Any:
+    def _average(
+        self,
+        X: Any,
+        output: Output,
+        return_std: bool = False,
+        then: Callable[[Floats], NDArray] = np.asarray,
+    ) -> Any:
+        """The members' mean output. ``then`` is applied to each block of rows of the mean."""
         check_is_fitted(self)
-        X = self._check_input(self.estimator_, X, reset=False)
-        members, question, means, deviations = self._members(), self._question(kind), [], []
-        for _, block in self._blocks(X):
-            answers = question.ask(members, block, self.n_jobs)
-            means.append(mean := sum(answers) / len(answers))
+        members, results = self._members(), []
+        predictor = self._predictor(output, members)
+        X = self._check_input(predictor.template, X, reset=False)
+        for span, block in predictor.blocks(members, X):
+            moments = RunningMoments(with_variance=return_std)
+            for own in predictor.outputs(members, block):
+                moments.add(own)
+            parts = [then(moments.mean())]
             if return_std:
-                squares = sum(np.square(answer - mean) for answer in answers)
-                deviations.append(np.sqrt(squares / len(answers)))
-        whole = np.concatenate(means)
-        return (whole, np.concatenate(deviations)) if return_std else whole
+                parts.append(np.sqrt(moments.squares / moments.count))
+            results = results or [np.empty((X.shape[0], *p.shape[1:]), p.dtype) for p in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[span] = part
+        return tuple(results) if return_std else results[0]
 
-    def _score_out_of_bag(self, X: Any, y: NDArray, plan: Resampling) -> None:
-        left_out = np.array([plan.left_out(seed) for seed in self._seeds])
-        members, question = self._members(), self._question(self._kind)
-        sums = np.zeros((len(y), len(question.classes)) if len(question.classes) else y.shape)
-        for span, block in self._blocks(X):
-            asked = np.flatnonzero(left_out[:, span].any(axis=1))
-            rows = [np.flatnonzero(left_out[k, span]) for k in asked]
-            if rows:
-                answers = question.ask([members[k] for k in asked], block, self.n_jobs, rows)
-                for own, answer in zip(rows, answers, strict=True):
-                    sums[span][own] += answer
-        counts = left_out.sum(axis=0)
-        means = (sums.T / np.where(counts > 0, counts, np.nan)).T
-        setattr(self, self._oob_attribute, means)
-        if not counts.all():
+    def _out_of_bag_means(
+        self, X: Any, plan: Resampling, output: Output, shape: tuple[int, ...]
+    ) -> Floats:
+        """Each row's mean output over the members that left it out; NaN if there are none."""
+        members = self._members()
+        predictor = self._predictor(output, members)
+        sums, counts = np.zeros(shape), np.zeros(plan.n_rows)
+        # A member's mask takes a byte for each row, so only some members' are held at once.
+        for batch in spans(len(members), max(1, 8 * BLOCK_NUMBERS // plan.n_rows)):
+            some, masks = members[batch], [plan.left_out(seed) for seed in self._seeds[batch]]
+            for span, block in predictor.blocks(some, X):
+                if not (used := [k for k, mask in enumerate(masks) if mask[span].any()]):
+                    continue
+                rows = [masks[k][span] for k in used]
+                outputs = predictor.outputs([some[k] for k in used], block, rows)
+                for own, values in zip(rows, outputs, strict=True):
+                    sums[span][np.flatnonzero(own)] += values
+                    counts[span] += own
+        counts[counts == 0] = np.nan
+        np.divide(sums.T, counts, out=sums.T)
+        return sums
+
+    def _set_oob_score(
+        self, metric: Callable[..., float], y: NDArray, predicted: NDArray, plan: Resampling
+    ) -> None:
+        """Score the rows that have weight and an out-of-bag prediction."""
+        scored = ~np.isnan(getattr(self, self._oob_attribute).reshape(len(y), -1)[:, 0])
+        if not scored.all():
             warnings.warn(
-                f"{np.sum(counts == 0):,} of {len(y):,} rows were never left out. They are NaN in "
+                f"{np.sum(~scored):,} of {len(y):,} rows were never left out. They are NaN in "
                 f"{self._oob_attribute} and are not scored. More members would cover them.",
-                stacklevel=3,
+                stacklevel=5,
             )
-        scored = counts > 0 if plan.weights is None else (counts > 0) & (plan.weights > 0)
-        weights = None if plan.weights is None else plan.weights[scored]
-        self.oob_score_ = self._score(y[scored], means[scored], weights) if scored.any() else np.nan
+        if (weights := plan.weights) is not None:
+            scored &= weights > 0
+            weights = weights[scored]
+        self.oob_score_ = np.nan
+        if scored.any():
+            self.oob_score_ = float(metric(y[scored], predicted[scored], sample_weight=weights))
 
 
 def _is_everything(max_samples: float | None) -> bool:
@@ -282,7 +324,7 @@ def _member_has_scores(ensemble: Any) -> bool:
     return hasattr(getattr(ensemble, "estimator_", ensemble._member()), "decision_function")
 
 
-class BaggingClassifier(ClassifierMixin, _Bagging):
+class BaggingClassifier(ClassifierMixin, BaseBagging):
     """Averages classifiers that were each fitted to a random sample of the rows.
 
     hingemix's SVMs as members share the data. Its kernel machines also share one kernel cache,
@@ -291,10 +333,12 @@ class BaggingClassifier(ClassifierMixin, _Bagging):
 
     Parameters
     ----------
-    estimator : estimator, optional
-        The member; by default, a decision tree. It is fitted to the caller's labels.
+    estimator : estimator, default=None
+        The member; by default, a decision tree. It is fitted to the caller's labels. A member's
+        ``max_time`` limits each member's fit, not their sum.
     n_estimators : int, default=10
-    max_samples : int or float, optional
+        The number of members.
+    max_samples : int or float, default=None
         How many rows, or what share of them, each member draws; by default, as many as there are.
     max_features : int or float, default=1.0
         How many features, or what share of them, each member draws.
@@ -305,51 +349,130 @@ class BaggingClassifier(ClassifierMixin, _Bagging):
     oob_score : bool, default=False
         Predict each training row by the members that left it out, and score that.
     warm_start : bool, default=False
-        Keep the members that there are, and add more.
-    n_jobs : int, optional
+        Keep the members of the last fit, and add more until there are ``n_estimators``.
+    n_jobs : int, default=None
         By default, the cores that the process may use. The model does not depend on it.
-    random_state : int, RandomState or Generator, optional
-        Draws the samples, and seeds the members.
+    random_state : int, RandomState or Generator, default=None
+        Draws the samples, and seeds the members. None takes fresh entropy from the operating
+        system, so every fit differs; ``numpy.random.seed`` has no effect on it.
     verbose : bool, default=False
         Show a progress bar.
 
     Attributes
     ----------
+    estimator_ : estimator
+        The unfitted estimator of which the members are clones.
     estimators_ : list of estimators
-    estimators_samples_, estimators_features_ : list of ndarray
-        Each member's rows and columns.
+        The fitted members.
+    estimators_features_ : list of ndarray
+        Each member's columns. ``estimators_samples_`` has its rows.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_classes_ : int
+        The number of classes.
     oob_decision_function_ : ndarray of shape (n_samples, n_classes)
         Out-of-bag probabilities; NaN for a row that no member left out.
     oob_score_ : float
         The weighted accuracy over the rows that have an out-of-bag prediction.
-    estimator_, classes_, n_classes_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The column names, if ``X`` had names that are all strings.
+
+    References
+    ----------
+    .. [1] L. Breiman, "Bagging predictors", Machine Learning 24, 1996.
+    .. [2] T. K. Ho, "The random subspace method for constructing decision forests", IEEE
+       Transactions on Pattern Analysis and Machine Intelligence 20, 1998.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from hingemix import SVC, BaggingClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = BaggingClassifier(SVC(), 40, oob_score=True, random_state=0).fit(X, y)
+    >>> model.predict(X[[0, 75, 140]])
+    array([0, 1, 2])
+    >>> model.oob_score_ > 0.9
+    True
     """
 
     _default_member = DecisionTreeClassifier
-    _kind = "shares"
     _oob_attribute = "oob_decision_function_"
 
     def predict(self, X: Any) -> NDArray:
-        """The class with the highest mean probability or, if members have none, most votes."""
-        codes = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[codes]
+        """The class with the highest mean probability or, if members have none, most votes.
+
+        SVMs with a ``class_weight`` always vote, because their probabilities do not reflect it.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            Values of ``classes_``.
+        """
+        check_is_fitted(self)
+        output = predicting_output(self.estimator_)
+        return self.classes_[self._average(X, output, then=partial(np.argmax, axis=1))]
 
     def predict_proba(self, X: Any, return_std: bool = False) -> Any:
         """The members' mean probabilities or, if they have none, each class's share of the votes.
 
-        ``return_std`` adds the standard deviation among the members, in the same shape.
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+        return_std : bool, default=False
+            Also return the standard deviation among the members.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            The columns are in the order of ``classes_``.
+        std : ndarray
+            Of the same shape; only with ``return_std=True``.
         """
-        return self._average(X, "shares", return_std)
+        return self._average(X, "probabilities", return_std)
 
     def predict_log_proba(self, X: Any) -> Floats:
-        """The logarithm of ``predict_proba``."""
+        """The logarithm of ``predict_proba``.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+
+        Returns
+        -------
+        log_probabilities : ndarray of shape (n_samples, n_classes)
+            Minus infinity where the probability is 0.
+        """
+        probabilities = self.predict_proba(X)
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return np.log(probabilities, out=probabilities)
 
     @available_if(_member_has_scores)
     def decision_function(self, X: Any, return_std: bool = False) -> Any:
-        """The members' mean decision function and, with ``return_std``, its spread among them."""
+        """The mean of the members' decision functions.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+        return_std : bool, default=False
+            Also return the standard deviation among the members.
+
+        Returns
+        -------
+        scores : ndarray
+            Of the shape that one member gives.
+        std : ndarray
+            Of the same shape; only with ``return_std=True``.
+        """
         return self._average(X, "scores", return_std)
 
     def _read_target(self, X: Any, y: Any, *, is_resumed: bool) -> NDArray:
@@ -366,29 +489,105 @@ class BaggingClassifier(ClassifierMixin, _Bagging):
         self.n_classes_ = len(classes)
         return y
 
-    def _score(self, y: NDArray, answers: Floats, weights: Floats | None) -> float:
-        return float(np.average(self.classes_[answers.argmax(axis=1)] == y, weights=weights))
+    def _score_out_of_bag(self, X: Any, y: NDArray, plan: Resampling) -> None:
+        shape = len(y), self.n_classes_
+        means = self._out_of_bag_means(X, plan, output := predicting_output(self.estimator_), shape)
+        predicted = means.argmax(axis=1)
+        if output != "probabilities":
+            del means
+            means = self._out_of_bag_means(X, plan, "probabilities", shape)
+        self.oob_decision_function_ = means
+        self._set_oob_score(accuracy_score, np.searchsorted(self.classes_, y), predicted, plan)
 
 
-class BaggingRegressor(RegressorMixin, _Bagging):
+class BaggingRegressor(RegressorMixin, BaseBagging):
     """Averages regressors that were each fitted to a random sample of the rows.
 
-    The parameters and attributes are those of `BaggingClassifier`, apart from these.
+    hingemix's SVMs as members share the data. Its kernel machines also share one kernel cache,
+    resolve ``gamma="scale"`` once on all rows, and predict through the union of their support
+    vectors.
+
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        The member; by default, a decision tree. Any regressor will do. A member's
+        ``max_time`` limits each member's fit, not their sum.
+    n_estimators : int, default=10
+        The number of members.
+    max_samples : int or float, default=None
+        How many rows, or what share of them, each member draws; by default, as many as there are.
+    max_features : int or float, default=1.0
+        How many features, or what share of them, each member draws.
+    bootstrap : bool, default=True
+        Draw rows with replacement.
+    bootstrap_features : bool, default=False
+        Draw features with replacement.
+    oob_score : bool, default=False
+        Predict each training row by the members that left it out, and score that.
+    warm_start : bool, default=False
+        Keep the members of the last fit, and add more until there are ``n_estimators``.
+    n_jobs : int, default=None
+        By default, the cores that the process may use. The model does not depend on it.
+    random_state : int, RandomState or Generator, default=None
+        Draws the samples, and seeds the members. None takes fresh entropy from the operating
+        system, so every fit differs; ``numpy.random.seed`` has no effect on it.
+    verbose : bool, default=False
+        Show a progress bar.
 
     Attributes
     ----------
+    estimator_ : estimator
+        The unfitted estimator of which the members are clones.
+    estimators_ : list of estimators
+        The fitted members.
+    estimators_features_ : list of ndarray
+        Each member's columns. ``estimators_samples_`` has its rows.
     oob_prediction_ : ndarray of shape (n_samples,)
         The mean prediction of the members that left the row out; NaN if none did.
     oob_score_ : float
         The weighted R² over the rows that have an out-of-bag prediction.
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The column names, if ``X`` had names that are all strings.
+
+    References
+    ----------
+    .. [1] L. Breiman, "Bagging predictors", Machine Learning 24, 1996.
+    .. [2] T. K. Ho, "The random subspace method for constructing decision forests", IEEE
+       Transactions on Pattern Analysis and Machine Intelligence 20, 1998.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hingemix import SVR, BaggingRegressor
+    >>> X = np.linspace(0, 3, 60)[:, None]
+    >>> model = BaggingRegressor(SVR(epsilon=0.01), random_state=0).fit(X, np.sin(X[:, 0]))
+    >>> mean, std = model.predict([[np.pi / 2]], return_std=True)
+    >>> print(mean.round(1), std.round(1))
+    [1.] [0.]
     """
 
     _default_member = DecisionTreeRegressor
-    _kind = "values"
     _oob_attribute = "oob_prediction_"
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The members' mean and, with ``return_std``, their standard deviation around it."""
+        """The mean of the members' predictions.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+        return_std : bool, default=False
+            Also return the standard deviation among the members.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The ensemble's predictions.
+        std : ndarray
+            Of the same shape; only with ``return_std=True``.
+        """
         return self._average(X, "values", return_std)
 
     def _read_target(self, X: Any, y: Any, *, is_resumed: bool) -> NDArray:
@@ -397,5 +596,6 @@ class BaggingRegressor(RegressorMixin, _Bagging):
         check_consistent_length(X, y)
         return check_array(y, dtype=np.float64, input_name="y")
 
-    def _score(self, y: NDArray, answers: Floats, weights: Floats | None) -> float:
-        return float(r2_score(y, answers, sample_weight=weights))
+    def _score_out_of_bag(self, X: Any, y: NDArray, plan: Resampling) -> None:
+        self.oob_prediction_ = self._out_of_bag_means(X, plan, "values", y.shape)
+        self._set_oob_score(r2_score, y, self.oob_prediction_, plan)

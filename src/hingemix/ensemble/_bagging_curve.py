@@ -1,4 +1,13 @@
-"""Bias and variance against the size of a bagged ensemble. See docs/derivations/5-bagging.md."""
+"""Bias and variance against the size B of a bagged ensemble.
+
+Each round fits one ensemble of the largest size; its first B members are the ensemble of size B.
+If a member's output has variance σ², and two members have correlation ρ, their mean has variance
+
+    ρσ² + (1 − ρ)σ²/B
+
+(Hastie, Tibshirani and Friedman, "The Elements of Statistical Learning", 2nd edition, section
+15.2). The curve estimates σ² and ρ too. docs/derivations/5-bagging.md derives the law.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,12 +19,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from hingemix._compute.rows import Floats, Indices
-from hingemix.ensemble._answers import Kind
-from hingemix.ensemble._bagging import BaggingRegressor, _Bagging
-from hingemix.ensemble._experiment import Experiment
-from hingemix.ensemble._losses import Terms
-from hingemix.ensemble._rounds import play_rounds
-from hingemix.ensemble._tally import BiasVariance, Tally, decompose
+from hingemix.ensemble._bagging import BaggingRegressor, BaseBagging
+from hingemix.ensemble._bias_variance import Experiment, run_rounds
+from hingemix.ensemble._decomposition import BiasVariance, GroupedSums, Terms, decompose
+from hingemix.ensemble._members import Output, predicting_output
 
 _DEFAULT_MEMBERS = 50
 MAX_MEMBERS = 10_000
@@ -88,17 +95,63 @@ def bagging_curve(
     estimator : estimator
         The member. A `BaggingClassifier` or `BaggingRegressor` stands for its own member, drawn
         as its parameters say.
-    sizes : sequence of int, optional
-        By default 1, 2, 3, 5, 10, 20, … up to 50, or up to an ensemble's ``n_estimators``.
+    X_train : array-like, sparse matrix, data frame or callable
+        Rows are resampled by the bootstrap, unless ``y_train`` is a function. To generate the
+        rows instead, pass a function ``rng -> X``, or ``rng -> (X, y)`` with ``y_train=None``.
+        ``rng`` is a NumPy Generator.
+    y_train : array-like of shape (n_samples,), callable or None
+        The targets, or a function ``(X, rng) -> y`` that draws new ones in each round.
+    X_test : array-like, sparse matrix or data frame
+        The points at which the loss is measured.
+    y_test : array-like or callable, default=None
+        One target for each point, flat or as a column; then bias includes the noise. Noise is
+        separated if there are several columns of repeated targets, or a function
+        ``(X, rng) -> y`` that draws them. By default, that function is ``y_train``.
+    sizes : sequence of int, default=None
+        The ensemble sizes. By default 1, 2, 3, 5, 10, 20, … up to 50, or up to an ensemble's
+        ``n_estimators``.
+    loss : {"squared", "zero_one", "log"}, default=None
+        By default, 0-1 loss for a classifier and squared loss for any other estimator. Under
+        squared loss the terms are corrected for the finite number of rounds, so a bias near zero
+        may come out below it. The other two are not. Log loss is in nats, and raises probabilities
+        to at least 1e-15.
     n_rounds : int, default=50
-
-    The other parameters are those of `bias_variance`.
+        The number of training sets; at least 2.
+    random_state : int, RandomState or Generator, default=None
+        Draws the training sets and seeds the models. None takes fresh entropy from the operating
+        system, so every call differs; ``numpy.random.seed`` has no effect on it.
+    n_jobs : int, default=None
+        By default, the cores that the process may use. The result does not depend on it.
+    verbose : bool, default=False
+        Show a progress bar.
 
     Returns
     -------
     BaggingCurve
+        ``loss``, ``bias``, ``variance``, ``net_variance`` and ``noise`` as arrays over ``sizes``,
+        and ``law()``, the variance that theory predicts.
+
+    References
+    ----------
+    .. [1] L. Breiman, "Bagging predictors", Machine Learning 24, 1996.
+    .. [2] T. Hastie, R. Tibshirani and J. Friedman, "The Elements of Statistical Learning",
+       2nd edition, 2009, section 15.2.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> from hingemix import bagging_curve
+    >>> X = np.linspace(-3, 3, 40)[:, None]
+    >>> def targets(X, rng):
+    ...     return np.sin(X[:, 0]) + rng.normal(0, 0.3, len(X))
+    >>> curve = bagging_curve(
+    ...     DecisionTreeRegressor(), X, targets, X, sizes=[1, 5], n_rounds=10, random_state=0
+    ... )
+    >>> print(curve.variance[1] < curve.variance[0])
+    True
     """
-    if not isinstance(estimator, _Bagging):
+    if not isinstance(estimator, BaseBagging):
         estimator = BaggingRegressor(estimator, _DEFAULT_MEMBERS)
     estimator._validate_params()
     counts = _check_sizes(usual_sizes(estimator.n_estimators) if sizes is None else sizes)
@@ -107,22 +160,22 @@ def bagging_curve(
         ensemble._member(), (X_train, y_train), (X_test, y_test), loss, n_rounds, random_state
     )
     name = experiment.loss_name
-    # The law is about squares, whatever the loss.
+    # The variance law is about squared differences, so those are measured under every loss.
     losses = {each: experiment.loss(each) for each in {name, "squared"}}
-    tallies = {each: [Tally() for _ in range(1 + len(counts))] for each in losses}
-    kind: Kind = "values" if name == "squared" else "shares"
+    sums = {each: [GroupedSums() for _ in range(1 + len(counts))] for each in losses}
+    output: Output = "values" if name == "squared" else "probabilities"
+    if name == "zero_one":
+        output = predicting_output(experiment.template)
 
     within = 0.0
-    for answers in play_rounds(experiment, kind, ensemble, n_jobs, verbose):
-        members = answers[1:]
-        within += float(members.var(axis=0, ddof=1).sum(axis=1).mean()) / n_rounds
-        means = members.cumsum(axis=0)[counts - 1] / counts[:, None, None]
+    for result in run_rounds(experiment, output, n_jobs, verbose, ensemble, counts.tolist()):
+        within += result.member_variance / n_rounds
         for each, (measure, _) in losses.items():
-            for tally, prediction in zip(tallies[each], [answers[0], *means], strict=True):
-                tally.add(measure.of_prediction(prediction))
+            for own, prediction in zip(sums[each], result.outputs, strict=True):
+                own.add(measure.of_prediction(prediction))
 
     results = {
-        each: [decompose(each, measure, tally, targets) for tally in tallies[each]]
+        each: [decompose(each, measure, own, targets) for own in sums[each]]
         for each, (measure, targets) in losses.items()
     }
     return _assemble(counts, results[name], results["squared"][1:], within)
@@ -149,6 +202,7 @@ def _assemble(
 
 
 def usual_sizes(largest: int) -> list[int]:
+    """The sizes 1, 2, 3, 5, 10, 20, 50, … below ``largest``, and ``largest`` itself."""
     steps = (step * 10**power for power in range(len(str(largest))) for step in (1, 2, 5))
     return [*(size for size in (3, *steps) if size < largest), largest]
 

@@ -1,6 +1,6 @@
 """Draws each member's rows and features from its seed.
 
-Without groups, a seed gives the draw that it gives in scikit-learn.
+Without groups, a seed gives the same sample as in scikit-learn.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ SEED_LIMIT = 2**31 - 1
 
 
 class Draw(NamedTuple):
-    """What one member is given. ``rows`` may repeat. None stands for all, in their order."""
+    """One member's seed and sample. ``rows`` may repeat. None stands for all, in order."""
 
     seed: int
     rows: Indices | None
@@ -117,7 +117,7 @@ class Resampling:
     def _rows_of(self, units: Indices, groups: Indices, random: np.random.RandomState) -> Indices:
         counts = np.bincount(units, minlength=self.n_rows)[groups]
         if (heaviest := self._unit_weights()) is not None:
-            # A group is drawn by its heaviest row's weight, so its lighter rows are thinned.
+            # A group is drawn by its largest weight w, so a row of weight v stays with chance v/w.
             tops = heaviest[groups]
             counts = random.binomial(counts, self.weights / np.where(tops > 0, tops, 1))
         return np.repeat(np.arange(self.n_rows), counts)

@@ -19,16 +19,21 @@ LEAST_THREADED_VALUES = 20_000
 _START_SECONDS = 2.0
 
 
-def in_threads(task: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> list:
-    """The results in order. The tasks see the caller's scikit-learn settings."""
+def with_current_config(task: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    """Make a task use the caller's scikit-learn settings, which other threads do not inherit."""
     settings = get_config()
 
     def run(item: Item) -> Result:
         with config_context(**settings):
             return task(item)
 
+    return run
+
+
+def in_threads(task: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> list:
+    """The results in the order of the items."""
     with Workers(n_jobs) as workers:
-        return workers.map(run, items)
+        return workers.map(with_current_config(task), items)
 
 
 def in_processes(
@@ -36,7 +41,7 @@ def in_processes(
 ) -> Iterator[Result]:
     """The results of ``count`` items in order, through joblib and so through its active backend.
 
-    Unless ``n_jobs`` is given, tasks run right here for as long as that looks quicker.
+    Unless ``n_jobs`` is given, tasks run in this process until starting workers would save time.
     """
     pending, n_workers, quickest = iter(items), resolve_n_jobs(n_jobs), float("inf")
     if n_jobs is None or n_workers == 1:
