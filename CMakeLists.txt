@@ -14,18 +14,10 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-set(default_levels baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND default_levels avx2 avx512)
-endif()
+include(cpp/levels.cmake)
 set(HINGEMIX_LEVELS "${default_levels}" CACHE STRING "Instruction sets to build")
 option(HINGEMIX_WERROR "Treat warnings as errors" OFF)
 set(HINGEMIX_SANITIZE "" CACHE STRING "What to pass to -fsanitize; see `python3 dev.py sanitize`")
-
-# cpp/cpu.cpp tests for these same features.
-set(flags_baseline "")
-set(flags_avx2 -mavx2 -mfma)
-set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
 
 set(common_flags -ffp-contract=fast -fno-math-errno -Wall -Wextra)
 if(MSVC)

@@ -5,10 +5,14 @@ python3 dev.py test [ARGS]       the tests; ARGS go to pytest
 python3 dev.py lint              ruff, mypy, clang-format and the import check
 python3 dev.py sanitize [ARGS]   the native code's tests, or those in ARGS, under AddressSanitizer
                                  and UBSan; with --threads, under ThreadSanitizer (Linux and GCC)
+python3 dev.py oldest [ARGS]     a quick set of tests, or those in ARGS, with the lowest versions
+                                 of the dependencies that pyproject.toml allows (Python 3.11)
 python3 dev.py bench [ARGS]      the benchmarks; ARGS name workloads
 """
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -25,6 +29,15 @@ NATIVE_TESTS = [
     "tests/ensemble/test_shared_members.py",
 ]
 THREADED_TESTS = ["tests/stress/test_threads.py"]
+# Where hingemix relies most on other libraries: files, figures, and scikit-learn's protocols.
+OLDEST_TESTS = [
+    *(f"tests/{folder}" for folder in ("io", "plot", "svm/tuning")),
+    "tests/derivations/test_typesetting.py",
+    "tests/ensemble/test_bagging.py",
+    "tests/install/test_installed.py",
+    "tests/scale/test_dask_arrays.py",
+    "tests/test_package.py",
+]
 
 
 def run(program: str | Path, *arguments: str | Path, cwd: Path | None = ROOT) -> None:
@@ -41,13 +54,20 @@ def pip_install(*arguments: str, python: Path = SCRIPTS / "python") -> None:
     run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments)
 
 
-def install(extra: str = "") -> None:
+def read_project() -> dict:
+    return tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+def install_build_tools() -> None:
+    """With the build tools in .venv, later jobs compile only what has changed."""
     if not any(SCRIPTS.glob("pip*")):
         venv.create(SCRIPTS.parent, with_pip=True)
+    pip_install(*read_project()["build-system"]["requires"], "cmake", "ninja")
+
+
+def install(extra: str = "") -> None:
     print("Installing hingemix into .venv; the first build takes a few minutes.", file=sys.stderr)
-    # With the build tools in .venv, later jobs compile only what has changed.
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    pip_install(*project["build-system"]["requires"], "cmake", "ninja")
+    install_build_tools()
     pip_install("--no-build-isolation", "--editable", f".[{extra}]" if extra else ".")
 
 
@@ -120,13 +140,43 @@ def install_sanitized(*checks: str) -> Path:
     return python
 
 
+def lowest_versions() -> list[str]:
+    """``name==X`` for each ``name>=X`` that a user may install."""
+    project = read_project()["project"]
+    requirements = list(project["dependencies"])
+    for extra, listed in project["optional-dependencies"].items():
+        requirements += listed if extra not in ("all", "test", "lint", "bench") else []
+    pins = []
+    for requirement in requirements:
+        if not (match := re.match(r"([\w.-]+)[^;]*>=\s*([\w.]+)", requirement)):
+            sys.exit(f"pyproject.toml gives no lowest version in {requirement!r}.")
+        pins.append(f"{match[1]}=={match[2]}")
+    return pins
+
+
+def oldest(arguments: list[str]) -> None:
+    install_build_tools()
+    home = ROOT / "build" / "oldest"
+    shutil.rmtree(home, ignore_errors=True)
+    # The wheel is built where the other jobs build, so it reuses their compiled code.
+    build = "wheel", "--quiet", "--no-build-isolation", "--no-deps", f"--wheel-dir={home}", "."
+    run("python", "-m", "pip", *build)
+    (wheel,) = home.glob("*.whl")
+    (pins := home / "pins.txt").write_text("\n".join(lowest_versions()))
+    venv.create(home / "venv", with_pip=True)
+    python = home / "venv" / SCRIPTS.name / "python"
+    pip_install("--no-compile", f"--constraint={pins}", f"{wheel}[test]", python=python)
+    tests = f"--override-ini=testpaths={' '.join(OLDEST_TESTS)}"
+    run(python, "-m", "pytest", *PARALLEL, tests, *arguments)
+
+
 def bench(arguments: list[str]) -> None:
     install("bench")
     run("python", "-m", "benchmarks", *arguments)
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (study, test, lint, sanitize, bench)}
+    jobs = {job.__name__: job for job in (study, test, lint, sanitize, oldest, bench)}
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     jobs[sys.argv[1]](sys.argv[2:])

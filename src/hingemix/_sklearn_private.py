@@ -2,6 +2,7 @@
 
 scikit-learn may change them in any release, so no other module imports a private name of it.
 Estimators also rely on ``BaseEstimator._validate_params``, which reads these constraints.
+``_safe_indexing`` is in scikit-learn's reference, but that page calls it private too.
 """
 
 from sklearn.linear_model._base import SparseCoefMixin
@@ -15,7 +16,6 @@ from sklearn.utils._param_validation import (
     StrOptions,
     validate_parameter_constraints,
 )
-from sklearn.utils.validation import _num_samples as num_samples
 
 __all__ = [
     "BaseScorer",
@@ -25,7 +25,6 @@ __all__ = [
     "SparseCoefMixin",
     "StrOptions",
     "check_multimetric_scoring",
-    "num_samples",
     "safe_indexing",
     "validate_parameter_constraints",
 ]

@@ -1,7 +1,7 @@
 """The sdist, a wheel made from it, and a git URL.
 
-The installs compile everything and download the dependencies, so they run only when
-HINGEMIX_TEST_INSTALLS is set.
+The installs compile the native code and download the dependencies, so they run only when
+HINGEMIX_TEST_INSTALLS is set, as .ci/run does.
 """
 
 import os
@@ -38,6 +38,8 @@ hingemix.Misspelt  # type: ignore[attr-defined]
 
 def run(*command, folder):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # One level shows that the build works, in a third of the time.
+    environment["CMAKE_ARGS"] = f"{environment.get('CMAKE_ARGS', '')} -DHINGEMIX_LEVELS=baseline"
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -83,7 +85,7 @@ def test_the_sdist_holds_the_project_and_nothing_else(sdist, tracked):
 
 
 @installs
-def test_a_wheel_installs_with_its_types(sdist, tracked, tmp_path):
+def test_a_wheel_built_from_the_sdist_installs_with_its_types(sdist, tracked, tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", sdist, folder=tmp_path)
     wheel = next(tmp_path.glob("*.whl"))
     with zipfile.ZipFile(wheel) as archive:
@@ -97,11 +99,6 @@ def test_a_wheel_installs_with_its_types(sdist, tracked, tmp_path):
 
     python = install_and_study(wheel.as_uri(), tmp_path, "mypy")
     run(python, "-m", "mypy", "--warn-unused-ignores", "-c", TYPED_PROGRAM, folder=tmp_path)
-
-
-@installs
-def test_the_sdist_installs(sdist, tmp_path):
-    install_and_study(sdist.as_uri(), tmp_path)
 
 
 @installs

@@ -1,11 +1,14 @@
 """How much memory this process may use."""
 
 import os
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-# Where a container sees its own limit, under cgroups v2 and v1.
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# The file that holds a control group's limit, by the type of its file system: v1 and v2.
+_LIMIT_FILES = {"cgroup": "memory.limit_in_bytes", "cgroup2": "memory.max"}
 #: Any process has room for this much, so small fits need not read the limits.
 ALWAYS_AVAILABLE = 1 << 28
 
@@ -21,13 +24,47 @@ def memory_limit() -> int:
     import resource
 
     caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    stated = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
     return min(
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         *(cap for cap in caps if cap != resource.RLIM_INFINITY),
-        *(int(text) for text in stated if text.isdecimal()),
+        *cgroup_limits(),
         sys.maxsize,
     )
+
+
+def cgroup_limits(process: Path = Path("/proc/self")) -> Iterator[int]:
+    """The limits of the process's control group and of its ancestors, which all apply.
+
+    Containers, Slurm and systemd set these. Slurm limits the job, and runs tasks in groups below.
+    """
+    groups = {}
+    for line in _lines(process / "cgroup"):
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = Path(group)
+    for line in _lines(process / "mountinfo"):
+        mount, _, system = line.partition(" - ")
+        kind, *_, options = system.split(" ")
+        if kind not in groups or (kind == "cgroup" and "memory" not in options.split(",")):
+            continue
+        # A container's mount shows only the groups under `root`.
+        root, folder = (Path(_unescape(field)) for field in mount.split(" ")[3:5])
+        for ancestor in groups[kind], *groups[kind].parents:
+            if ancestor.is_relative_to(root) and ".." not in ancestor.relative_to(root).parts:
+                limits = _lines(folder / ancestor.relative_to(root) / _LIMIT_FILES[kind])
+                yield from (int(text) for text in limits if text.isdecimal())
+
+
+def _lines(path: Path) -> list[str]:
+    """A file that is missing or cannot be read has no lines."""
+    with suppress(OSError):
+        return [os.fsdecode(line) for line in path.read_bytes().split(b"\n") if line]
+    return []
+
+
+def _unescape(field: str) -> str:
+    """The kernel writes a space or a backslash in a path as a backslash and three octal digits."""
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
 
 
 def check_size(n_bytes: int, claim: str) -> None:
