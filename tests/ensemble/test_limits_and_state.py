@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator
 from sklearn.datasets import make_classification
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
@@ -153,8 +154,15 @@ def test_memory_does_not_grow_with_members_and_targets(monkeypatch):
 
 
 def test_the_bagging_curve_does_not_hold_every_members_predictions(monkeypatch):
+    class Identity(BaseEstimator):
+        def fit(self, X, y):
+            return self
+
+        def predict(self, X):
+            return X[:, 0].copy()
+
     use_blocks_of(monkeypatch, BLOCK)
     test = np.tile(X[:, :1], (100, 1)), np.tile(y, 100)
     settings = {"sizes": [80], "n_rounds": 2, "n_jobs": 1}
-    peak = traced_peak(lambda: bagging_curve(DummyRegressor(), X[:, :1], y, *test, **settings))
+    peak = traced_peak(lambda: bagging_curve(Identity(), X[:, :1], y, *test, **settings))
     assert peak < 80 * len(test[1]) * 8 / 2

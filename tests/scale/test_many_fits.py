@@ -19,7 +19,7 @@ from hingemix import (
     GaussianMixtureSearch,
     LinearSVC,
 )
-from hingemix._compute import cluster as spreading
+from hingemix._compute import executor as spreading
 from tests.scale.samples import classes
 
 
