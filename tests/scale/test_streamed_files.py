@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from hingemix import LinearSVC, read_data
-from hingemix.io._data import streamed_parquet
+from hingemix.io._data import parquet
 from tests.scale.samples import classes, table, write_parquet
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -24,7 +24,7 @@ def assert_same_rows(streamed, whole):
 
 @pytest.mark.parametrize("options", [{}, {"target": "x1", "ignore": "x0"}, {"target": False}])
 def test_parquet_with_sorted_labels_gaps_and_text(options, tmp_path, monkeypatch):
-    monkeypatch.setattr(streamed_parquet, "_SAMPLE_VALUES", 1)
+    monkeypatch.setattr(parquet, "_SAMPLE_VALUES", 1)
     X, y = classes(1500, 3)
     frame = table(X).assign(rare=np.nan, file_row_number=-X[:, 0], town=[f"t{x}" for x in X[:, 0]])
     frame = frame.assign(kind=np.array(["a", "longer"])[np.sort(y)])
@@ -63,7 +63,7 @@ def test_numpy_files(dtype, tmp_path):
 
 
 def test_a_missing_label_is_found_in_its_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(streamed_parquet, "_SAMPLE_VALUES", 1)
+    monkeypatch.setattr(parquet, "_SAMPLE_VALUES", 1)
     frame = table(*classes(1500)).astype(float)
     frame.loc[799, "label"] = None
     rows = read_data(write_parquet(frame, tmp_path / "data.parquet"), stream=True).train

@@ -14,6 +14,7 @@ from hingemix.cli._cluster import cluster
 from hingemix.cli._export import export
 from hingemix.cli._fit import fit
 from hingemix.cli._lagrange import lagrange
+from hingemix.cli._output import allow_any_encoding
 from hingemix.cli._predict import predict
 from hingemix.cli._show import show
 from hingemix.cli._study import study
@@ -61,6 +62,7 @@ def _show_warning(shown: set[str], message: Warning | str, *_: object, **__: obj
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit."""
+    allow_any_encoding()
     with warnings.catch_warnings():
         warnings.showwarning = partial(_show_warning, set())
         try:

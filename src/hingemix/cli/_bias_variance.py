@@ -11,6 +11,7 @@ from hingemix._scaling import Scale
 from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._output import (
     JsonOption,
+    display_name,
     print_facts,
     print_json,
     print_notes,
@@ -124,7 +125,7 @@ def bias_variance(
     )
 
     shape = X.shape[0], X_test.shape[0], X.shape[1]
-    setup = Setup(data.absolute().name, str(member), *shape, scale.value, seed)
+    setup = Setup(display_name(data), str(member), *shape, scale.value, seed)
     summary = asdict(setup) | steps.results(curve) | {"notes": [*dataset.notes, *notes]}
     report = bias_variance_report(curve, setup, notes)
     write_files(out, {"results.json": to_json(summary) + "\n", **report_files(report)})

@@ -13,6 +13,7 @@ from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._output import (
     JsonOption,
     check_output,
+    display_name,
     print_facts,
     print_json,
     print_notes,
@@ -105,7 +106,7 @@ def cluster(
     found = find_clusters(X, sizes, families, columns.others, criterion.value, fitted, **settings)
     found.model.set_params(verbose=0, n_jobs=None, device=None)
     model = PreparedModel(found.model, Preparation.learn(columns.data))
-    source, findings = data.absolute().name, remarks(found, X)
+    source, findings = display_name(data), remarks(found, X)
     if stream:
         found = replace(found, all_sizes=streamed.count_members(found.model, rows))
         findings[:0] = streamed.sample_notes(len(X), len(rows))

@@ -58,7 +58,7 @@ def choose_columns(data: Dataset, *, are_named: bool) -> Columns:
     if (names := data.feature_names) and not are_named:
         unfit = _unfit_columns(dict(zip(names, X.T, strict=True)))
         left_out |= unfit
-        others |= {name: X[:, names.index(name)] for name in unfit if unfit[name] == _CODES}
+        others |= {name: X[:, j] for j, name in enumerate(names) if unfit.get(name) == _CODES}
         X = X.compress([name not in unfit for name in names], axis=1)
         names = tuple(name for name in names if name not in unfit)
     return Columns(

@@ -22,7 +22,8 @@ DataPath = Annotated[
     typer.Argument(
         metavar="DATA",
         show_default=False,
-        help="A MATLAB, NumPy, LIBSVM, CSV or Parquet file, a folder of IDX files, or 'digits'.",
+        help="A MATLAB, NumPy, LIBSVM, CSV or Parquet file, a folder of IDX or Parquet "
+        "files, or 'digits'.",
     ),
 ]
 
@@ -56,6 +57,9 @@ _OPTIONS = {
     "skip_rows": _option(int, "--skip-rows", "N", "How many lines stand above the table."),
     "missing": _option(
         list[str], "--missing", "TEXT", "A cell value that means 'missing'. May be repeated."
+    ),
+    "first_index": _option(
+        int, "--first-index", "0|1", "The index of the first feature in LIBSVM text."
     ),
 }
 

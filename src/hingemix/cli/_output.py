@@ -1,6 +1,12 @@
 """How commands print: results on stdout, as tables or as JSON, and notes on stderr."""
 
+import codecs
+import io
 import json
+import os
+import re
+import sys
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +16,38 @@ import typer
 from hingemix.io import check_folder
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+_ASCII_SYMBOLS = {"²": "^2", "×": "x", "−": "-", "–": "-", "…": "...", "∂": "d", "±": "+-"}
+_ASCII_SYMBOLS |= {"≤": "<=", "≥": ">=", "λ": "lambda"}
+
+
+def allow_any_encoding() -> None:
+    """Spell out the characters that stdout or stderr lacks. Windows gives pipes a code page."""
+    codecs.register_error("hingemix.spell", _spell)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="hingemix.spell")
+
+
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    character = error.object[error.start]
+    if greek := re.fullmatch(r"GREEK SMALL LETTER (\w+)", unicodedata.name(character, "")):
+        spelling = greek[1].lower()
+    else:
+        spelling = character.encode("ascii", "backslashreplace").decode()
+    return _ASCII_SYMBOLS.get(character, spelling), error.start + 1
+
+
+def print_csv(pieces: Iterable[str]) -> None:
+    """CSV is UTF-8 on standard output as in a file, so that no label is changed."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+    sys.stdout.writelines(pieces)
+
+
+def display_name(path: Path) -> str:
+    """A file's name as valid text, even if its bytes are in another encoding."""
+    return os.fsencode(path.absolute().name).decode(errors="replace")
 
 
 def to_json(results: Any) -> str:

@@ -1,6 +1,5 @@
 """``hingemix predict``: a model file and a data file in, a table of predictions out."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,14 @@ import typer
 
 from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._model_options import configure
-from hingemix.cli._output import JsonOption, check_output, print_facts, print_json, print_notes
+from hingemix.cli._output import (
+    JsonOption,
+    check_output,
+    print_csv,
+    print_facts,
+    print_json,
+    print_notes,
+)
 from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
 from hingemix.cli._show import ModelPath
 from hingemix.io import Dataset, Split, read_for_model, write_file
@@ -74,7 +80,7 @@ def predict(
         if out is not None:
             write_file(out, csv_pieces(tables))
         elif not as_json:
-            sys.stdout.writelines(csv_pieces(tables))
+            print_csv(csv_pieces(tables))
         if as_json:
             results = {"predictions": joined(tables)} if out is None else {"out": str(out)}
     scores = answers.scores()

@@ -61,7 +61,8 @@ def only_columns(data: Dataset, names: tuple[str, ...] | None) -> StoredArray:
     X, found = data.train.X, data.feature_names
     if names is None or found is None or names == found:
         return X
-    read = partial(_select, X, [found.index(name) for name in names])
+    position = {name: j for j, name in enumerate(found)}
+    read = partial(_select, X, [position[name] for name in names])
     return replace(X, read=read, shape=(len(X), len(names)))
 
 

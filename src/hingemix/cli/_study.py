@@ -10,6 +10,7 @@ from hingemix._study.settings import Settings
 from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._output import (
     JsonOption,
+    display_name,
     print_facts,
     print_json,
     print_notes,
@@ -106,7 +107,7 @@ def study(
     dataset = read_data(data, **reading)
     print_notes(dataset.notes)
     outcome = run_study(_labelled_splits(dataset), settings)
-    remarks, source = notes(outcome), data.absolute().name
+    remarks, source = notes(outcome), display_name(data)
 
     summary = {"data": source, **results(outcome), "notes": [*dataset.notes, *remarks]}
     report = study_report(outcome, dataset, source, remarks)

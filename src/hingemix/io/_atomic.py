@@ -7,7 +7,8 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-# Text is written as UTF-8. An iterable is written piece by piece.
+# Text is written as UTF-8, with the stray bytes of a file's name escaped.
+# An iterable is written piece by piece.
 Content = str | bytes | Iterable[str | bytes]
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -74,7 +75,7 @@ def check_folder(folder: str | os.PathLike) -> None:
 
 def _pieces(content: Content) -> Iterable[bytes]:
     for piece in [content] if isinstance(content, str | bytes) else content:
-        yield piece.encode() if isinstance(piece, str) else piece
+        yield piece.encode(errors="backslashreplace") if isinstance(piece, str) else piece
 
 
 def _write_to_disk(path: Path, content: Content) -> None:

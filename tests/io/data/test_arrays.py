@@ -25,6 +25,19 @@ def save_v73(path, variables):
             inner = group.create_group(name)
             for field in value:
                 put(inner, field, value[field])
+        elif value.dtype.kind == "U":
+            padded = np.strings.ljust(value, np.strings.str_len(value).max())
+            codes = np.atleast_1d(padded)[..., None].view("u4").astype("u2")
+            group.create_dataset(name, data=codes.T).attrs["MATLAB_class"] = np.bytes_("char")
+        elif value.dtype == object:
+            items = group.file.require_group("#refs#")
+            keys = [f"{name}{k}" for k in range(len(value))]
+            for key, item in zip(keys, value, strict=True):
+                put(items, key, np.asarray(item))
+            cell = group.create_dataset(
+                name, data=[[items[k].ref] for k in keys], dtype=h5py.ref_dtype
+            )
+            cell.attrs["MATLAB_class"] = np.bytes_("cell")
         else:
             dataset = group.create_dataset(name, data=np.atleast_2d(value).T)
             dataset.attrs["MATLAB_class"] = np.bytes_(value.dtype.name.replace("float64", "double"))
@@ -125,6 +138,47 @@ def test_a_matrix_for_each_class(write):
 )
 def test_kinds_of_labels(write, stored, expected):
     assert_splits(read_data(write({"X": A, "Y": stored})), (A, expected))
+
+
+def cell_array(*items):
+    array = np.empty(len(items), object)
+    array[:] = items
+    return array
+
+
+@pytest.mark.parametrize("name", ["v7.mat", "v73.mat"])
+@pytest.mark.parametrize("labels", [list("gb" * 6), ["cat", "horse"] * 6, list("éγ" * 6)])
+def test_characters_are_labels_in_every_version(write, name, labels):
+    y = np.array(labels)
+    for variables in (
+        {"X": A, "y": y},
+        {"X": A, "y": y.astype(object)},
+        {"data": {"x": A, "y": y}},
+        {"data": cell_array(A, y)},
+    ):
+        assert_splits(read_data(write(variables, name)), (A, labels))
+
+
+def test_unused_v73_variables_cannot_spoil_the_file(write):
+    pages = np.array([["ab", "cd"], ["ef", "gh"]])
+    variables = {"data": {"x": A, "y": a, "pages": pages}, "p": pages, "q": cell_array(pages, a)}
+    path = write(variables, "v73.mat")
+    assert_splits(read_data(path), (A, a))
+    with pytest.raises(ValueError, match="more than 2 dimensions"):
+        read_data(path, target="q{2}")
+    with h5py.File(path, "r+") as file:
+        file.create_dataset("vast", (2**24, 2**24), "f8", chunks=(8, 8))
+    assert_splits(read_data(path, ignore="vast"), (A, a))
+    assert_splits(read_data(path, features="data.x"), (A, a))
+
+
+def test_a_sparse_v73_matrix(write):
+    path, matrix = write({"y": a}, "v73.mat"), sparse.csc_matrix(A * (A > 99) * 1.0)
+    with h5py.File(path, "r+") as file:
+        group = file.create_group("X")
+        group.attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(len(A)))
+        group["data"], group["ir"], group["jc"] = matrix.data, matrix.indices, matrix.indptr
+    assert_array_equal(read_data(path).train.X.toarray(), matrix.toarray())
 
 
 def test_sparse_matrices_stay_sparse(write, tmp_path):

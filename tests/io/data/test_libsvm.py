@@ -106,3 +106,36 @@ def test_truncated_archive(write, pack):
 def test_an_option_that_would_do_nothing_is_refused(write):
     with pytest.raises(ValueError, match=r"--features .* does not apply to LIBSVM"):
         read_data(write("1 1:1 2:2\n"), features="1")
+
+
+def assumes_one(data):
+    return sum("--first-index 0" in note for note in data.notes) == 1
+
+
+def test_a_first_index_that_the_file_does_not_show_is_noted_and_can_be_set(write):
+    path, zero = write("1 1:5 2:6\n"), write("1 0:7\n", "zero")
+    assert assumes_one(read_data(path))
+    assert assumes_one(read_data(path, test=path))
+    assert not assumes_one(read_data(path, test=zero))
+    for first_index, row in (0, [0, 5, 6]), (1, [5, 6]):
+        data = read_data(path, first_index=first_index, test=path)
+        assert data.train.X.toarray().tolist() == data.test.X.toarray().tolist() == [row]
+        assert not assumes_one(data)
+    with pytest.raises(ValueError, match="has an index 0"):
+        read_data(zero, first_index=1)
+    with pytest.raises(ValueError, match="must be 0 or 1"):
+        read_data(path, first_index=2)
+
+
+def test_the_first_index_of_rows_for_a_model_or_a_table(write):
+    path, table = write("1 1:5 2:6\n"), write("a,b,c,label\n1,2,3,1\n", "table")
+    assert assumes_one(read_for_model(path, Layout(3)))
+    assert assumes_one(read_data(table, test=path))
+    assert not assumes_one(read_for_model(path, Layout(2)))
+    for layout in Layout(3), Layout(3, first_index=1):
+        X = read_for_model(path, layout, first_index=0).train.X
+        assert X.toarray().tolist() == [[0, 5, 6]]
+    assert read_data(table, test=path, first_index=0).test.X.toarray().tolist() == [[0, 5, 6]]
+    for test in None, table:
+        with pytest.raises(ValueError, match="--first-index"):
+            read_data(table, test=test, first_index=0)

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 from hingemix.io._data import (
     Layout,
+    delimited,
     read_data,
     read_for_model,
     refuse_missing,
@@ -26,6 +27,12 @@ BODY = PLAIN.partition("\n")[2]
 GERMAN = PLAIN.replace(",", ";").replace(".", ",")
 X = np.array([[1.5, 20], [-2.25, 1300], [3, 50], [0.5, 7]])
 NAN = np.nan
+
+
+@pytest.fixture(autouse=True, params=["DuckDB", "wide"])
+def parser(request, monkeypatch):
+    """Every case must hold for the parser of wide tables too."""
+    monkeypatch.setattr(delimited, "_is_wide", lambda *shape: request.param == "wide")
 
 
 @pytest.fixture
@@ -133,6 +140,7 @@ def test_separators_inside_cells(write):
         (PLAIN + BODY * 600 + "4,5\n" + BODY, "Line 2,406 has 2 cells"),
         ("1,2\n" + BODY, "Line 1 does not match"),
         (PLAIN + '4,5,"a', "quote is unclosed"),
+        (PLAIN + '4,5,a"\n4,5,"a\n6,7,b\n', "quote is unclosed"),
         (PLAIN + "\n4,about 5,a\n", "'mass' holds numbers, but line 7 has 'about 5'"),
         (PLAIN + "4,1_000,a\n", "'1_000'"),
         (PLAIN + "4,0x10,a\n", "'0x10'"),
@@ -220,7 +228,7 @@ def test_a_file_for_prediction_may_lack_the_target(write):
     assert_array_equal(read_for_model(write(PLAIN), Layout(2)).train.X, X)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     rows=st.lists(
         st.tuples(
@@ -246,6 +254,32 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator
     train = read_data(path, target=False).train
     assert_array_equal(train.X, np.array([(a, c) for a, _, c in rows], float))
     assert train.text["b"].tolist() == [b for _, b, _ in rows]
+
+
+@pytest.mark.parametrize("separator", ",;\t ")
+@pytest.mark.parametrize("n_lines", [3, 300])
+def test_line_breaks_in_quoted_cells(write, separator, n_lines):
+    notes = [f"row {i}, good\n\n" + 'a "b" c, d\n' * n_lines + "the  end" for i in range(6)]
+    text = io.StringIO()
+    rows = [(i / 2, note, i % 2) for i, note in enumerate(notes)]
+    csv.writer(text, delimiter=separator).writerows([("a", "note", "label"), *rows])
+    train = read_data(write(text.getvalue())).train
+    assert_array_equal(train.X[:, 0], np.arange(6) / 2)
+    assert train.text["note"].tolist() == notes
+
+
+def test_a_long_cell(write):
+    note = "word " * 50_000 + "end"
+    train = read_data(write(f'a,note,label\n1,"{note}",0\n2,x,1\n')).train
+    assert train.text["note"].tolist() == [note, "x"]
+
+
+def test_line_breaks_in_a_file_that_threads_would_share(write):
+    rng = np.random.default_rng(0)
+    line = "the film was good, but a little slow and I did not like its ending at all\n"
+    rows = [f'{i},"{line * k}end",{i % 2}\n' for i, k in enumerate(rng.integers(1, 8, 100_000))]
+    data = read_data(write("a,note,label\n" + "".join(rows)), ignore="note")
+    assert_array_equal(data.train.X[:, 0], np.arange(100_000))
 
 
 def test_parquet_types(parquet):

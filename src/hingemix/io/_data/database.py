@@ -1,6 +1,7 @@
 """A DuckDB connection that can read one local file and do nothing else."""
 
-import glob
+import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,6 +10,8 @@ from typing import Any
 
 from hingemix.io._data.files import scratch_file
 
+# DuckDB takes a file name for a pattern and a backslash for a folder's end, and needs UTF-8.
+_UNUSABLE_IN_NAMES = re.compile(r"[*?[\\\ud800-\udfff]")
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -18,8 +21,13 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
+def is_read_from_a_copy(path: Path) -> bool:
+    """A file whose name DuckDB cannot take gets a link, but Windows lets few users make one."""
+    return os.name == "nt" and bool(_UNUSABLE_IN_NAMES.search(path.resolve().as_posix()))
+
+
 @contextmanager
-def connect(path: Path, **settings: Any) -> Iterator[tuple[Any, str]]:
+def connect(path: Path, threads: int | None = None) -> Iterator[tuple[Any, str]]:
     """A connection, and the name to pass as a query's parameter to read ``path``.
 
     Queries call columns c0, c1, ..., so none of the user's text is ever part of one.
@@ -28,10 +36,15 @@ def connect(path: Path, **settings: Any) -> Iterator[tuple[Any, str]]:
 
     with ExitStack() as stack:
         path = path.resolve()
-        # DuckDB takes every file name for a pattern, and a backslash for a folder's end.
-        if glob.has_magic(path.as_posix()) or "\\" in path.as_posix():
-            path = Path(shutil.copyfile(path, stack.enter_context(scratch_file())))
+        if _UNUSABLE_IN_NAMES.search(path.as_posix()):
+            alias = stack.enter_context(scratch_file())
+            if is_read_from_a_copy(path):
+                shutil.copyfile(path, alias)
+            else:
+                alias.symlink_to(path)
+            path = alias
         name = path.as_posix()
+        settings = {} if threads is None else {"threads": threads}
         connection = stack.enter_context(duckdb.connect(config=_SETTINGS | settings))
         connection.execute("SET enable_progress_bar = false")
         connection.execute("SET allowed_paths = ?", [[name]])

@@ -45,7 +45,9 @@ def records(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterat
     """The rows that are not empty, from ``first_line`` on, with their cells stripped."""
     lines = islice(lines, first_line - 1, None)
     if separator == " ":
-        lines, separator = map(blanks_to_tabs, lines), "\t"
+        lines, separator = blanks_to_tabs(lines), "\t"
+    # The module's own limit, which is global, is under ours.
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE_BYTES))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = first_line
     try:
@@ -57,9 +59,17 @@ def records(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterat
         raise ValueError(f"Line {line:,} has an unclosed quote or a huge cell ({error}).") from None
 
 
-def blanks_to_tabs(line: str) -> str:
-    cells = re.findall(r'(?:"[^"]*")+|\S+', line) if '"' in line else line.split()
-    return "\t".join(cells) + "\n"
+def blanks_to_tabs(lines: Iterable[str]) -> Iterator[str]:
+    """The lines with one tab for each run of blanks between cells."""
+    in_quotes = False
+    for line in lines:
+        if not in_quotes and '"' not in line:
+            yield "\t".join(line.split()) + "\n"
+            continue
+        # A quote is put before a line that continues a quoted cell, and taken off again below.
+        cells = re.findall(r'(?:"[^"]*(?:"|\Z))+|\S+', '"' * in_quotes + line)
+        start, in_quotes = int(in_quotes), cells[-1][0] == '"' and cells[-1].count('"') % 2 == 1
+        yield "\t".join(cells)[start:] + ("" if in_quotes else "\n")
 
 
 def find_dialect(path: Path, request: Request) -> Dialect:
@@ -69,7 +79,7 @@ def find_dialect(path: Path, request: Request) -> Dialect:
     rows = list(records(lines, separator, start))
     if not rows:
         raise ValueError("The file has no rows of data.")
-    width = _usual_width(rows)[0]
+    width = _usual_width(rows)
     missing = missing_words(request)
     body = [row for row in rows if len(row.cells) == width]
     sample = body[len(body) // 2 :]
@@ -102,11 +112,15 @@ def _name(separator: str) -> str:
 
 
 def _first_lines(path: Path, request: Request) -> list[str]:
-    lines, n_filled, size = [], -(request.skip_rows or 0), 0
+    lines, n_filled, size, in_quotes = [], -(request.skip_rows or 0), 0, False
     for line in text_lines(path, request.encoding, LONGEST_LINE_BYTES):
         lines.append(line)
-        n_filled += n_filled < 0 or not line.isspace()
         size += len(line)
+        # A row with line breaks in a quoted cell counts once. A stray quote may never close.
+        in_quotes ^= n_filled >= 0 and line.count('"') % 2 == 1
+        if in_quotes and size < LONGEST_LINE_BYTES:
+            continue
+        n_filled += n_filled < 0 or not line.isspace()
         enough = size > _CHARACTERS_INSPECTED and n_filled >= _FEWEST_LINES_INSPECTED
         if enough or n_filled >= _LINES_INSPECTED:
             break
@@ -124,31 +138,35 @@ def _given_separator(request: Request) -> str | None:
     return separator
 
 
-def _usual_width(rows: list[Record]) -> tuple[int, int]:
-    """The commonest number of cells (in a tie, the largest), and how many rows have it."""
+def _usual_width(rows: list[Record]) -> int:
+    """The commonest number of cells; in a tie, the largest."""
     counts = Counter(len(row.cells) for row in rows)
-    return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
+    return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
 def _find_separator(lines: list[str], start: int, request: Request) -> str:
-    """The separator that gives the most rows of one width, and then the most numbers."""
+    """The separator that puts the most lines into rows of one width, and then the most numbers."""
     scores: dict[str, tuple[int, ...]] = {}
     for separator in _SEPARATORS:
         if separator == request.decimal and not any('"' in line for line in lines):
             continue
         try:
             rows = list(records(lines, separator, start))
-        except ValueError:  # With the wrong separator, a wide row is one huge cell.
+        except ValueError:  # With the wrong separator, a quote may never close.
             continue
-        width, n_rows = _usual_width(rows)
-        if width > 1:
+        if (width := _usual_width(rows)) > 1:
+            # With a wrong separator, each line of a quoted cell would count as a row.
+            n_lines = sum(
+                1 + "".join(row.cells).count("\n") for row in rows if len(row.cells) == width
+            )
             cells = [cell for row in rows[-10:] for cell in row.cells if cell]
             words = [cell for cell in cells if not is_number(cell)]
             # Blanks also occur inside cells, and after other separators. But if commas lead so
             # far and all stand inside numbers, they may be decimal marks.
             rivals = "," if max(scores, key=scores.__getitem__, default="") == "," else "[,;|]"
-            clean = separator != " " or not re.search(rivals, "".join(words))
-            scores[separator] = (clean, n_rows, separator == "\t", len(cells) - len(words))
+            unquoted = "".join(word for word in words if len(word.split()) == 1)
+            clean = separator != " " or not re.search(rivals, unquoted)
+            scores[separator] = (clean, n_lines, separator == "\t", len(cells) - len(words))
     best = max(scores, key=scores.__getitem__, default="\t")
     if best == "," and scores.get(" ") == scores[best]:
         raise ValueError(

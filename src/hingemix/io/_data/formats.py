@@ -10,10 +10,9 @@ from hingemix.io._data.dataset import Dataset, Split, describe_columns, find_cel
 from hingemix.io._data.delimited import read_delimited
 from hingemix.io._data.files import open_bytes, unpacked
 from hingemix.io._data.libsvm import is_libsvm, read_libsvm
-from hingemix.io._data.parquet import read_parquet
+from hingemix.io._data.parquet import parquet_files, read_parquet, stream_parquet
 from hingemix.io._data.request import Request, option
 from hingemix.io._data.streamed_arrays import stream_arrays
-from hingemix.io._data.streamed_parquet import parquet_files, stream_parquet
 
 _MAGIC = {b"MATLAB ": "MATLAB", b"PK\x03\x04": ".npz", b"\x93NUMPY": ".npy", b"PAR1": "Parquet"}
 # MATLAB v4 has no magic number, and a damaged file may have lost its own.
@@ -35,7 +34,7 @@ _TABLE_OPTIONS = {"target", "features", "ignore", "text"}
 _TEXT_OPTIONS = {"separator", "decimal", "encoding", "header", "skip_rows", "missing"}
 _OPTIONS = {
     "embedded": set(),
-    "LIBSVM": {"encoding"},
+    "LIBSVM": {"encoding", "first_index"},
     "Parquet": _TABLE_OPTIONS,
     "delimited": _TABLE_OPTIONS | _TEXT_OPTIONS,
 }
@@ -89,7 +88,9 @@ def _kind_read_in_place(path: Path) -> str | None:
     if path.is_file():
         with open_bytes(path) as stream:
             return "IDX" if idx.is_idx(stream.read(4)) else None
-    return "IDX" if path.is_dir() else None
+    if not path.is_dir():
+        return None
+    return "Parquet" if not idx.idx_files(path) and parquet_files(path) else "IDX"
 
 
 def _recognise(plain: Path, original: Path, request: Request) -> str:
@@ -120,19 +121,19 @@ def _read(kind: str, path: Path, request: Request, is_test_file: bool) -> Datase
     if kind == "IDX":
         load = idx.load_folder if path.is_dir() else idx.load_with_labels
         return from_arrays(load(path), request)
-    loaders = {
-        "MATLAB": containers.load_matlab,
-        ".npz": containers.load_npz,
-        ".npy": containers.load_npy,
-    }
-    if kind in loaders:
-        return from_arrays(loaders[kind](path), request, matlab=kind == "MATLAB")
+    if kind == "MATLAB":
+        return from_arrays(containers.load_matlab(path, request), request, matlab=True)
+    if kind in (".npz", ".npy"):
+        load = containers.load_npz if kind == ".npz" else containers.load_npy
+        return from_arrays(load(path), request)
     readers = {"LIBSVM": read_libsvm, "Parquet": read_parquet, "delimited": read_delimited}
     return readers[kind](path, request)
 
 
 def _refuse_idle_options(kind: str, request: Request) -> None:
-    for name in sorted(_ARRAY_OPTIONS | _TABLE_OPTIONS | _TEXT_OPTIONS):
+    # The test file may be LIBSVM text even if the first file is not.
+    libsvm_options = {"first_index"} if request.test is None else set()
+    for name in sorted(_ARRAY_OPTIONS | _TABLE_OPTIONS | _TEXT_OPTIONS | libsvm_options):
         value = getattr(request, name)
         idle = name not in _OPTIONS.get(kind, _ARRAY_OPTIONS)
         if idle and value is not None and not (name == "target" and value is False):

@@ -28,11 +28,12 @@ def is_idx(start: bytes) -> bool:
 
 def load_folder(folder: Path) -> dict[str, NDArray]:
     """The arrays of a folder's IDX files, under names such as "train-images"."""
-    files = _idx_files(folder)
+    files = idx_files(folder)
     if not files:
         names = sorted(path.name for path in folder.iterdir())
         raise ValueError(
-            "This folder has no IDX files, such as train-images-idx3-ubyte.gz. "
+            "This folder has no Parquet files, and no IDX files such as "
+            "train-images-idx3-ubyte.gz. "
             + (f"Give one of its files instead: {quoted(names)}." if names else "It is empty.")
         )
     return {name: _load(path) for name, path in files.items()}
@@ -43,7 +44,7 @@ def load_with_labels(path: Path) -> dict[str, NDArray]:
     name = _short_name(path) or "images"
     arrays = {name: _load(path)}
     partner = name.replace("images", "labels")
-    if partner != name and (labels := _idx_files(path.parent).get(partner)):
+    if partner != name and (labels := idx_files(path.parent).get(partner)):
         arrays[partner] = _load(labels)
     return arrays
 
@@ -53,7 +54,7 @@ def _short_name(path: Path) -> str | None:
     return match[1] if match and not path.name.startswith(".") else None
 
 
-def _idx_files(folder: Path) -> dict[str, Path]:
+def idx_files(folder: Path) -> dict[str, Path]:
     # In this order, a plain file takes the place of its compressed twin.
     paths = sorted(folder.iterdir(), key=lambda path: (-len(path.name), path.name))
     return {name: path for path in paths if (name := _short_name(path)) and path.is_file()}

@@ -10,11 +10,16 @@ from scipy import sparse
 from hingemix._compute.rows import Matrix
 from hingemix.io._data.dataset import Dataset, Split, as_targets, check_sparse_shape
 from hingemix.io._data.files import scratch_file, text_lines
-from hingemix.io._data.request import Layout, Request
+from hingemix.io._data.request import Layout, Request, option
 
 _PAIR = re.compile(r"(qid|-?\d+):[^:\s]*")
 _LINES_INSPECTED = 50
 _LARGEST_INDEX = 2**31 - 1
+# LIBSVM counts from 1, but scikit-learn and XGBoost count from 0, and no writer stores zeros.
+FIRST_INDEX_ASSUMED = (
+    "No index is 0, so the indices are taken to start at 1. If the file counts from 0, as "
+    f"scikit-learn writes it, pass {option('first_index', 0)}."
+)
 
 
 def is_libsvm(path: Path, request: Request) -> bool:
@@ -50,7 +55,10 @@ def read_libsvm(path: Path, request: Request) -> Dataset:
     unlabelled = request.target is False or bool((y != y).all())
     split = Split(X, None if unlabelled else as_targets(y, "The label column"))
     data = Dataset(split, notes=tuple(notes), first_index=0)
-    if X.nnz and X.indices.min() == 0:
+    has_index_zero = X.nnz > 0 and X.indices.min() == 0
+    if has_index_zero and request.first_index == 1:
+        raise ValueError(f"The file has an index 0, so {option('first_index', 1)} cannot be right.")
+    if has_index_zero or request.first_index == 0:
         return replace(data, notes=(*notes, "Its indices start at 0."))
     return reindex(data, 1, max(1, X.shape[1] - 1))
 
@@ -69,9 +77,14 @@ def reindex(data: Dataset, first_index: int, width: int) -> Dataset:
     return replace(data, train=replace(data.train, X=moved), first_index=first_index)
 
 
-def fit_to_model(data: Dataset, layout: Layout) -> Dataset:
+def fit_to_model(data: Dataset, layout: Layout, given_first_index: int | None) -> Dataset:
     """Pad the rows to the model's width, and drop the indices that it has never seen."""
-    first_index = data.first_index if layout.first_index is None else layout.first_index
+    first_index = layout.first_index if given_first_index is None else given_first_index
+    if first_index is None:
+        first_index = data.first_index
+        # An index equal to the number of features shows that the file counts from 1.
+        if first_index == 1 and data.train.X.shape[1] != layout.n_features:
+            data = replace(data, notes=(*data.notes, FIRST_INDEX_ASSUMED))
     assert first_index is not None
     fitted = reindex(data, first_index, layout.n_features)
     if dropped := data.train.X.nnz - fitted.train.X.nnz:

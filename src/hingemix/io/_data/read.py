@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from hingemix.io._data.dataset import Dataset
 from hingemix.io._data.formats import read_file
-from hingemix.io._data.libsvm import fit_to_model, share_columns
+from hingemix.io._data.libsvm import FIRST_INDEX_ASSUMED, fit_to_model, share_columns
 from hingemix.io._data.request import Layout, Names, Request, option
 
 
@@ -26,6 +26,7 @@ def read_data(
     header: bool | None = None,
     skip_rows: int | None = None,
     missing: Names | None = None,
+    first_index: int | None = None,
     stream: bool = False,
 ) -> Dataset:
     """Read samples and labels from a file.
@@ -37,7 +38,7 @@ def read_data(
     Parameters
     ----------
     path : str or path-like
-        A file, a folder of IDX files, or "digits" for scikit-learn's embedded digits.
+        A file, a folder of IDX or Parquet files, or "digits" for scikit-learn's embedded digits.
     target : str or False, optional
         The column or variable that holds the labels. False reads no labels.
     features : str or list of str, optional
@@ -64,6 +65,9 @@ def read_data(
         How many lines stand above the table.
     missing : str or list of str, optional
         Further cell values that mean "missing", such as "-999".
+    first_index : {0, 1}, optional
+        The index of the first feature in LIBSVM text. By default it is 0 if the file has an
+        index 0, and otherwise 1, with a note.
     stream : bool, default=False
         Leave a Parquet file, a folder of them, or an uncompressed .npy or .npz file on disk.
         ``X`` and ``y`` are then read in blocks by `LinearSVC`, `PegasosClassifier` and
@@ -100,6 +104,7 @@ def read_data(
         header=header,
         skip_rows=skip_rows,
         missing=missing,
+        first_index=first_index,
         stream=stream,
     )
     return _read(Path(path), request)
@@ -117,13 +122,17 @@ def read_for_model(path: str | os.PathLike, layout: Layout, **options: Any) -> D
 def _read(path: Path, request: Request) -> Dataset:
     data = read_file(path, request)
     if request.layout is not None:
-        data = _conform(data, request.layout, path, "the model")
-    return data if request.test is None else _add_test(data, Path(request.test), request)
+        data = _conform(data, request.layout, request, path, "the model")
+    if request.test is not None:
+        data = _add_test(data, Path(request.test), request)
+    if data.first_index == 1 and request.first_index is None and request.layout is None:
+        return replace(data, notes=(*data.notes, FIRST_INDEX_ASSUMED))
+    return data
 
 
-def _conform(data: Dataset, layout: Layout, path: Path, owner: str) -> Dataset:
+def _conform(data: Dataset, layout: Layout, request: Request, path: Path, owner: str) -> Dataset:
     if data.first_index is not None:
-        return fit_to_model(data, layout)
+        return fit_to_model(data, layout, request.first_index)
     width = data.train.X.shape[1]
     if width != layout.n_features:
         raise ValueError(
@@ -151,10 +160,12 @@ def _add_test(data: Dataset, path: Path, request: Request) -> Dataset:
         # What the first file's variables had to spare, the second need not have.
         request = replace(request, ignore=None)
     other = read_file(path, replace(request, layout=layout), is_test_file=True)
+    if request.first_index is not None and data.first_index is None and other.first_index is None:
+        raise ValueError(f"{option('first_index')} applies to LIBSVM data only.")
     if data.first_index is not None and other.first_index is not None:
         data, other = share_columns(data, other)
     else:
-        other = _conform(other, layout, path, "the training data")
+        other = _conform(other, layout, request, path, "the training data")
     if len(other.splits) > 1 and other.test is None:
         raise ValueError(f"{path}, given as {option('test')}, has splits but no test split.")
     test = other.test or other.train

@@ -39,6 +39,7 @@ class Request:
     header: bool | None = None
     skip_rows: int | None = None
     missing: Names | None = None
+    first_index: int | None = None
     stream: bool = False
     layout: Layout | None = None
 
@@ -49,6 +50,8 @@ class Request:
             )
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"{option('decimal')} must be '.' or ','; got {self.decimal!r}.")
+        if self.first_index not in (None, 0, 1):
+            raise ValueError(f"{option('first_index')} must be 0 or 1; got {self.first_index!r}.")
         if self.skip_rows is not None and self.skip_rows < 0:
             raise ValueError(f"{option('skip_rows')} cannot be negative; got {self.skip_rows}.")
 

@@ -1,8 +1,9 @@
 """Builds a data set from a table's columns, whichever format they were stored in."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 from hingemix.io._data.dataset import Dataset, Split, as_targets
 from hingemix.io._data.pictures import square_shape
 from hingemix.io._data.request import Layout, Names, Request, option, quoted, split_names
-from hingemix.io._data.target import absent, guess_target
+from hingemix.io._data.target import TARGET_NAMES, absent, guess_target
 
 # The columns to load by position: each as "number", as "text", or (None) as whichever it is.
 Kinds = dict[int, str | None]
-_ROW_NAMES = ("", "Unnamed: 0", "__index_level_0__")
+# What pandas and Dask call an index that has no name of its own.
+_INDEX_NAME = re.compile(r"Unnamed: 0|__index_level_\d+__|__null_dask_index__")
 _UNNAMED = "column"
 
 
@@ -25,6 +27,7 @@ class Table:
 
     ``load`` gives numeric columns with NaN for missing cells, and text as objects with None,
     and adds its choices to the notes. ``locate`` says where in the file a row is.
+    ``index_names`` are the columns that the file itself marks as a data frame's index.
     """
 
     names: list[str]
@@ -32,6 +35,7 @@ class Table:
     load: Callable[[Kinds, list[str]], dict[int, NDArray]]
     locate: Callable[[int], str]
     notes: tuple[str, ...] = ()
+    index_names: Collection[str] = ()
 
 
 def default_name(position: int) -> str:
@@ -40,7 +44,7 @@ def default_name(position: int) -> str:
 
 def from_table(table: Table, request: Request) -> Dataset:
     notes = list(table.notes)
-    row_names = [j for j, name in enumerate(table.names) if name in _ROW_NAMES and (name or not j)]
+    row_names = _row_names(table, request)
     table = replace(table, names=[name or default_name(j) for j, name in enumerate(table.names)])
     layout = request.layout
     if layout and (layout.feature_names or layout.text_names):
@@ -55,18 +59,32 @@ def from_table(table: Table, request: Request) -> Dataset:
     empty = [j for j in columns if j != target and not kinds[j] and absent(columns[j]).all()]
     if empty:
         notes.append(f"Left out, because they are empty: {quoted(table.names[j] for j in empty)}.")
-    features = {table.names[j]: columns[j] for j in kinds if j != target and j not in empty}
+    unused = {target, *empty}
+    features = {table.names[j]: columns[j] for j in kinds if j not in unused}
     if target is None and _should_guess(request, len(features)):
         name = guess_target(features, table.has_header, notes)
         target = None if name is None else table.names.index(name)
     elif target is None and request.target is None and request.features and not layout:
-        target = _guess_among_the_rest(table, request, kinds, columns, notes)
+        target = _guess_among_the_rest(table, request, row_names, columns, notes)
     notes.extend(_spelling_notes({table.names[j]: columns[j] for j in columns}))
     if target is None:
         return _assemble(table, features, None, None, notes)
     features.pop(table.names[target], None)
     y = _targets(table, target, columns[target], request, notes)
     return _assemble(table, features, y, table.names[target], notes)
+
+
+def _row_names(table: Table, request: Request) -> list[int]:
+    """The columns that identify rows, and so are not features."""
+    index = set(table.index_names)
+    if request.target is None:
+        # An index called "label" is still found as the target.
+        index = {name for name in index if name.lower() not in TARGET_NAMES}
+    return [
+        j
+        for j, name in enumerate(table.names)
+        if name in index or _INDEX_NAME.fullmatch(name) or (j == 0 and not name)
+    ]
 
 
 def _should_guess(request: Request, n_columns: int) -> bool:
@@ -77,11 +95,15 @@ def _should_guess(request: Request, n_columns: int) -> bool:
 
 
 def _guess_among_the_rest(
-    table: Table, request: Request, kinds: Kinds, columns: dict[int, NDArray], notes: list[str]
+    table: Table,
+    request: Request,
+    row_names: list[int],
+    columns: dict[int, NDArray],
+    notes: list[str],
 ) -> int | None:
     """With the features named, the target is one of the other columns. It joins ``columns``."""
-    ignored = _positions(table, request.ignore)
-    rest = [j for j in range(len(table.names)) if j not in kinds and j not in ignored]
+    taken = {*columns, *row_names, *_positions(table, request.ignore)}
+    rest = [j for j in range(len(table.names)) if j not in taken]
     if len(rest) > 1:
         raise ValueError(
             f"Each of the columns {quoted(table.names[j] for j in rest)} could hold the labels. "
@@ -127,7 +149,7 @@ def _select(
         if dropped:
             notes.append(f"Left out {quoted(table.names[j] for j in dropped)}: row names.")
         chosen = [j for j in range(len(table.names)) if j not in dropped]
-    text = _positions(table, request.text)
+    text = set(_positions(table, request.text))
     wanted = [j for j in chosen if j not in ignored] + ([] if target is None else [target])
     return {j: "text" if j in text else None for j in wanted}, target
 

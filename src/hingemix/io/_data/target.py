@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from hingemix.io._data.request import listing, option
 
-_TARGET_NAMES = {"label", "labels", "class", "target", "outcome", "response"}
+TARGET_NAMES = {"label", "labels", "class", "target", "outcome", "response"}
 _MOST_NUMBERED_CLASSES = 50
 
 
@@ -39,7 +39,7 @@ def guess_target(columns: dict[str, NDArray], has_header: bool, notes: list[str]
 def _by_name(names: list[str]) -> list[str]:
     lowered = {name.lower() for name in names}
     # Beside "x", "y" may well be a coordinate.
-    wanted = _TARGET_NAMES if lowered & (_TARGET_NAMES | {"x"}) else {"y"}
+    wanted = TARGET_NAMES if lowered & (TARGET_NAMES | {"x"}) else {"y"}
     return [name for name in names if name.lower() in wanted]
 
 

@@ -57,6 +57,18 @@ def choose_sources(variables: Variables, request: Request) -> dict[str, Source]:
     return sources
 
 
+def may_be_wanted(name: str, request: Request) -> bool:
+    """Whether an option asks for a variable or a part of it, or its name suggests data."""
+    if name in split_names(request.ignore, []):
+        return False
+    asked = [*split_names(request.features, []), *split_names(request.target or None, [])]
+    if any(re.split(r"[.{]", each)[0] == name for each in asked):
+        return True
+    if request.features is None and (_is_called(name, _SAMPLE_WORDS) or _split_of(name)):
+        return True
+    return request.target is None and _is_called(name, _LABEL_WORDS)
+
+
 def refusal(variables: Variables, problem: str) -> ValueError:
     """An error that lists the variables, and the options that pick among them."""
     found = listing(f"{name!r} {_describe(value)}" for name, value in variables.items())

@@ -100,7 +100,8 @@ class PreparedModel:
 
 
 def _require_columns(wanted: Any, found: Any) -> None:
-    if lacking := [name for name in wanted if name not in found]:
+    present = set(found)
+    if lacking := [name for name in wanted if name not in present]:
         raise ValueError(f"These columns are needed but missing: {quoted(lacking)}.")
 
 
