@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 
 import hingemix
-from hingemix.report._markdown import derivation_files
+from hingemix.report._derivations import derivation_files
 
 
 def test_the_derivative_by_the_precision_matrix():

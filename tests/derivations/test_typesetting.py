@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hingemix.report._latex import math_to_typst
-from hingemix.report._markdown import derivation_files, markdown_to_typst
+from hingemix.report._derivations import derivation_files, markdown_to_typst, math_to_typst
 
 DOCS = Path(__file__).parents[2] / "docs" / "derivations"
 

@@ -10,9 +10,12 @@ from tests.stress.seeded import for_seeds, pick
 
 sympy = pytest.importorskip("sympy")
 
+from hingemix.lagrange._formulas import (  # noqa: E402
+    from_input,
+    parse_objective,
+    to_tree,
+)
 from hingemix.lagrange._stationary import _request  # noqa: E402
-from hingemix.lagrange._syntax import parse_objective  # noqa: E402
-from hingemix.lagrange._trees import from_input, to_tree  # noqa: E402
 
 _POINT = {"x": 0.7, "y": -1.3, "a_1": 0.4}
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)

@@ -11,10 +11,9 @@ from scipy import optimize, sparse
 from hingemix import PegasosClassifier, train
 from hingemix._scaling import Scale
 from hingemix._study.experiment import run_study
-from hingemix._study.notes import notes
-from hingemix._study.scaling import rescale
 from hingemix._study.settings import Settings
-from hingemix._study.splits import make_splits
+from hingemix._study.splits import make_splits, rescale
+from hingemix._study.summary import notes
 
 QUICK = Settings(lambdas=(10, 1, 0.1), epochs=10, curve_points=8, exact_time=0)
 

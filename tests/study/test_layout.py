@@ -12,7 +12,7 @@ from hingemix.cli._output import print_table, to_json
 from hingemix.plot._axes import plain
 from hingemix.report._document import Formula, Paragraph, Report, Section, Table
 from hingemix.report._figures import draw
-from hingemix.report._files import report_files
+from hingemix.report._html import report_files
 from hingemix.report._pdf import to_pdf
 
 AWKWARD = r'<b>"a&b"</b> #emph[c] $\d$ *e* [/f]'

@@ -1,21 +1,37 @@
-"""Runs the study: a run for each λ, a recorded run with the best, and the exact optimum."""
+"""The Pegasos study: choose λ on validation rows, train with it, and compare with the optimum.
 
+Pegasos (Shalev-Shwartz, Singer, Srebro and Cotter, Mathematical Programming 127, 2011) minimises
+
+    F(θ) = (λ/2)‖θ‖² + (1/N) Σ max(0, 1 − yᵢ θ·xᵢ)
+
+for a fixed number of epochs, and cannot tell how close it came. With C = 1/(λN), F is λ times the
+objective of `LinearSVC`. So λ times that solver's dual and primal values are a lower and an upper
+bound on the minimum of F. It stops at a relative gap of ``RELATIVE_GAP`` or at its time limit, and
+the bounds hold in both cases.
+
+``coef`` has a row for each class, or just one, whose positive side is the second of two classes.
+"""
+
+import warnings
 from dataclasses import dataclass, replace
+from time import perf_counter
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from hingemix._compute.rows import Floats, Indices
-from hingemix._compute.threads import Workers
+from hingemix._compute.rows import Floats, Indices, linear_scores
+from hingemix._compute.threads import Workers, single_threaded_blas, spans
 from hingemix._progress import progress_bar
-from hingemix._study.optimum import Optimum, find_optimum
-from hingemix._study.scaling import rescale
-from hingemix._study.scoring import Mistakes, accuracies, confusions
 from hingemix._study.settings import Settings
-from hingemix._study.splits import Labelled, Splits, make_splits
-from hingemix.svm import PegasosClassifier
+from hingemix._study.splits import Labelled, Samples, Splits, make_splits, rescale
+from hingemix.svm import LinearSVC, PegasosClassifier
 
 # The curve holds a model for each point, so very large models get fewer points.
 _MOST_RECORDED_WEIGHTS = 1 << 26
+RELATIVE_GAP = 1e-4
+_SECONDS_PER_PROBLEM = 2.0
+_MOST_SECONDS = 15.0
+_VALUES_PER_TASK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +43,26 @@ class Curve:
     objective: Floats
     train_accuracy: Floats
     test_accuracy: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Mistakes:
+    """Misclassified rows, worst first. ``margins`` are the true score less the winning one."""
+
+    positions: Indices
+    predicted: Indices
+    margins: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Bounds on the minimum, as a mean over the binary problems, and the solver's model."""
+
+    lower: float
+    upper: float
+    converged: bool
+    coef: Floats
+    seconds: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +79,7 @@ class Comparison:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """``splits`` hold the data as it was given, and ``scaling`` says what the models saw."""
+    """``splits`` hold the data as it was given, and ``scaling`` says how it was then scaled."""
 
     settings: Settings
     splits: Splits
@@ -58,6 +94,7 @@ class Study:
 
 
 def run_study(data: Labelled, settings: Settings) -> Study:
+    """Train each λ, train the best again while recording its progress, and find the optimum."""
     with Workers(settings.n_jobs) as workers:
         given = make_splits(data, settings)
         splits, scaling = rescale(given, settings.scale)
@@ -65,10 +102,10 @@ def run_study(data: Labelled, settings: Settings) -> Study:
         # The grid descends, so a tie goes to the stronger penalty.
         lamda = settings.grid[int(np.argmin(errors))]
         coef, curve = _final_run(splits, lamda, settings, workers)
-        confusion, mistakes = confusions(coef, splits.test, workers)
+        confusion, mistakes = _confusions(coef, splits.test, workers)
         comparison = None
         if settings.exact_time != 0:
-            optimum = find_optimum(splits.train, len(splits.classes), lamda, settings, workers)
+            optimum = _find_optimum(splits.train, len(splits.classes), lamda, settings, workers)
             comparison = _compare(optimum, coef, float(curve.objective[-1]), splits, workers)
     return Study(
         settings, given, scaling, errors, lamda, coef, curve, confusion, mistakes, comparison
@@ -89,7 +126,7 @@ def _validation_errors(splits: Splits, settings: Settings, workers: Workers) -> 
 
     with progress_bar(True, "Choosing λ", len(settings.grid)) as advance:
         models = np.array(workers.map(fit, settings.grid))
-    return (100 - accuracies(models, splits.validation, workers)).tolist()
+    return (100 - _accuracies(models, splits.validation, workers)).tolist()
 
 
 def _final_run(
@@ -110,8 +147,8 @@ def _final_run(
         recorded["steps"],
         recorded["seconds"],
         recorded["objective"],
-        accuracies(recorded["coef"], splits.train, workers),
-        accuracies(recorded["coef"], splits.test, workers),
+        _accuracies(recorded["coef"], splits.train, workers),
+        _accuracies(recorded["coef"], splits.test, workers),
     )
 
 
@@ -129,5 +166,75 @@ def _compare(
         optimum,
         excess,
         100 * float(np.linalg.norm(coef - optimum.coef)) / size if size else None,
-        float(accuracies(optimum.coef[None], splits.test, workers)[0]),
+        float(_accuracies(optimum.coef[None], splits.test, workers)[0]),
     )
+
+
+def _find_optimum(
+    samples: Samples, n_classes: int, lamda: float, settings: Settings, workers: Workers
+) -> Optimum:
+    positives = [1] if n_classes == 2 else list(range(n_classes))
+    started, n_threads = perf_counter(), min(workers.count, len(positives))
+    deadline = started + (
+        settings.exact_time or min(_SECONDS_PER_PROBLEM * len(positives), _MOST_SECONDS)
+    )
+
+    def solve(position: int) -> LinearSVC:
+        # Each problem gets an equal share of the time that is left.
+        rounds_left = -(-(len(positives) - position) // n_threads)
+        model = LinearSVC(
+            loss="hinge",
+            C=1 / (lamda * len(samples)),
+            fit_intercept=False,
+            tol=RELATIVE_GAP,
+            max_time=max((deadline - perf_counter()) / rounds_left, 1e-3),
+            random_state=settings.seed,
+            n_jobs=workers.count // n_threads,
+        ).fit(samples.X, samples.codes == positives[position])
+        advance(1)
+        return model
+
+    # A certificate describes only a model's worst problem, so each is fitted by itself.
+    with progress_bar(True, "Exact optimum", len(positives)) as advance, warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # The study reports the bounds instead.
+        models = workers.map(solve, range(len(positives)))
+    certificates = [model.certificate_ for model in models]
+    return Optimum(
+        lower=lamda * float(np.mean([max(each.dual, 0) for each in certificates])),
+        upper=lamda * float(np.mean([each.primal for each in certificates])),
+        converged=all(each.converged for each in certificates),
+        coef=np.vstack([model.coef_ for model in models]),
+        seconds=perf_counter() - started,
+    )
+
+
+def _accuracies(models: Floats, samples: Samples, workers: Workers) -> Floats:
+    """The accuracy in percent of each ``coef`` in a stack of them."""
+    X, columns = samples.X, np.ascontiguousarray(models.reshape(-1, models.shape[2]).T)
+
+    def count_correct(rows: slice) -> Indices:
+        # With hundreds of models, converting a few rows to float64 for a matrix product is faster.
+        scores = (X[rows].astype(np.float64, copy=False) @ columns).reshape(-1, *models.shape[:2])
+        return (_class_scores(scores).argmax(axis=2) == samples.codes[rows, None]).sum(axis=0)
+
+    rows_per_task = max(1, _VALUES_PER_TASK // max(columns.shape[1], X.size // len(samples)))
+    with single_threaded_blas():
+        correct = workers.map(count_correct, spans(len(samples), rows_per_task))
+    return 100 * np.sum(correct, axis=0) / len(samples)
+
+
+def _confusions(coef: Floats, samples: Samples, workers: Workers) -> tuple[Indices, Mistakes]:
+    """The counts of true (rows) against predicted (columns) classes, and the mistakes."""
+    scores = _class_scores(linear_scores(samples.X, coef, workers))
+    predicted = scores.argmax(axis=1)
+    counts = np.zeros((scores.shape[1],) * 2, dtype=np.int64)
+    np.add.at(counts, (samples.codes, predicted), 1)
+    wrong = np.flatnonzero(predicted != samples.codes)
+    margins = scores[wrong, samples.codes[wrong]] - scores[wrong, predicted[wrong]]
+    order = np.argsort(margins, kind="stable")
+    return counts, Mistakes(wrong[order], predicted[wrong[order]], margins[order])
+
+
+def _class_scores(scores: Floats) -> Floats:
+    """A score for each class, along the last axis. The first of two classes scores zero."""
+    return np.concatenate([np.zeros_like(scores), scores], -1) if scores.shape[-1] == 1 else scores

@@ -1,12 +1,13 @@
-"""Picks the study's classes, and makes whichever splits the data lacks."""
+"""Prepares the study's data: picks the classes, makes the missing splits, and scales them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.rows import Indices, Matrix
+from hingemix._scaling import Scale, apply_scaling, learn_scaling
 from hingemix._study.settings import Settings
 from hingemix._validation import check_matrix, encode_classes
 
@@ -34,7 +35,7 @@ class Samples:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """``search`` trains each λ. It is ``train`` less any rows that were lent to ``validation``."""
+    """``search`` trains each λ. It is ``train`` without any rows that became ``validation``."""
 
     classes: NDArray
     train: Samples
@@ -119,3 +120,26 @@ def _hold_out(
             f"{purpose} split. Give more samples, or a larger --{purpose}-share."
         )
     return samples.where(~held), samples.where(held)
+
+
+def rescale(splits: Splits, scale: Scale) -> tuple[Splits, str]:
+    """The splits, scaled by statistics of the training rows, and a sentence that says how."""
+    X = splits.train.X
+    offsets, divisors = learn_scaling(X, scale)
+    if divisors is None:
+        low, high = float(X.min()), float(X.max())
+        return splits, f"The features are used as they are, with values from {low:g} to {high:g}."
+    # ``search`` may be ``train`` itself, and is then scaled only once.
+    new = {
+        part: replace(part, X=apply_scaling(part.X, offsets, divisors))
+        for part in set(splits.parts.values())
+    }
+    scaled = Splits(splits.classes, **{name: new[part] for name, part in splits.parts.items()})
+    centred = "" if offsets is None else "centred and "
+    return scaled, {
+        Scale.standard: f"Each feature was {centred}divided by its deviation "
+        "over the training rows.",
+        Scale.range: f"Each feature was {centred}scaled to lie within ±1 over the training rows.",
+        Scale.max: f"All features were divided by {divisors[0]:g}, their largest absolute value "
+        "in training.",
+    }[scale]

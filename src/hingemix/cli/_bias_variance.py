@@ -102,8 +102,13 @@ def bias_variance(
     from hingemix.cli import _bias_variance_steps as steps
     from hingemix.cli._fit_data import prepare
     from hingemix.ensemble import bagging_curve, usual_sizes
-    from hingemix.report._bias_variance import Setup, bias_variance_report, highlights, terms_table
-    from hingemix.report._files import report_files
+    from hingemix.report import (
+        Setup,
+        bias_variance_report,
+        report_files,
+        terms_table,
+    )
+    from hingemix.report import bias_variance_highlights as highlights
 
     check_folder(out)
     dataset = read_data(data, **reading)

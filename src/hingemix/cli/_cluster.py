@@ -79,8 +79,8 @@ def cluster(
     from hingemix.cli._cluster_results import label_columns, remarks, results
     from hingemix.io import Preparation, PreparedModel, model_bytes
     from hingemix.mixture import find_clusters
-    from hingemix.report._cluster import cluster_report, highlights, ranking_table
-    from hingemix.report._files import report_files
+    from hingemix.report import cluster_highlights as highlights
+    from hingemix.report import cluster_report, ranking_table, report_files
 
     sizes, families = _parse_sizes(components), _parse_families(family)
     check_folder(out)

@@ -122,6 +122,6 @@ def fit(
 
 def _surface(search: Any) -> bytes:
     from hingemix.plot import validation_surface
-    from hingemix.report._figures import draw
+    from hingemix.report import draw
 
     return draw("validation", "", lambda ax: validation_surface(search, ax=ax), 0.8, 4.0).png

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from hingemix._scaling import Scale
-from hingemix._study.settings import Settings
+from hingemix._study import Settings
 from hingemix.cli._data_options import DataPath, with_data_options
 from hingemix.cli._output import (
     JsonOption,
@@ -94,12 +94,9 @@ def study(
         n_jobs=n_jobs,
     )
     # Imported here, so that other commands and --help do not wait for the solvers or matplotlib.
-    from hingemix._study.experiment import run_study
-    from hingemix._study.notes import notes
-    from hingemix._study.results import results
-    from hingemix.report._files import report_files
-    from hingemix.report._pdf import require_typst, to_pdf
-    from hingemix.report._study import highlights, study_report, validation_table
+    from hingemix._study import notes, results, run_study
+    from hingemix.report import report_files, require_typst, study_report, to_pdf, validation_table
+    from hingemix.report import study_highlights as highlights
 
     check_folder(out)
     if pdf or derivations:

@@ -11,7 +11,7 @@ import mpmath
 import numpy as np
 import sympy
 
-from hingemix.lagrange._trees import FLOAT_DIGITS
+from hingemix.lagrange._formulas import FLOAT_DIGITS
 
 Number: TypeAlias = Any
 Vector: TypeAlias = list[Number]
@@ -21,7 +21,7 @@ Point: TypeAlias = Mapping[sympy.Symbol, Number]
 mp, _coarse = mpmath.MPContext(), mpmath.MPContext()
 mp.dps, _coarse.dps = 300, 150
 #: A difference this small beside its terms is rounding error.
-NOISE = mp.mpf(10) ** -200
+ROUNDING_ERROR = mp.mpf(10) ** -200
 
 
 def evaluate(expression: sympy.Expr, point: Point, library: Any = mp) -> Any:
@@ -60,7 +60,7 @@ def total(terms: Iterable[Number]) -> Number:
     """The sum, or exactly 0 if the terms cancel."""
     terms = list(terms)
     result = mp.fsum(terms)
-    return result if abs(result) > NOISE * mp.fsum(terms, absolute=True) else mp.zero
+    return result if abs(result) > ROUNDING_ERROR * mp.fsum(terms, absolute=True) else mp.zero
 
 
 def dot(left: Sequence[Number], right: Sequence[Number]) -> Number:

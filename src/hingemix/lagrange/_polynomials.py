@@ -3,7 +3,10 @@
 Equations that factor are split into cases. A case with finitely many complex solutions gives a
 polynomial in each variable alone, whose real roots are isolated exactly. Any other case is a
 family: a curve or surface, which may have few real points or none. The point of each connected
-piece that is nearest to a fixed centre solves a smaller system, and stands for that piece.
+piece that is nearest to a fixed centre solves a smaller system, and represents that piece. Each
+split adds an equation, so the process ends.
+
+Cox, Little and O'Shea, "Ideals, Varieties, and Algorithms", chapters 2, 5 and 9.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +18,7 @@ import sympy
 from sympy.polys.groebnertools import groebner
 from sympy.polys.matrices import DomainMatrix
 
-from hingemix.lagrange._numbers import NOISE, Number, Point, evaluate, mp, total
+from hingemix.lagrange._numbers import ROUNDING_ERROR, Number, Point, evaluate, mp, total
 
 #: An element of a SymPy ``ring`` over the rationals, or over the rational functions of π.
 Polynomial: TypeAlias = Any
@@ -106,7 +109,7 @@ def _dimension(basis: list[Polynomial], ring: Any) -> int:
 def _cases(
     equations: list[Polynomial], nonzero: set[Polynomial], ring: Any
 ) -> Iterator[tuple[list[Polynomial], int]]:
-    """Gröbner bases that share out the solutions, each with its count of source equations."""
+    """Gröbner bases that together have all the solutions, each with its number of equations."""
     pending, seen = [equations], set()
     while pending:
         system = pending.pop()
@@ -202,7 +205,7 @@ def _eliminant(basis: list[Polynomial], x: Polynomial) -> Polynomial:
 def _real_roots(polynomial: Polynomial, position: int) -> list[Number]:
     roots = []
     for factor in factors(polynomial):
-        # The roots of an irreducible factor are simple, so they survive the rounding of π.
+        # The roots of an irreducible factor are simple, so rounding π does not remove them.
         rounded = factor.as_expr().xreplace({sympy.pi: sympy.Rational(str(+mp.pi))})
         exact = sympy.Poly(rounded, factor.ring.symbols[position]).clear_denoms(convert=True)[1]
         coefficients = [int(c) for c in exact.all_coeffs()]
@@ -219,9 +222,9 @@ def _refine(coefficients: list[int], start: sympy.Rational, stop: sympy.Rational
         low, high = evaluate(start, {}), evaluate(stop, {})
         rising = mp.polyval(coefficients, low) < 0
         x = (low + high) / 2
-        while high - low > NOISE**2 * abs(x):
+        while high - low > ROUNDING_ERROR**2 * abs(x):
             height, slope = mp.polyval(coefficients, x, derivative=True)
-            if abs(height) <= NOISE**2 * abs(x * slope):
+            if abs(height) <= ROUNDING_ERROR**2 * abs(x * slope):
                 break
             low, high = (x, high) if (height < 0) == rising else (low, x)
             inside = slope and low < x - height / slope < high

@@ -21,8 +21,8 @@ class Problem:
         self.constraints = [function for function, _ in constraints]
         self.relations = [relation for _, relation in constraints]
         self.variables = list(variables)
-        self.slope = self.gradient(objective)
-        self.normals = [self.gradient(function) for function in self.constraints]
+        self.objective_gradient = self.gradient(objective)
+        self.constraint_gradients = [self.gradient(function) for function in self.constraints]
         functions = [objective, *self.constraints]
         #: Pairs of an expression and ">" or "!=", to be compared with 0; inner ones come first.
         self.domain = list(dict.fromkeys(pair for f in functions for pair in smoothness(f)))
@@ -37,7 +37,10 @@ class Problem:
     @cached_property
     def hessians(self) -> list[list[list[sympy.Expr]]]:
         """The second derivatives of f, then of each G."""
-        return [[self.gradient(entry) for entry in row] for row in [self.slope, *self.normals]]
+        return [
+            [self.gradient(entry) for entry in row]
+            for row in [self.objective_gradient, *self.constraint_gradients]
+        ]
 
     @cached_property
     def open_conditions(self) -> list[sympy.Expr]:
@@ -46,7 +49,7 @@ class Problem:
         return [expression for expression, _ in self.domain] + strict
 
     def is_linear(self, constraint: int) -> bool:
-        return all(entry.is_number for entry in self.normals[constraint])
+        return all(entry.is_number for entry in self.constraint_gradients[constraint])
 
     def is_smooth_at(self, point: Point) -> bool:
         return all(

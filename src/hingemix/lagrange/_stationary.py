@@ -13,16 +13,17 @@ from typing import Any
 
 import sympy
 
-from hingemix.lagrange._syntax import (
+from hingemix.lagrange._formulas import (
     RELATIONS,
     Tree,
     check_names,
+    from_tree,
     parse_constraint,
     parse_objective,
     standard_form,
+    to_tree,
     variable_names,
 )
-from hingemix.lagrange._trees import from_tree, to_tree
 
 MAX_VARIABLES = 12
 MAX_CONSTRAINTS = 24
@@ -55,7 +56,7 @@ class StationaryPoint:
 
 
 class StationaryPoints(list[StationaryPoint]):
-    """The points in order of value, with the working that led to them.
+    """The points in order of value, with the steps of the calculation.
 
     Attributes
     ----------
@@ -92,16 +93,16 @@ def stationary_points(
     ----------
     objective : str or sympy.Expr
         For example ``"a^2 + 2b^2"``. Text is parsed, never run as Python.
-    constraints : str, SymPy relation, or a list of them
+    constraints : str, SymPy relation, or a list of them, default=()
         For example ``["a^2 + b^2 = 1", "0 <= a <= 1/2"]``. A bare expression is set equal to 0.
     time_limit : float, default=30
         Seconds after which the work is stopped.
 
     Returns
     -------
-    list
-        Points with ``point``, ``multipliers``, ``value``, ``kind`` and ``remark``, lowest value
-        first. The list also has ``lagrangian``, ``derivatives``, ``complete`` and ``notes``.
+    StationaryPoints
+        A list of points with ``point``, ``multipliers``, ``value``, ``kind`` and ``remark``, lowest
+        value first. It also has ``lagrangian``, ``derivatives``, ``complete`` and ``notes``.
 
     Raises
     ------
@@ -114,6 +115,18 @@ def stationary_points(
     -----
     UserWarning
         If the points are not isolated, or a system could not be solved exactly.
+
+    References
+    ----------
+    .. [1] J. Nocedal and S. J. Wright, "Numerical Optimization", 2nd edition, 2006, chapter 12.
+
+    Examples
+    --------
+    >>> from hingemix.lagrange import stationary_points
+    >>> for each in stationary_points("x + y", "x^2 + y^2 = 2"):
+    ...     print(each.kind, each.point, each.multipliers)
+    minimum {'x': -1, 'y': -1} (1/2,)
+    maximum {'x': 1, 'y': 1} (-1/2,)
     """
     if not (isinstance(time_limit, Real) and 0 < time_limit <= MAX_TIME_LIMIT):
         raise ValueError(
@@ -124,10 +137,10 @@ def stationary_points(
     given = [] if constraints is None else [constraints] if single else list(constraints)
     request = _request(objective, given)
     symbols = _own_symbols([objective, *given])
-    reply = _ask_worker(request, float(time_limit))
+    reply = _solve_in_subprocess(request, float(time_limit))
     result = _result(reply, request["variables"], symbols)
     if not result.complete:
-        warnings.warn(" ".join(reply["gaps"]), stacklevel=2)
+        warnings.warn(" ".join(reply["caveats"]), stacklevel=2)
     return result
 
 
@@ -179,8 +192,8 @@ def _own_symbols(formulas: list[Any]) -> dict[str, sympy.Symbol]:
     return by_name
 
 
-def _ask_worker(request: dict[str, Any], time_limit: float) -> dict[str, Any]:
-    """Only a process can be stopped in mid-calculation, whichever thread started it."""
+def _solve_in_subprocess(request: dict[str, Any], time_limit: float) -> dict[str, Any]:
+    """SymPy cannot be interrupted in a thread, but a process can be stopped at the time limit."""
     try:
         worker = subprocess.run(
             [sys.executable, "-P", "-m", "hingemix.lagrange._worker"],
@@ -224,7 +237,7 @@ def _result(
     result.objective, result.lagrangian = build(reply["objective"]), build(reply["lagrangian"])
     result.constraints = [(build(tree), relation) for tree, relation in reply["constraints"]]
     result.derivatives = {build(["variable", x]): build(d) for x, d in reply["derivatives"].items()}
-    result.complete, result.notes = not reply["gaps"], list(reply["gaps"])
+    result.complete, result.notes = not reply["caveats"], list(reply["caveats"])
     if reply["domain"]:
         result.notes.append(
             f"Only points with {' and '.join(reply['domain'])} were examined: "

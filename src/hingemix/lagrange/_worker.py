@@ -8,10 +8,10 @@ from typing import Any
 
 import sympy
 
-from hingemix.lagrange._analysis import Analysis, Candidate
+from hingemix.lagrange._active_sets import Analysis, Candidate
+from hingemix.lagrange._formulas import from_input, to_tree
 from hingemix.lagrange._numbers import closed_form, value
 from hingemix.lagrange._problem import Problem
-from hingemix.lagrange._trees import from_input, to_tree
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
             x.name: to_tree(lagrangian.diff(x)) for x in [*problem.variables, *multipliers]
         },
         "points": [_describe(problem, each) for each in sorted(analysis.points, key=order)],
-        "gaps": list(dict.fromkeys(analysis.gaps)),
+        "caveats": list(dict.fromkeys(analysis.caveats)),
         "domain": [f"{expression} {relation} 0" for expression, relation in problem.domain],
     }
 
@@ -50,11 +50,11 @@ def _multiplier_symbols(n_constraints: int, taken: list[str]) -> list[sympy.Symb
 
 
 def _describe(problem: Problem, candidate: Candidate) -> dict[str, Any]:
-    verdict = candidate.verdict
-    assert verdict is not None
+    classification = candidate.classification
+    assert classification is not None
     point = {x: closed_form(number) for x, number in candidate.point.items()}
     height = closed_form(value(problem.objective, candidate.point))
-    multipliers = list(map(closed_form, verdict.multipliers or []))
+    multipliers = list(map(closed_form, classification.multipliers or []))
     # At an exact point, substitution finds closed forms that the digits alone do not suggest.
     if not any(number.is_Float for number in point.values()):
         height = _prefer(problem.objective.xreplace(point), height)
@@ -62,10 +62,12 @@ def _describe(problem: Problem, candidate: Candidate) -> dict[str, Any]:
             multipliers = _exact_multipliers(problem, point, multipliers)
     return {
         "point": list(map(to_tree, point.values())),
-        "multipliers": None if verdict.multipliers is None else list(map(to_tree, multipliers)),
+        "multipliers": None
+        if classification.multipliers is None
+        else list(map(to_tree, multipliers)),
         "value": to_tree(height),
-        "kind": verdict.kind,
-        "remark": verdict.remark,
+        "kind": classification.kind,
+        "remark": classification.remark,
     }
 
 
@@ -76,10 +78,10 @@ def _exact_multipliers(
     unknown, *others = [i for i, multiplier in enumerate(multipliers) if multiplier.is_Float]
     if others:
         return multipliers
-    normals = sympy.Matrix(problem.normals).xreplace(point)
-    row = max(range(len(point)), key=lambda j: abs(normals[unknown, j].evalf()))
-    known = sum(m * normals[i, row] for i, m in enumerate(multipliers) if i != unknown)
-    exact = -(problem.slope[row].xreplace(point) + known) / normals[unknown, row]
+    gradients = sympy.Matrix(problem.constraint_gradients).xreplace(point)
+    row = max(range(len(point)), key=lambda j: abs(gradients[unknown, j].evalf()))
+    known = sum(m * gradients[i, row] for i, m in enumerate(multipliers) if i != unknown)
+    exact = -(problem.objective_gradient[row].xreplace(point) + known) / gradients[unknown, row]
     return [_prefer(exact, multiplier) for multiplier in multipliers]
 
 

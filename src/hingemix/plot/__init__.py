@@ -1,24 +1,6 @@
 """matplotlib figures. Each function draws on ``ax``, or on new axes, and returns the axes."""
 
-from hingemix.plot._bagging import bias_variance_curve, variance_law
-from hingemix.plot._boundary import decision_boundary
-from hingemix.plot._lagrange import lagrange_contours
-from hingemix.plot._mixture import (
-    criterion_curves,
-    likelihood_curve,
-    mixture_density,
-    mixture_ellipses,
-    mixture_uncertainty,
-)
-from hingemix.plot._study import (
-    accuracy_curves,
-    confusion_matrix,
-    largest_weights,
-    objective_curve,
-    pictures,
-    validation_error,
-)
-from hingemix.plot._tuning import validation_surface
+import lazy_loader as _lazy
 
 __all__ = [
     "accuracy_curves",
@@ -38,3 +20,10 @@ __all__ = [
     "validation_surface",
     "variance_law",
 ]
+
+# The stub says where each name lives. Its names beyond `__all__` are for hingemix's own packages.
+__getattr__, _, _ = _lazy.attach_stub(__name__, __file__)
+
+
+def __dir__() -> list[str]:
+    return __all__

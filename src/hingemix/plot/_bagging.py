@@ -19,7 +19,7 @@ _MOST_TICKS = 12
 
 
 def term_titles(curve: BaggingCurve) -> dict[str, str]:
-    """The terms that say something under the curve's loss, and what to call each."""
+    """The terms that are of interest under the curve's loss, and what to call each."""
     name, has_noise = curve.unbagged.loss_name, curve.unbagged.noise_separated
     bias = ("bias²" if name == "squared" else "bias") + ("" if has_noise else " + noise")
     titles = {"loss": "loss", "noise": "noise", "bias": bias, "variance": "variance"}
@@ -29,7 +29,7 @@ def term_titles(curve: BaggingCurve) -> dict[str, str]:
 
 
 def bias_variance_curve(curve: BaggingCurve, ax: Axes | None = None) -> Axes:
-    """Each term against B, in a band of two standard errors.
+    """Draw each term of the loss against the ensemble size, in a band of two standard errors.
 
     Dotted lines give the same terms for one model fitted to the whole training set.
 
@@ -37,6 +37,22 @@ def bias_variance_curve(curve: BaggingCurve, ax: Axes | None = None) -> Axes:
     ----------
     curve : BaggingCurve
         What ``hingemix.bagging_curve`` returned.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from hingemix import SVC, bagging_curve, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> data = X[::2], y[::2], X[1::2], y[1::2]
+    >>> curve = bagging_curve(SVC(), *data, sizes=[1, 2, 5], n_rounds=5, random_state=0)
+    >>> ax = plot.bias_variance_curve(curve)
     """
     ax = axes_or_new(ax)
     for term, title in term_titles(curve).items():
@@ -55,12 +71,28 @@ def bias_variance_curve(curve: BaggingCurve, ax: Axes | None = None) -> Axes:
 
 
 def variance_law(curve: BaggingCurve, ax: Axes | None = None) -> Axes:
-    """The variance of the ensemble's output against B, beside ρσ² + (1 − ρ)σ²/B.
+    """Draw the variance of the ensemble's output against its size B, beside ρσ² + (1 − ρ)σ²/B.
 
     Parameters
     ----------
     curve : BaggingCurve
         What ``hingemix.bagging_curve`` returned.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from hingemix import SVC, bagging_curve, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> data = X[::2], y[::2], X[1::2], y[1::2]
+    >>> curve = bagging_curve(SVC(), *data, sizes=[1, 2, 5], n_rounds=5, random_state=0)
+    >>> ax = plot.variance_law(curve)
     """
     ax = axes_or_new(ax)
     between = np.geomspace(curve.sizes[0], curve.sizes[-1], 200)

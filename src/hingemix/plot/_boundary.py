@@ -34,38 +34,51 @@ def decision_boundary(
 
     Parameters
     ----------
-    model : a fitted classifier or ``OneClassSVM``
+    model : fitted classifier or OneClassSVM
         It may be a search, a pipeline, or what ``hingemix.load`` returned.
-    X : array or data frame of shape (n_samples, 2)
+    X : array-like or data frame of shape (n_samples, 2)
         The rows to draw. Those that are support vectors are ringed.
-    y : array of shape (n_samples,), optional
+    y : array-like of shape (n_samples,), default=None
         Their labels. A linear SVM needs them to find its support vectors.
     resolution : int, default=300
         The number of points on each side of the grid.
-    ax : Axes, optional
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from hingemix import SVC, plot
+    >>> X, y = make_moons(noise=0.2, random_state=0)
+    >>> ax = plot.decision_boundary(SVC().fit(X, y), X, y)
     """
     points = np.asarray(X.toarray() if sparse.issparse(X) else X, np.float64)
     labels = None if y is None else np.asarray(y).ravel()
     _check(points, labels, resolution)
-    view = _View(model, getattr(X, "columns", None), type(X))
-    across, up = np.meshgrid(*(_axis(column, resolution) for column in points.T))
-    grid = np.column_stack([across.ravel(), up.ravel()])
-    classes, features = view.classes, view.features(grid)
-    regions = np.searchsorted(classes, view.estimator.predict(features)).reshape(across.shape)
+    unwrapped = _UnwrappedModel(model, getattr(X, "columns", None), type(X))
+    xs, ys = np.meshgrid(*(_axis(column, resolution) for column in points.T))
+    grid = np.column_stack([xs.ravel(), ys.ravel()])
+    classes, features = unwrapped.classes, unwrapped.features(grid)
+    regions = np.searchsorted(classes, unwrapped.estimator.predict(features)).reshape(xs.shape)
     colours = _colours(len(classes))
 
     ax = axes_or_new(ax)
-    extent = across[0, 0], across[0, -1], up[0, 0], up[-1, 0]
+    extent = xs[0, 0], xs[0, -1], ys[0, 0], ys[-1, 0]
     shading: Any = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(classes) - 0.5}
     ax.imshow(regions, origin="lower", extent=extent, aspect="auto", alpha=0.13, **shading)
-    margins = _margins(view.estimator, features, regions.ravel())
-    _draw_lines(ax, across, up, regions, margins)
+    margins = _margins(unwrapped.estimator, features, regions.ravel())
+    _draw_lines(ax, xs, ys, regions, margins)
     _draw_rows(ax, points, labels, classes, colours)
-    rings = _is_support(view.estimator, view.features(points), labels)
+    rings = _is_support(unwrapped.estimator, unwrapped.features(points), labels)
     if rings.any():
         ring: Any = {"s": 70, "facecolors": "none", "edgecolors": "black", "linewidths": 0.7}
         ax.scatter(*points[rings].T, label="support vectors", **ring)
-    names = ["$x_1$", "$x_2$"] if view.columns is None else map(plain, view.columns)
+    names = ["$x_1$", "$x_2$"] if unwrapped.columns is None else map(plain, unwrapped.columns)
     ax.set(xlim=extent[:2], ylim=extent[2:], **dict(zip(("xlabel", "ylabel"), names, strict=True)))
     ax.grid(False)
     if ax.get_legend_handles_labels()[0]:
@@ -73,8 +86,8 @@ def decision_boundary(
     return ax
 
 
-class _View:
-    """The estimator that decides, and the way from points of the plane to its features."""
+class _UnwrappedModel:
+    """The final estimator of a pipeline or search, and the steps that prepare its features."""
 
     def __init__(self, model: Any, columns: Any, frame: Any) -> None:
         self.columns, self._frame, self._steps = columns, frame, []
@@ -127,7 +140,7 @@ def _colours(count: int) -> list[Any]:
 
 
 def _margins(estimator: Any, features: Any, codes: NDArray) -> NDArray | None:
-    """An SVM's narrowest decision in favour of each row's class. The margin is where it is 1."""
+    """An SVM's smallest decision in favour of each row's class. The margin is where it is 1."""
     if isinstance(estimator, OneVsOneClassifier):
         decisions = estimator._layout_sign * estimator._decisions(features)
         first, second = class_pairs(len(estimator.classes_)).T
@@ -146,7 +159,7 @@ def _signed_scores(estimator: Any, features: Any, codes: NDArray) -> NDArray:
 
 
 def _draw_lines(
-    ax: Axes, across: NDArray, up: NDArray, regions: NDArray, margins: NDArray | None
+    ax: Axes, xs: NDArray, ys: NDArray, regions: NDArray, margins: NDArray | None
 ) -> None:
     from scipy.ndimage import gaussian_filter
 
@@ -154,10 +167,10 @@ def _draw_lines(
     # The last region's edges are those of the others. Blurring hides the steps of the grid.
     for code in present[:-1]:
         inside = gaussian_filter((regions == code).astype(np.float64), 1.0, mode="nearest")
-        ax.contour(across, up, inside, [0.5], colors="black", linewidths=1.2)
+        ax.contour(xs, ys, inside, [0.5], colors="black", linewidths=1.2)
     if margins is not None and margins.min() < 1 < margins.max():
-        heights = margins.reshape(across.shape)
-        ax.contour(across, up, heights, [1], colors=GREY, linewidths=0.9, linestyles="dashed")
+        heights = margins.reshape(xs.shape)
+        ax.contour(xs, ys, heights, [1], colors=GREY, linewidths=0.9, linestyles="dashed")
         ax.plot([], [], "--", color=GREY, linewidth=0.9, label="margin")
 
 
@@ -169,7 +182,7 @@ def _draw_rows(
     if others.any():
         ax.scatter(*points[others].T, color=GREY, **dot)
     for label, colour in zip(classes, colours, strict=True) if labels is not None else ():
-        # A legend passes over names that start with an underscore.
+        # A legend omits names that start with an underscore.
         name = "\u200b" * str(label).startswith("_") + plain(label)
         shown = name if len(classes) <= _MOST_IN_LEGEND else None
         ax.scatter(*points[labels == label].T, color=colour, label=shown, **dot)
@@ -179,8 +192,8 @@ def _is_support(estimator: Any, features: Any, labels: NDArray | None) -> NDArra
     """Found by value, because the rows need not be the training rows in their order."""
     if isinstance(estimator, LinearSVC | PegasosClassifier) and labels is not None:
         codes = np.searchsorted(estimator.classes_, labels)
-        narrowest = _signed_scores(estimator, features, codes).min(axis=1)
-        return np.isin(labels, estimator.classes_) & (narrowest <= 1 + _MARGIN_TOLERANCE)
+        smallest = _signed_scores(estimator, features, codes).min(axis=1)
+        return np.isin(labels, estimator.classes_) & (smallest <= 1 + _MARGIN_TOLERANCE)
     vectors: Any = getattr(estimator, "support_vectors_", np.empty((0, 0)))
     if not vectors.shape[0]:
         return np.zeros(features.shape[0], bool)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hingemix.plot._axes import BLUE, GREEN, GREY, ORANGE, PINK, axes_or_new, plain
 
 if TYPE_CHECKING:
-    from hingemix.lagrange._stationary import StationaryPoints
+    from hingemix.lagrange import StationaryPoints
 
 Limits = tuple[float, float, float, float]
 
@@ -29,26 +29,38 @@ def lagrange_contours(
     limits: Limits | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a problem of two variables. What its inequalities rule out is shaded.
+    """Draw a problem of two variables. The region that its inequalities exclude is shaded.
 
     The dotted contours are those through the stationary points.
 
     Parameters
     ----------
-    result : list
+    result : StationaryPoints
         What ``hingemix.lagrange.stationary_points`` returned.
-    limits : (left, right, bottom, top), optional
+    limits : tuple of (left, right, bottom, top), default=None
         By default, a square around the points and the region that the constraints enclose.
-    ax : Axes, optional
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from hingemix import plot
+    >>> from hingemix.lagrange import stationary_points
+    >>> ax = plot.lagrange_contours(stationary_points("x + y", "x^2 + y^2 = 2"))
     """
     if len(result.variables) != 2:
         raise ValueError(
             f"A contour plot needs two variables; the problem has {len(result.variables)}."
         )
     ax = axes_or_new(ax)
-    places = np.array([list(each.point.values()) for each in result], dtype=float).reshape(-1, 2)
-    left, right, bottom, top = limits = limits or _choose_limits(result, places)
-    x, y, height, *walls = _tabulate(result, limits, 400)
+    points = np.array([list(each.point.values()) for each in result], dtype=float).reshape(-1, 2)
+    left, right, bottom, top = limits = limits or _choose_limits(result, points)
+    x, y, height, *constraints = _tabulate(result, limits, 400)
     if height.count():
         # Quantiles spread the lines evenly, however steep the objective is at the edges.
         levels = np.quantile(height.compressed(), np.linspace(0.04, 0.96, 9))
@@ -60,14 +72,14 @@ def lagrange_contours(
         touching = np.unique([float(each.value) for each in result])
         if 0 < len(touching) <= 6 and np.isfinite(touching).all():
             ax.contour(x, y, height, touching, colors=BLUE, linewidths=0.9, linestyles="dotted")
-    for wall, (_, relation) in zip(walls, result.constraints, strict=True):
+    for constraint, (_, relation) in zip(constraints, result.constraints, strict=True):
         if relation != "=":
-            ax.contourf(x, y, wall, [0, np.inf], colors=GREY, alpha=0.15)
+            ax.contourf(x, y, constraint, [0, np.inf], colors=GREY, alpha=0.15)
         style = "dashed" if relation == "<" else "solid"
-        ax.contour(x, y, wall, [0], colors="black", linewidths=1.6, linestyles=style)
+        ax.contour(x, y, constraint, [0], colors="black", linewidths=1.6, linestyles=style)
     for kind, (marker, colour) in _MARKS.items():
         if chosen := [i for i, each in enumerate(result) if each.kind == kind]:
-            ax.plot(*places[chosen].T, marker, color=colour, markersize=9, mec="white", label=kind)
+            ax.plot(*points[chosen].T, marker, color=colour, markersize=9, mec="white", label=kind)
     if result:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     ax.set(xlim=(left, right), ylim=(bottom, top), title=plain(f"f = {result.objective}", 60))
@@ -79,8 +91,7 @@ def lagrange_contours(
 
 def _tabulate(result: StationaryPoints, limits: Limits, size: int) -> list[np.ma.MaskedArray]:
     """x, y, the objective and each constraint on a grid, masked where they are undefined."""
-    from hingemix.lagrange._numbers import evaluate
-    from hingemix.lagrange._problem import smoothness
+    from hingemix.lagrange import evaluate, smoothness
 
     x, y = np.meshgrid(np.linspace(*limits[:2], size), np.linspace(*limits[2:], size))
     grid = dict(zip(result.variables, (x, y), strict=True))
@@ -96,13 +107,13 @@ def _tabulate(result: StationaryPoints, limits: Limits, size: int) -> list[np.ma
     return tables
 
 
-def _choose_limits(result: StationaryPoints, places: NDArray) -> Limits:
+def _choose_limits(result: StationaryPoints, points: NDArray) -> Limits:
     """A square around the points, widened to show the constraints and what they enclose."""
-    x, y, reach = 0.0, 0.0, 3.0
-    if len(places):
-        x, y = (places.min(axis=0) + places.max(axis=0)) / 2
-        reach = 0.9 * np.ptp(places, axis=0).max() or 1.5 * np.abs(places).max() or 2
-    squares = [(x - r, x + r, y - r, y + r) for r in reach * 1.25 ** np.arange(30)]
+    x, y, half_width = 0.0, 0.0, 3.0
+    if len(points):
+        x, y = (points.min(axis=0) + points.max(axis=0)) / 2
+        half_width = 0.9 * np.ptp(points, axis=0).max() or 1.5 * np.abs(points).max() or 2
+    squares = [(x - r, x + r, y - r, y + r) for r in half_width * 1.25 ** np.arange(30)]
     if not result.constraints:
         return squares[0]
     inside = np.array(
@@ -110,8 +121,8 @@ def _choose_limits(result: StationaryPoints, places: NDArray) -> Limits:
     )
     shares = inside.mean(axis=(2, 3))
     visible = np.min(shares * (1 - shares), axis=1) > 0
-    # Points that are listed must not shrink to a speck for the sake of a distant constraint.
-    first = 0 if len(places) else int(visible.argmax())
+    # Stay near the listed points, even if a distant constraint is then out of view.
+    first = 0 if len(points) else int(visible.argmax())
     region = inside.min(axis=1)
     enclosed = region.sum(axis=(1, 2)) == region[:, 2:-2, 2:-2].sum(axis=(1, 2))
     return squares[first + int((visible & enclosed)[first : first + 6].argmax())]

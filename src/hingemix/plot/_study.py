@@ -18,7 +18,29 @@ _GENERAL = FuncFormatter(lambda value, _: f"{value:g}")
 def validation_error(
     lambdas: Sequence[float], errors: Sequence[float], best: float, ax: Axes | None = None
 ) -> Axes:
-    """Validation error in percent against λ, with a ring round the chosen value."""
+    """Draw the validation error against λ, with a ring around the chosen value.
+
+    Parameters
+    ----------
+    lambdas : sequence of float
+        The values of λ, all positive.
+    errors : sequence of float
+        The error of each, in percent.
+    best : float
+        The chosen λ, which is one of ``lambdas``.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from hingemix import plot
+    >>> ax = plot.validation_error([10, 1, 0.1], [8.0, 3.5, 4.2], best=1)
+    """
     ax = axes_or_new(ax)
     ax.semilogx(lambdas, errors, marker="o", color=BLUE)
     lowest = errors[list(lambdas).index(best)]
@@ -37,7 +59,31 @@ def validation_error(
 def accuracy_curves(
     seconds: NDArray, train: NDArray, test: NDArray, *, log: bool = False, ax: Axes | None = None
 ) -> Axes:
-    """Training and test accuracy in percent against training time."""
+    """Draw training and test accuracy against training time.
+
+    Parameters
+    ----------
+    seconds : array-like of shape (n_points,)
+        The training time at each point.
+    train : array-like of shape (n_points,)
+        The training accuracy, in percent.
+    test : array-like of shape (n_points,)
+        The test accuracy, in percent.
+    log : bool, default=False
+        Use a logarithmic time axis.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from hingemix import plot
+    >>> ax = plot.accuracy_curves([0.1, 1, 10], [80, 95, 97], [78, 93, 94], log=True)
+    """
     ax = axes_or_new(ax)
     ax.plot(seconds, train, color=BLUE, label="training")
     ax.plot(seconds, test, "--", color=ORANGE, label="test")
@@ -54,7 +100,31 @@ def objective_curve(
     log: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The objective against training time, above the bounds within which its minimum lies."""
+    """Draw the objective against training time, and the bounds on its minimum.
+
+    Parameters
+    ----------
+    seconds : array-like of shape (n_points,)
+        The training time at each point.
+    objective : array-like of shape (n_points,)
+        The objective at each point; positive.
+    optimum : tuple of (lower, upper), default=None
+        Bounds on the minimum. They are drawn as one line if they are within 1% of each other.
+    log : bool, default=False
+        Use a logarithmic time axis.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from hingemix import plot
+    >>> ax = plot.objective_curve([0.1, 1, 10], [2.0, 0.6, 0.41], optimum=(0.39, 0.4))
+    """
     ax = axes_or_new(ax)
     ax.semilogy(seconds, objective, color=BLUE, label="Pegasos")
     if optimum is not None:
@@ -91,7 +161,28 @@ def _time_axis(ax: Axes, log: bool) -> None:
 
 
 def confusion_matrix(counts: NDArray, classes: Sequence[object], ax: Axes | None = None) -> Axes:
-    """Counts of true (rows) and predicted (columns) classes, shaded by their share of the row."""
+    """Draw a confusion matrix, with each count shaded by its share of the row.
+
+    Parameters
+    ----------
+    counts : ndarray of shape (n_classes, n_classes)
+        A row for each true class, and a column for each predicted class.
+    classes : sequence
+        The labels, in the same order.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hingemix import plot
+    >>> ax = plot.confusion_matrix(np.array([[48, 2], [5, 45]]), ["cat", "dog"])
+    """
     ax = axes_or_new(ax)
     # The root makes rare confusions visible beside the diagonal.
     shades = np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))
@@ -115,7 +206,27 @@ def confusion_matrix(counts: NDArray, classes: Sequence[object], ax: Axes | None
 
 
 def largest_weights(weights: NDArray, names: Sequence[str], ax: Axes | None = None) -> Axes:
-    """One bar for each named weight, from the top down."""
+    """Draw one bar for each weight, from the top down.
+
+    Parameters
+    ----------
+    weights : array-like of shape (n_weights,)
+        The weights, in the order in which to draw them.
+    names : sequence of str
+        A name for each.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from hingemix import plot
+    >>> ax = plot.largest_weights([1.2, -0.7], ["height", "age"])
+    """
     ax = axes_or_new(ax)
     ax.barh(range(len(names)), weights, color=[ORANGE if w > 0 else BLUE for w in weights])
     ax.set_yticks(range(len(names)), [plain(name) for name in names])
@@ -136,9 +247,33 @@ def pictures(
     signed: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """A grid of images, with ``gap`` image widths above each for its title.
+    """Draw a grid of images, each under its title.
 
-    ``signed`` images are red above zero and blue below, each on its own scale.
+    Parameters
+    ----------
+    images : ndarray of shape (n_images, height, width) or (n_images, height, width, channels)
+        Three channels are drawn as colours. Any other number is averaged.
+    titles : sequence of str
+        A title for each image.
+    columns : int
+        The number of images in a row of the grid.
+    gap : float, default=0.3
+        The space for a title, in image widths.
+    signed : bool, default=False
+        Draw positive values red and negative ones blue, each image on its own scale.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from hingemix import plot
+    >>> ax = plot.pictures(load_digits().images[:4], ["0", "1", "2", "3"], columns=2)
     """
     ax = axes_or_new(ax)
     if images.ndim == 4 and (signed or images.shape[3] != 3):

@@ -14,16 +14,30 @@ _MOST_TICKS = 10
 
 
 def validation_surface(search: Any, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw the mean validation score over the grid, and mark the chosen candidate.
+    """Draw the mean validation score over the grid of C and γ, and mark the chosen candidate.
 
     With one γ or none, it is a curve against C, in a band of one deviation among the folds.
 
     Parameters
     ----------
-    search : a fitted ``SVCCV``
-    metric : str, optional
+    search : SVCCV
+        A fitted search.
+    metric : str, default=None
         Which of several metrics; by default, the one that chose the model.
-    ax : Axes, optional
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default, on the axes of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from hingemix import SVCCV, plot
+    >>> search = SVCCV(Cs=[0.1, 1, 10], gammas=[0.1, 1]).fit(*load_iris(return_X_y=True))
+    >>> ax = plot.validation_surface(search)
     """
     check_is_fitted(search, "cv_results_")
     results = search.cv_results_
@@ -56,7 +70,7 @@ def _draw_grid(
     ax: Axes, search: Any, means: NDArray, best: tuple[int, int] | None, title: str
 ) -> None:
     finite = means[np.isfinite(means)]
-    # Hopeless corners would take up the whole range of colours.
+    # The worst scores would otherwise take up the whole range of colours.
     low = np.quantile(finite, 0.25) if len(finite) else 0.0
     image = ax.imshow(means, origin="lower", aspect="auto", cmap="Blues", vmin=low)
     ax.figure.colorbar(

@@ -1,4 +1,4 @@
-"""The write-up of a bagging curve."""
+"""The report of a bagging curve."""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +7,12 @@ from functools import partial
 from typing import NamedTuple
 
 from hingemix.ensemble import BaggingCurve, BiasVariance
-from hingemix.plot._bagging import LOSS_TITLES, bias_variance_curve, term_titles, variance_law
+from hingemix.plot import LOSS_TITLES, bias_variance_curve, term_titles, variance_law
 from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table, footer
 from hingemix.report._figures import draw
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-_SPLITS = {
+_DECOMPOSITIONS = {
     "squared": (
         "loss = (bias² + noise) + variance",
         "Bias² is the squared distance from the mean prediction to the target, and variance is the "
@@ -53,7 +53,7 @@ def bias_variance_report(curve: BaggingCurve, setup: Setup, notes: Sequence[str]
     return Report(
         title="What bagging does to bias and variance",
         subtitle=f"Data: {setup.source}. Member: {setup.model}.",
-        highlights=highlights(curve),
+        highlights=bias_variance_highlights(curve),
         notes=notes,
         sections=[
             Section("Method", _method(curve, setup)),
@@ -64,7 +64,7 @@ def bias_variance_report(curve: BaggingCurve, setup: Setup, notes: Sequence[str]
     )
 
 
-def highlights(curve: BaggingCurve) -> list[tuple[str, str]]:
+def bias_variance_highlights(curve: BaggingCurve) -> list[tuple[str, str]]:
     return [
         ("Loss without bagging", _number(curve.unbagged.loss, curve)),
         (f"Loss with {curve.sizes[-1]:,} members", _number(curve.loss[-1], curve)),
@@ -98,7 +98,7 @@ class _Unit(NamedTuple):
 
 
 def _unit(curve: BaggingCurve) -> _Unit:
-    """One unit for all the terms, so that they can be compared at a glance."""
+    """One unit for all the terms, so that they can be compared easily."""
     if curve.unbagged.loss_name == "zero_one":
         return _Unit(0.01, "%", 2)
     power = math.floor(math.log10(max(curve.loss.max(), curve.unbagged.loss) or 1))
@@ -113,7 +113,7 @@ def _number(value: float, curve: BaggingCurve) -> str:
 
 
 def _method(curve: BaggingCurve, setup: Setup) -> list[Block]:
-    formula, meaning = _SPLITS[curve.unbagged.loss_name]
+    formula, meaning = _DECOMPOSITIONS[curve.unbagged.loss_name]
     scaled = "" if setup.scale == "none" else f", scaled by the rule “{setup.scale}”"
     return [
         Paragraph(
@@ -131,7 +131,7 @@ def _method(curve: BaggingCurve, setup: Setup) -> list[Block]:
 
 
 def _terms(curve: BaggingCurve) -> list[Block]:
-    def course(values: Sequence[float]) -> str:
+    def change(values: Sequence[float]) -> str:
         return f"from {_number(values[0], curve)} to {_number(values[-1], curve)}"
 
     why = (
@@ -146,7 +146,7 @@ def _terms(curve: BaggingCurve) -> list[Block]:
     return [
         Paragraph(
             f"Between 1 and {curve.sizes[-1]:,} members, variance goes "
-            f"{course(curve.variance.tolist())} and bias {course(curve.bias.tolist())}. {why} A "
+            f"{change(curve.variance.tolist())} and bias {change(curve.bias.tolist())}. {why} A "
             "member sees about 63% of its training set's rows, so it is not the model that is "
             f"fitted to all of them, whose bias is {_number(curve.unbagged.bias, curve)} and whose "
             f"variance is {_number(curve.unbagged.variance, curve)}."

@@ -1,18 +1,34 @@
-"""The write-up of a clustering by a Gaussian mixture."""
+"""The report of a clustering by a Gaussian mixture: its text, tables and figures.
+
+``shown`` lists the features to draw, starting with the one that best separates the components.
+"""
 
 from collections.abc import Mapping, Sequence
 
+import matplotlib.figure
 import numpy as np
+from matplotlib.collections import PathCollection
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
+from hingemix import plot
 from hingemix.io import PreparedModel, listing
 from hingemix.mixture import Clustering, Family, GaussianMixtureSearch, diagonals
-from hingemix.report import _cluster_figures as figures
-from hingemix.report._document import Block, Formula, Paragraph, Report, Section, Table, footer
+from hingemix.report._document import (
+    Block,
+    Figure,
+    Formula,
+    Paragraph,
+    Report,
+    Section,
+    Table,
+    footer,
+)
+from hingemix.report._figures import PAGE_WIDTH, draw, draw_panels
 
 _MOST_RANKED = 5
 _MOST_FEATURES_SHOWN = 5
-_DOUBTFUL = 0.2
+_HIGH_UNCERTAINTY = 0.2
 
 
 def cluster_report(
@@ -24,26 +40,26 @@ def cluster_report(
     source: str,
     notes: Sequence[str],
 ) -> Report:
-    shown = _most_telling(found)[:_MOST_FEATURES_SHOWN]
+    shown = _features_by_separation(found)[:_MOST_FEATURES_SHOWN]
     sections: dict[str, Sequence[Block]] = {
         "Data and method": [*_data(found.sizes.sum(), names, left_out), *_method(found)],
         "Choosing the model": _choice(found.search) if found.search else [],
-        "The components": [_components(found, names, shown), *figures.clusters(model, X, shown)],
-        "Uncertainty": [_uncertainty(found), figures.uncertainty(found, model, X, shown)],
+        "The components": [_components(found, names, shown), *_cluster_figures(model, X, shown)],
+        "Uncertainty": [_uncertainty(found), _uncertainty_figure(found, model, X, shown)],
         "Agreement with other columns": _agreement(found) if found.agreements else [],
-        "Convergence": [_convergence(found), figures.convergence(model)],
+        "Convergence": [_convergence(found), _convergence_figure(model)],
     }
     return Report(
         title="Clusters by a Gaussian mixture",
         subtitle=f"Data: {source}",
-        highlights=highlights(found),
+        highlights=cluster_highlights(found),
         notes=notes,
         sections=[Section(title, blocks) for title, blocks in sections.items() if blocks],
         footer=footer(found.model.random_state),
     )
 
 
-def highlights(found: Clustering) -> list[tuple[str, str]]:
+def cluster_highlights(found: Clustering) -> list[tuple[str, str]]:
     criterion = found.search.criterion if found.search else "bic"
     return [
         ("Components", str(found.model.n_components)),
@@ -72,7 +88,7 @@ def ranking_table(search: GaussianMixtureSearch) -> Table:
     return Table(header, rows, f"The best models by {search.criterion.upper()}.", marked_row=0)
 
 
-def _most_telling(found: Clustering) -> list[int]:
+def _features_by_separation(found: Clustering) -> list[int]:
     """The features, by the share of their variance that lies between the components."""
     mixture = found.model._mixture()
     between = mixture.weights @ (mixture.means - mixture.weights @ mixture.means) ** 2
@@ -124,7 +140,7 @@ def _choice(search: GaussianMixtureSearch) -> list[Block]:
             f" In {n_collapsed:,} of the models a component collapsed onto rows with no spread in "
             "some direction, so they have no score."
         )
-    return [Paragraph(text), figures.criterion(search), ranking_table(search)]
+    return [Paragraph(text), _criterion_figure(search), ranking_table(search)]
 
 
 def _components(found: Clustering, names: Sequence[str], shown: list[int]) -> Table:
@@ -148,11 +164,12 @@ def _number(value: float) -> str:
 
 
 def _uncertainty(found: Clustering) -> Paragraph:
-    doubt = found.uncertainty
+    uncertainty = found.uncertainty
     return Paragraph(
         "A row's uncertainty is 1 minus its largest responsibility: the chance that its label is "
-        f"wrong, if the model is right. The mean is {doubt.mean():.1%}, and it is above "
-        f"{_DOUBTFUL:.0%} for {np.sum(doubt > _DOUBTFUL):,} of the {len(doubt):,} rows."
+        f"wrong, if the model is right. The mean is {uncertainty.mean():.1%}, and it is above "
+        f"{_HIGH_UNCERTAINTY:.0%} for {np.sum(uncertainty > _HIGH_UNCERTAINTY):,} of the "
+        f"{len(uncertainty):,} rows."
     )
 
 
@@ -184,3 +201,78 @@ def _convergence(found: Clustering) -> Paragraph:
         "began from the best of several trial fits. EM finds a local optimum: more --starts may "
         "find a better one."
     )
+
+
+def _criterion_figure(search: GaussianMixtureSearch) -> Figure:
+    def panels(figure: matplotlib.figure.Figure) -> None:
+        whole, close = figure.subplots(1, 2)
+        plot.criterion_curves(search, ax=whole).legend().remove()
+        plot.criterion_curves(search, zoom=True, ax=close).set_ylabel("")
+
+    caption = (
+        f"{search.criterion.upper()} of each size and family: all (left) and the best (right). "
+        "The chosen model is ringed."
+    )
+    return draw_panels("criterion", caption, panels, height=3.4)
+
+
+def _cluster_figures(model: PreparedModel, X: NDArray, shown: list[int]) -> list[Figure]:
+    sample = f" {plot.MOST_POINTS:,} rows are drawn." if len(X) > plot.MOST_POINTS else ""
+    if len(shown) == 1:
+        caption = f"The rows, the fitted density (dashed) and each component's part of it.{sample}"
+        return [draw("clusters", caption, lambda ax: plot.mixture_density(model, X, ax=ax), 0.8)]
+    best = ", in the two columns that separate them most" if len(shown) > 2 else ""
+    caption = f"The rows by component{best}. Each ellipse holds 95% of its component.{sample}"
+    pair = sorted(shown[:2])
+    main = draw("clusters", caption, lambda ax: plot.mixture_ellipses(model, X, pair, ax), 0.8, 4)
+    return [main] if len(shown) == 2 else [main, _pairs_figure(model, X, sorted(shown))]
+
+
+def _pairs_figure(model: PreparedModel, X: NDArray, features: list[int]) -> Figure:
+    def panels(figure: matplotlib.figure.Figure) -> None:
+        count = len(features)
+        for row, column in zip(*np.tril_indices(count), strict=True):
+            ax = figure.add_subplot(count, count, int(row * count + column + 1))
+            if row == column:
+                plot.mixture_density(model, X, features[row], ax).set(yticks=[], ylabel="")
+            else:
+                plot.mixture_ellipses(model, X, [features[column], features[row]], ax)
+                ax.yaxis.set_major_locator(MaxNLocator(4))
+            ax.xaxis.set_major_locator(MaxNLocator(3))
+            ax.tick_params(labelsize=7)
+            ax.set_xlabel(ax.get_xlabel() if row == count - 1 else "", size=8)
+            ax.set_ylabel(ax.get_ylabel() if column == 0 else "", size=8)
+            for dots in ax.findobj(PathCollection):
+                dots.set_sizes(dots.get_sizes() / 3)
+            for number in list(ax.texts):
+                number.remove()
+
+    caption = (
+        "Each pair of columns, and on the diagonal each column's histogram and fitted density."
+    )
+    return draw_panels("pairs", caption, panels, height=0.9 * PAGE_WIDTH)
+
+
+def _uncertainty_figure(
+    found: Clustering, model: PreparedModel, X: NDArray, shown: list[int]
+) -> Figure:
+    def panels(figure: matplotlib.figure.Figure) -> None:
+        if len(shown) > 1:
+            where, ranked = figure.subplots(1, 2, width_ratios=(5, 3))
+            plot.mixture_uncertainty(model, X, sorted(shown[:2]), where)
+        else:
+            ranked = figure.add_subplot()
+        shares = np.linspace(0, 1, 500)
+        ranked.plot(shares, np.quantile(found.uncertainty, shares), color=plot.BLUE)
+        ranked.xaxis.set_major_formatter(PercentFormatter(1))
+        ranked.set(xlabel="Rows, surest first", ylabel="Uncertainty")
+
+    caption = "How the uncertainty is spread over the rows."
+    if len(shown) > 1:
+        caption = "Where the uncertain rows lie (left), and how many there are (right)."
+    return draw_panels("uncertainty", caption, panels, 1.0 if len(shown) > 1 else 0.7, 3.2)
+
+
+def _convergence_figure(model: PreparedModel) -> Figure:
+    caption = "The log-likelihood for each row, at each iteration of the last run."
+    return draw("convergence", caption, lambda ax: plot.likelihood_curve(model, ax), 0.7, 2.6)

@@ -25,7 +25,7 @@ class Formula:
 
 @dataclass(frozen=True)
 class Table:
-    """The first ``text_columns`` are set flush left, and the rest, as numbers, flush right."""
+    """The first ``text_columns`` are aligned left, and the rest, which are numbers, right."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -57,7 +57,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Report:
-    """``highlights`` are (label, value) pairs, and ``notes`` what a reader must not miss."""
+    """``highlights`` are (label, value) pairs, and ``notes`` are shown first, as warnings."""
 
     title: str
     subtitle: str

@@ -9,10 +9,10 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.rcsetup import cycler
 
-from hingemix.plot._axes import GREY, PALETTE
+from hingemix.plot import GREY, PALETTE
 from hingemix.report._document import Figure
 
-#: Inches. Figures are drawn at the size that they are shown, so all their lettering matches.
+#: Inches. Figures are drawn at the size that they are shown, so their text has one size.
 PAGE_WIDTH = 7.2
 
 _STYLE: dict[Any, Any] = {

@@ -17,3 +17,9 @@ def to_html(report: Report) -> str:
     )
     environment.filters["base64"] = lambda data: b64encode(data).decode()
     return environment.get_template("report.html").render(report=report)
+
+
+def report_files(report: Report) -> dict[str, str | bytes]:
+    """``report.html``, and each of its figures as a PNG."""
+    figures = {f"{figure.name}.png": figure.png for figure in report.figures()}
+    return {"report.html": to_html(report), **figures}

@@ -7,8 +7,8 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
+from hingemix.report._derivations import derivation_files, markdown_to_typst
 from hingemix.report._document import Report
-from hingemix.report._markdown import derivation_files, markdown_to_typst
 
 
 def require_typst() -> None:

@@ -19,7 +19,7 @@ from hingemix.torch._loss import HingeLoss
 
 
 class SVMHead(nn.Linear):
-    """A linear layer that gives an SVM's scores, and knows the objective that trains them.
+    """A linear layer that gives an SVM's scores, with the objective that trains it.
 
     Parameters
     ----------
@@ -30,15 +30,36 @@ class SVMHead(nn.Linear):
     C : float, default=1.0
         The weight of the loss against the penalty, as in ``LinearSVC``.
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+        The loss that ``objective`` uses.
     bias : bool, default=True
         Whether there is an intercept. It is not penalised.
-    device, dtype : optional
-        As for ``torch.nn.Linear``.
+    device : torch.device or str, default=None
+        Where the weights are kept; by default, on PyTorch's default device.
+    dtype : torch.dtype, default=None
+        The type of the weights; by default, PyTorch's default type.
 
     Attributes
     ----------
     classes : ndarray
         The labels that ``to_linear_svc`` gives the classes.
+
+    References
+    ----------
+    .. [1] Y. Tang, "Deep learning using linear support vector machines", arXiv:1306.0239, 2013.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from hingemix.torch import SVMHead
+    >>> X, y = torch.tensor([[-1.0], [1.0]]), torch.tensor([-1, 1])
+    >>> head = SVMHead(1)
+    >>> optimiser = torch.optim.SGD(head.parameters(), lr=0.1)
+    >>> for _ in range(50):
+    ...     optimiser.zero_grad()
+    ...     head.objective(head(X), y, n_rows=2).backward()
+    ...     optimiser.step()
+    >>> head.to_linear_svc(["no", "yes"]).predict([[2.0]]).tolist()
+    ['yes']
     """
 
     def __init__(
@@ -64,6 +85,18 @@ class SVMHead(nn.Linear):
         self.classes = np.array([-1, 1]) if n_classes == 2 else np.arange(n_classes)
 
     def forward(self, input: Tensor) -> Tensor:
+        """The scores of a batch.
+
+        Parameters
+        ----------
+        input : Tensor of shape (N, in_features)
+            The output of the layer below.
+
+        Returns
+        -------
+        Tensor
+            Of shape ``(N,)`` for two classes, and otherwise ``(N, n_classes)``.
+        """
         return super().forward(input).squeeze(-1)
 
     def penalty(self) -> Tensor:
@@ -71,9 +104,23 @@ class SVMHead(nn.Linear):
         return self.weight.square().sum() / 2
 
     def objective(self, scores: Tensor, target: Tensor, n_rows: int) -> Tensor:
-        """A batch's mean loss plus its share of the penalty, for a training set of ``n_rows``.
+        """A batch's mean loss plus its share of the penalty.
 
-        On the whole set this is ``LinearSVC``'s objective divided by ``C * n_rows``.
+        On the whole training set this is ``LinearSVC``'s objective divided by ``C * n_rows``.
+
+        Parameters
+        ----------
+        scores : Tensor of shape (N,) or (N, n_classes)
+            The scores of a batch.
+        target : Tensor of shape (N,)
+            Labels of ±1 for one score in each row, and otherwise class indices.
+        n_rows : int
+            The size of the whole training set.
+
+        Returns
+        -------
+        Tensor
+            A scalar to minimise.
         """
         if not n_rows > 0:
             raise ValueError(f"n_rows must be the size of the training set; got {n_rows}.")
@@ -88,7 +135,22 @@ class SVMHead(nn.Linear):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> Self:
-        """A head with the weights, classes, ``C`` and loss of a fitted ``LinearSVC``."""
+        """A head with the weights, classes, ``C`` and loss of a ``LinearSVC``.
+
+        Parameters
+        ----------
+        model : LinearSVC
+            A fitted model, hingemix's or scikit-learn's.
+        device : torch.device or str, default=None
+            Where the weights are kept; by default, on PyTorch's default device.
+        dtype : torch.dtype, default=None
+            The type of the weights; by default, PyTorch's default type.
+
+        Returns
+        -------
+        SVMHead
+            A layer whose scores are the model's decision function.
+        """
         if not (hasattr(model, "loss") and hasattr(model, "multi_class")):
             raise ValueError(f"Expected a LinearSVC; got {type(model).__name__}.")
         check_is_fitted(model)
@@ -111,9 +173,17 @@ class SVMHead(nn.Linear):
         return head
 
     def to_linear_svc(self, classes: ArrayLike | None = None) -> LinearSVC:
-        """A fitted ``LinearSVC`` with these weights, whose labels are ``classes`` if given.
+        """A fitted ``LinearSVC`` with these weights.
 
-        No solver has run, so it has no ``certificate_``.
+        Parameters
+        ----------
+        classes : array-like, default=None
+            Its labels, distinct and sorted; by default, ``self.classes``.
+
+        Returns
+        -------
+        LinearSVC
+            No solver has run, so it has no ``certificate_``.
         """
         labels = np.array(self.classes if classes is None else classes)
         if labels.shape != self.classes.shape or not np.array_equal(labels, np.unique(labels)):

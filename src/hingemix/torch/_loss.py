@@ -17,6 +17,17 @@ class HingeLoss(nn.Module):
         Square each term, which makes the loss differentiable.
     reduction : {"mean", "sum", "none"}, default="mean"
         How the rows' losses are combined.
+
+    References
+    ----------
+    .. [1] C. Cortes and V. Vapnik, "Support-vector networks", Machine Learning 20, 1995.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from hingemix.torch import HingeLoss
+    >>> HingeLoss(reduction="none")(torch.tensor([2.0, 0.5, 1.0]), torch.tensor([1, 1, -1]))
+    tensor([0.0000, 0.5000, 2.0000])
     """
 
     def __init__(self, squared: bool = False, reduction: str = "mean") -> None:
@@ -29,6 +40,20 @@ class HingeLoss(nn.Module):
         self.reduction = reduction
 
     def forward(self, scores: Tensor, target: Tensor) -> Tensor:
+        """The loss of a batch.
+
+        Parameters
+        ----------
+        scores : Tensor of shape (N,) or (N, n_classes)
+            The scores of a batch.
+        target : Tensor of shape (N,)
+            Labels of ±1 for one score in each row, and otherwise class indices.
+
+        Returns
+        -------
+        Tensor
+            A scalar or, with ``reduction="none"``, a loss for each row.
+        """
         if scores.ndim not in (1, 2) or target.shape not in ((len(scores),), (len(scores), 1)):
             raise ValueError(
                 "Expected scores of shape (N,) or (N, K) and one label for each row; got shapes "

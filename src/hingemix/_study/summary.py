@@ -1,15 +1,73 @@
-"""What the reader of a study must be told: the choices made for them, and signs of trouble."""
+"""A study as the data of ``results.json`` (see docs/study.md), and as notes for its reader."""
+
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
+from hingemix._compute.native import level
 from hingemix._scaling import Scale
-from hingemix._study.experiment import Study
+from hingemix._study.experiment import Comparison, Study
+from hingemix._versions import versions
 
 _LARGE_EXCESS = 10  # percent
 
 
+def results(study: Study) -> dict[str, Any]:
+    settings, splits, curve = study.settings, study.splits, study.curve
+    return {
+        "classes": splits.classes,
+        "best_lambda": study.best_lambda,
+        "train_accuracy": curve.train_accuracy[-1],
+        "test_accuracy": curve.test_accuracy[-1],
+        "lambdas": settings.grid,
+        "validation_errors": study.validation_errors,
+        "objective": curve.objective[-1],
+        "optimum": _optimum(study.comparison) if study.comparison else None,
+        "epochs": settings.epochs,
+        "search_epochs": settings.epochs_per_lambda,
+        "scale": settings.scale.value,
+        "seed": settings.seed,
+        "n_features": splits.train.X.shape[1],
+        "splits": {
+            name: {
+                "rows": len(part),
+                "source": part.source,
+                "class_counts": np.bincount(part.codes, minlength=len(splits.classes)),
+            }
+            for name, part in splits.parts.items()
+        },
+        "confusion_matrix": study.confusion,
+        "curves": asdict(curve),
+        "versions": versions(),
+        "instruction_set": level(),
+    }
+
+
+def _optimum(comparison: Comparison) -> dict[str, Any]:
+    optimum = comparison.optimum
+    return {
+        "converged": optimum.converged,
+        "lower_bound": optimum.lower,
+        "upper_bound": optimum.upper,
+        "excess_at_least": comparison.excess[0],
+        "excess_at_most": comparison.excess[1],
+        "distance": comparison.distance,
+        "test_accuracy": comparison.test_accuracy,
+        "seconds": optimum.seconds,
+    }
+
+
 def notes(study: Study) -> list[str]:
-    checks = _made_splits, _scaling, _edge, _no_skill, _unconverged, _unsolved
+    """The choices that the study made by itself, and any signs of trouble."""
+    checks = (
+        _made_splits,
+        _scaling,
+        _best_at_edge,
+        _no_better_than_majority,
+        _pegasos_unconverged,
+        _exact_solver_unconverged,
+    )
     return [note for check in checks if (note := check(study))]
 
 
@@ -32,7 +90,7 @@ def _scaling(study: Study) -> str | None:
     return None if study.settings.scale == Scale.none else study.scaling
 
 
-def _edge(study: Study) -> str | None:
+def _best_at_edge(study: Study) -> str | None:
     grid, best, errors = study.settings.grid, study.best_lambda, study.validation_errors
     if len(grid) == 1 or best not in (grid[0], grid[-1]):
         return None
@@ -49,7 +107,7 @@ def _edge(study: Study) -> str | None:
     )
 
 
-def _no_skill(study: Study) -> str | None:
+def _no_better_than_majority(study: Study) -> str | None:
     splits = study.splits
     commonest = np.bincount(splits.train.codes).argmax()
     hits = np.count_nonzero(splits.test.codes == commonest)
@@ -62,7 +120,7 @@ def _no_skill(study: Study) -> str | None:
     )
 
 
-def _unconverged(study: Study) -> str | None:
+def _pegasos_unconverged(study: Study) -> str | None:
     if study.comparison is None or study.comparison.excess[0] <= _LARGE_EXCESS:
         return None
     return (
@@ -71,7 +129,7 @@ def _unconverged(study: Study) -> str | None:
     )
 
 
-def _unsolved(study: Study) -> str | None:
+def _exact_solver_unconverged(study: Study) -> str | None:
     if study.comparison is None or study.comparison.optimum.converged:
         return None
     return (

@@ -1,4 +1,7 @@
-"""Reads formulas into trees of plain lists. Nothing here computes with what it reads.
+"""Formulas as text, as trees of plain lists, and as SymPy expressions.
+
+Text is parsed by recursive descent, and never run as Python. Trees can be sent as JSON. The
+grammar:
 
     sum     = product (("+" | "-") product)*
     product = signed (("*" | "/") signed | power)*        the last form is 2x or (a)(b)
@@ -10,7 +13,11 @@ A tree is ["number", text], ["variable", name] or [operation, *trees].
 """
 
 import re
+from collections.abc import Callable, Mapping
+from fractions import Fraction
 from typing import Any, NoReturn, TypeAlias
+
+import sympy
 
 Tree: TypeAlias = list[Any]
 
@@ -27,13 +34,31 @@ _MINUS_ONE = ["number", "-1"]
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _TOKEN = re.compile(rf"{_NUMBER}|[^\W\d_]\w*|\*\*|[<>=!]=|\S")
 _SPELLINGS = {"**": "^", "==": "=", "≤": "<=", "≥": ">=", "−": "-", "·": "*", "×": "*", "√": "sqrt"}
-# As variables, these words would give an answer to a problem that nobody asked.
+# As variables, these words would silently change the problem.
 _WORDS = {
     r"(min|max)(imi[sz]e)?": "give the objective alone, as both minima and maxima are listed",
     r"and|or|subject": "give each constraint by itself",
     r"inf(inity)?|oo|nan": "numbers must be finite, so leave out a bound at infinity",
 }
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+MAX_EXPONENT = 1000
+#: The precision of a number that has no closed form.
+FLOAT_DIGITS = 30
+
+_OPERATIONS: dict[str, Callable[..., sympy.Expr]] = {
+    "add": sympy.Add,
+    "multiply": sympy.Mul,
+    "power": sympy.Pow,
+    "pi": lambda: sympy.pi,
+    # As a root, so that the point where it has no derivative is left out, as for any root.
+    "abs": lambda argument: sympy.sqrt(argument**2),
+    **{name: getattr(sympy, name) for name in FUNCTIONS if name != "abs"},
+}
+_NAMES = {
+    **{operation: name for name, operation in _OPERATIONS.items()},
+    sympy.Abs: "abs",
+    type(sympy.pi): "pi",
+}
 
 
 def parse_objective(text: str) -> Tree:
@@ -199,3 +224,62 @@ class _Parser:
                 "for a product, put * before the bracket"
             )
         return ["variable", token]
+
+
+def to_tree(expression: sympy.Basic, depth: int = 0) -> Tree:
+    """The tree of an expression that has only the operations that formulas can have."""
+    if depth > 4 * MAX_DEPTH:
+        raise ValueError("An expression is nested too deeply.")
+    if isinstance(expression, sympy.Symbol):
+        return ["variable", expression.name]
+    if isinstance(expression, sympy.Rational):
+        return ["number", f"{expression.p}/{expression.q}"]
+    if isinstance(expression, sympy.Float):
+        return ["float", str(expression)]
+    if expression is sympy.E:
+        return ["exp", ["number", "1"]]
+    if type(expression) not in _NAMES:
+        raise ValueError(
+            f"{type(expression).__name__} is not supported. Use real numbers, symbols, pi, "
+            f"arithmetic and {', '.join(FUNCTIONS)}."
+        )
+    return [_NAMES[type(expression)], *(to_tree(part, depth + 1) for part in expression.args)]
+
+
+def from_tree(tree: Tree, symbols: Mapping[str, sympy.Symbol]) -> sympy.Expr:
+    """The expression of a tree that the solver made, in the caller's own ``symbols``."""
+    operation, *parts = tree
+    if operation == "variable":
+        return symbols.get(parts[0], sympy.Symbol(parts[0]))
+    if operation == "number":
+        return sympy.Rational(Fraction(parts[0]))
+    if operation == "float":
+        return sympy.Float(parts[0], FLOAT_DIGITS)
+    return _OPERATIONS[operation](*(from_tree(part, symbols) for part in parts))
+
+
+def from_input(tree: Tree) -> sympy.Expr:
+    """The expression of a user's tree. Decimals are exact, and sizes are checked on the way."""
+    operation, *parts = tree
+    if operation in ("variable", "number", "float"):
+        result = from_tree(["number", *parts] if operation == "float" else tree, {})
+    else:
+        arguments = [from_input(part) for part in parts]
+        if operation in ("power", "exp"):
+            _check_exponent(arguments[-1])
+        result = _OPERATIONS[operation](*arguments)
+    if any(max(abs(n.p), n.q) > 10**MAX_DIGITS for n in result.atoms(sympy.Rational)):
+        raise ValueError(f"A number is too large: it has more than {MAX_DIGITS} digits.")
+    if result.has(sympy.zoo, sympy.nan) or (result.is_number and result.is_real is False):
+        raise ValueError(
+            "A formula is not a finite real number: it divides by zero, or takes a root, "
+            "logarithm or inverse function outside its domain."
+        )
+    return result
+
+
+def _check_exponent(exponent: sympy.Expr) -> None:
+    if exponent.is_number and abs(exponent) > MAX_EXPONENT:
+        raise ValueError(
+            f"The exponent {exponent.evalf(4)} is too large; the limit is {MAX_EXPONENT:,}."
+        )
