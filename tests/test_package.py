@@ -1,6 +1,7 @@
 """The package's public names, and what importing them costs."""
 
 import ast
+import importlib
 import pkgutil
 import re
 import subprocess
@@ -27,7 +28,8 @@ def test_the_manual_and_type_checkers_know_every_public_name():
 
 @pytest.mark.parametrize("name", PACKAGES)
 def test_a_package_shows_only_the_names_that_it_lists(name):
-    package = pytest.importorskip(f"hingemix.{name}", exc_type=ImportError)
+    pytest.importorskip({"lagrange": "sympy", "torch": "torch"}.get(name, "numpy"))
+    package = importlib.import_module(f"hingemix.{name}")
     modules = {one.name for one in pkgutil.iter_modules(package.__path__)}
     shown = {one for one in {*dir(package), *modules} if not one.startswith("_")}
     assert shown == set(getattr(package, "__all__", ()))
@@ -38,8 +40,6 @@ def test_estimators_load_no_command_line_file_or_plotting_library():
 import sys
 from sklearn import ensemble, model_selection, svm
 before = set(sys.modules)
-import pytest
-
 import hingemix
 for name in set(hingemix.__all__) - {"read_data", "save", "load"}:
     getattr(hingemix, name)

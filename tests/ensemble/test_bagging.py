@@ -101,7 +101,7 @@ def test_several_targets():
     Y = np.column_stack([y_real, -2 * y_real])
     model = BaggingRegressor(Ridge(), 20, oob_score=True, random_state=0).fit(X_real, Y)
     for predicted in model.predict(X_real), model.oob_prediction_:
-        assert_allclose(predicted[:, 1], -2 * predicted[:, 0])
+        assert_allclose(predicted[:, 1], -2 * predicted[:, 0], equal_nan=False)
 
 
 def test_the_spread_is_the_members_standard_deviation():
@@ -192,7 +192,7 @@ def test_only_the_ratios_of_weights_matter(member, max_samples):
 
     assert_allclose(shares(weights), shares(weights * len(y)))
     assert_array_equal(shares(np.full(len(y), 1 / len(y))), shares(None))
-    assert not np.allclose(shares(weights), shares(None))
+    assert np.abs(shares(weights) - shares(None)).max() > 0.1
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(90) // 9])
@@ -227,7 +227,8 @@ def test_groups_are_drawn_and_left_out_whole():
 def test_the_model_does_not_depend_on_n_jobs(member):
     models = [BaggingClassifier(member, 5, random_state=0, n_jobs=n).fit(X, y) for n in (1, 2)]
     method = "decision_function" if member is not None else "predict_proba"
-    assert_array_equal(*(getattr(model, method)(np.tile(X, (20, 1))) for model in models))
+    one, two = (getattr(model, method)(np.tile(X, (20, 1))) for model in models)
+    assert (one == two).all()
 
 
 def test_slow_tasks_move_to_workers_and_keep_their_order(monkeypatch):

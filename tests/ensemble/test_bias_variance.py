@@ -179,7 +179,7 @@ def test_the_terms_are_their_definitions(seed, n_classes, n_rounds, n_repeats, l
     )
     points = result.points
     assert_allclose(points.noise + points.bias + points.net_variance, points.loss, atol=1e-12)
-    assert_allclose(terms(result), np.mean(points, axis=1))
+    assert_allclose(terms(result), np.mean(points, axis=1), equal_nan=False)
     assert result.noise_separated == (n_repeats > 1)
     assert n_repeats > 1 or result.noise == 0
 
@@ -298,10 +298,10 @@ def test_shared_fits_equal_lone_fits(monkeypatch, model, study):
     alone = run(make_pipeline(model))
     calls, fit = [], _members.Trainer.fit
     monkeypatch.setattr(_members.Trainer, "fit", lambda *given: calls.append(1) or fit(*given))
-    assert_allclose(run(model), alone, atol=1e-6)
+    assert_allclose(run(model), alone, atol=1e-6, equal_nan=False)
     assert len(calls) == 1
     monkeypatch.setattr(_bias_variance, "_MOST_MODELS", 4)
-    assert_allclose(run(model), alone, atol=1e-6)
+    assert_allclose(run(model), alone, atol=1e-6, equal_nan=False)
 
 
 def test_precomputed_distances_give_the_same_neighbours():
@@ -321,7 +321,7 @@ def test_the_result_does_not_depend_on_n_jobs(monkeypatch, model, least_threaded
     one, two = (
         bias_variance(model, A, bumps, B, n_rounds=11, random_state=0, n_jobs=n) for n in (1, 2)
     )
-    assert_array_equal(one.points, two.points)
+    assert np.array_equal(one.points, two.points)
 
 
 @pytest.mark.parametrize(

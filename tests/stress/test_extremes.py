@@ -107,7 +107,8 @@ def _check_optimum(model, fit):
         costs = getattr(model, "C", 1) * np.sum(fit.get("sample_weight", fit["X"].shape[0]))
         rounding = 1e-12 * costs * scale ** (1 + ("squared" in getattr(model, "loss", "")))
         allowed = 2 * getattr(model, "max_gap", model.tol) * abs(primal) + rounding + 1e-300
-    assert not primal - dual > allowed
+    assert np.isfinite([primal, dual]).all()
+    assert primal - dual <= allowed
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

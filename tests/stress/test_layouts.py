@@ -1,18 +1,22 @@
 """Whatever the shape, type and layout of the rows, every estimator gives the right model."""
 
 import pickle
+import re
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 import hingemix as hm
 from tests.stress.estimators import ESTIMATORS, dense, plain_scores, targets
 from tests.stress.seeded import for_seeds, pick
+
+# NumPy would take a NaN in the model for a match with the NaN computed from it.
+assert_allclose = partial(np.testing.assert_allclose, equal_nan=False)
 
 # Either side of the widths of vectors and tiles.
 _ROWS = (4, 5, 7, 8, 15, 16, 17, 31, 33, 47, 49, 63, 64, 65, 97, 129, 257)
@@ -83,7 +87,7 @@ def check_layout(rng, name):
             model.fit(X, y if y is None else pick(rng, y, list(y), y.repeat(2)[::2]))
         except ValueError as error:
             # The data are refused for what they hold, and not for how they hold it.
-            with pytest.raises(ValueError, match=str(error)[:12]):
+            with pytest.raises(ValueError, match=re.escape(str(error)[:12])):
                 clone(model).fit(plain, y)
             return
         _check_model(model, X, plain, y)

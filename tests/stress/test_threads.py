@@ -59,6 +59,8 @@ def test_threads_change_nothing(model, n_rows, width, n_classes, storage):
     if "random_state" in model.get_params():
         model.set_params(random_state=0)
     expected = answers(model.set_params(n_jobs=1).fit(X, y), X)
+    assert expected
+    assert all(np.isfinite(dense(values)).all() for values in expected.values())
     model.set_params(n_jobs=4).fit(X, y)
     # Callers may also share one fitted model among threads of their own.
     with ThreadPoolExecutor(2) as callers:
