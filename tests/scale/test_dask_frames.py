@@ -67,8 +67,9 @@ def test_methods_that_draw_rows_learn_the_labels():
         h.PegasosClassifier(0.1, average=True).partial_fit(rows, labels, [0, 1]),
     ):
         assert model.score(rows, labels) > 0.7
-    theta = h.train(np.zeros(3), rows - WHOLE[NAMES].mean(), 2 * labels - 1, 2000, 0.1)
-    assert np.mean(((WHOLE[NAMES] - WHOLE[NAMES].mean()) @ theta > 0) == Y) > 0.8
+    centre = float(WHOLE[NAMES].mean(axis=None))
+    theta = h.train(np.zeros(3), rows - centre, 2 * labels - 1, 2000, 0.1, random_state=0)
+    assert np.mean(((WHOLE[NAMES] - centre) @ theta > 0) == Y) > 0.8
     terms = h.bias_variance(h.SVC(), rows, labels, rows, labels, loss="zero_one", n_rounds=5)
     assert terms.loss < 0.2
 

@@ -8,7 +8,7 @@ import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,10 @@ class Block(NamedTuple):
 
     def take(self, rows: slice) -> "Block":
         return Block(self.start + rows.start, *(None if a is None else a[rows] for a in self[1:]))
+
+
+#: ``Blocks.sum``, or something that gives the same.
+Sum: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 
 
 class Largest(float):

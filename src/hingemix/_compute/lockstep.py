@@ -5,13 +5,11 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
-from hingemix._compute.blocks import Block, Blocks
+from hingemix._compute.blocks import Block, Blocks, Sum
 
 Result = TypeVar("Result")
-#: ``Blocks.sum``, or something that gives the same.
-Sum: TypeAlias = Callable[[Callable[[Block], Any]], Any]
 
 _CANCELLED = object()
 

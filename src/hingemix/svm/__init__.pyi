@@ -20,6 +20,7 @@ from ._linear._classifier import NO_SCORE as NO_SCORE
 from ._pegasos import PegasosClassifier as PegasosClassifier
 from ._pegasos import train as train
 from ._pegasos._solver import MAX_STEPS as MAX_STEPS
+from ._polynomial_map import MAX_DEGREE as MAX_DEGREE
 from ._polynomial_map import MAX_OUTPUT_FEATURES as MAX_OUTPUT_FEATURES
 from ._polynomial_map import PolynomialKernelMap as PolynomialKernelMap
 from ._tuning import SVCCV as SVCCV

@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted
 from hingemix._compute.rows import Floats, Indices, Matrix
 from hingemix._compute.threads import Workers, checkpoint, spans
 from hingemix._progress import progress_bar
-from hingemix._validation import check_features
+from hingemix._validation import all_or_nothing, check_features
 
 MAX_DEGREE = 1000
 MAX_OUTPUT_FEATURES = 5_000_000
@@ -73,6 +73,7 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Count the features, and refuse a space of more than five million."""
         self._check_parameters()
@@ -87,6 +88,8 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
             )
         self.gamma_ = _resolve_gamma(self.gamma, rows)
         self.n_output_features_ = count
+        # Parameters that are set later wait for the next fit.
+        self._degree, self._coef0 = self.degree, self.coef0
         return self
 
     def transform(self, X: ArrayLike) -> Matrix:
@@ -115,8 +118,8 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         columns = self._input_names(input_features)
         # Position -1 is the constant coordinate.
-        positions = range(-bool(self.coef0), len(columns))
-        monomials = combinations_with_replacement(positions, self.degree)
+        positions = range(-bool(self._coef0), len(columns))
+        monomials = combinations_with_replacement(positions, self._degree)
         return np.array([self._name(Counter(each), columns) for each in monomials], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
@@ -142,27 +145,27 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
 
     def _features(self, block: NDArray, dtype: type) -> NDArray:
         z = math.sqrt(self.gamma_) * block.astype(np.float64)
-        if self.coef0:
-            z = np.insert(z, 0, math.sqrt(self.coef0), axis=1)
+        if self._coef0:
+            z = np.insert(z, 0, math.sqrt(self._coef0), axis=1)
         features = np.ones((len(z), 1))
         with np.errstate(over="ignore", invalid="ignore"):
-            for first, rest, factor in _growth_steps(z.shape[1], self.degree):
+            for first, rest, factor in _growth_steps(z.shape[1], self._degree):
                 features = features.take(rest, axis=1)
                 features *= z.take(first, axis=1)
                 features *= factor
             features = features.astype(dtype, copy=False)
         if not np.isfinite(features).all():
             raise ValueError(
-                f"Features of degree {self.degree} overflow {features.dtype}: X has values up to "
+                f"Features of degree {self._degree} overflow {features.dtype}: X has values up to "
                 f"{np.abs(block).max(initial=0):g}. Scale X, or lower gamma, coef0 or degree."
             )
         return features
 
     def _transform_sparse(self, rows: Matrix, dtype: type) -> Matrix:
         """Rows with equally many entries form a dense block, which is mapped like any other."""
-        constant, lengths = int(bool(self.coef0)), np.diff(rows.indptr)
+        constant, lengths = int(bool(self._coef0)), np.diff(rows.indptr)
         distinct, group = np.unique(lengths, return_inverse=True)
-        widths = np.array([_count_monomials(n + constant, self.degree) for n in distinct])
+        widths = np.array([_count_monomials(n + constant, self._degree) for n in distinct])
         indptr = np.concatenate([[0], np.cumsum(widths[group])])
         _check_output_size(int(indptr[-1]))
         data, indices = np.empty(indptr[-1], dtype), np.empty(indptr[-1], np.int32)
@@ -176,7 +179,7 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
                 target = indptr[members, None] + np.arange(widths[group[members[0]]])
                 data[target] = self._features(rows.data[source], dtype)
                 columns = np.pad(rows.indices[source] + constant, [(0, 0), (constant, 0)])
-                indices[target] = _positions(columns, rows.shape[1] + constant, self.degree)
+                indices[target] = _positions(columns, rows.shape[1] + constant, self._degree)
                 advance(len(members))
 
             groups = [np.flatnonzero(lengths == length) for length in distinct]
@@ -199,10 +202,10 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
         return [str(name) for name in given]
 
     def _name(self, powers: Counter, columns: list[str]) -> str:
-        ways = math.factorial(self.degree) // math.prod(map(math.factorial, powers.values()))
+        ways = math.factorial(self._degree) // math.prod(map(math.factorial, powers.values()))
         constant = powers.pop(-1, 0)
         # Decimal, because a factor's square can be beyond the range of a float.
-        square = ways * _power(self.coef0, constant) * _power(self.gamma_, self.degree - constant)
+        square = ways * _power(self._coef0, constant) * _power(self.gamma_, self._degree - constant)
         terms = [columns[i] if n == 1 else f"{columns[i]}^{n}" for i, n in powers.items()]
         if square != 1 or not terms:
             terms.insert(0, _format_root(square))

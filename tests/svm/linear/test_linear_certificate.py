@@ -5,8 +5,8 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from hingemix import LinearSVC
-from hingemix.svm._certify import _linear
-from hingemix.svm._certify._linear import certify_linear
+from hingemix.svm._certify import linear
+from hingemix.svm._certify.linear import certify_linear
 from tests.svm.linear.problems import LOSSES, estimator, make_data, objective
 
 
@@ -37,7 +37,7 @@ def test_hopeless_scales_stall_with_advice(loss):
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_recomputing_in_blocks_agrees_with_the_fit(loss, monkeypatch):
-    monkeypatch.setattr(_linear, "_VALUES_PER_BLOCK", 100)
+    monkeypatch.setattr(linear, "_VALUES_PER_RUN", 100)
     X, y = make_data(loss)
     model = estimator(loss, tol=1e-9).fit(X, y)
     again = certify_linear(model, X, y)

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hingemix import LinearSVC, LinearSVR
-from hingemix.svm._certify._linear import certify_linear
+from hingemix.svm._certify.linear import certify_linear
 from hingemix.svm._linear._problem import Record
 from tests.svm.linear.problems import LOSSES, estimator, make_data, objective
 from tests.watching import traced_peak

@@ -8,7 +8,7 @@ from scipy import optimize
 from sklearn import datasets, svm
 
 from hingemix import LinearSVC, LinearSVR
-from hingemix.svm._certify._linear import certify_linear
+from hingemix.svm._certify.linear import certify_linear
 from tests.svm.linear.problems import LOSSES, estimator, make_data, objective
 
 

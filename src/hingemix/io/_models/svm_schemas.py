@@ -7,7 +7,7 @@ from typing import Any
 from scipy import sparse
 
 from hingemix.io._models.state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
-from hingemix.svm import MAX_CLASSES, MAX_OUTPUT_FEATURES, MAX_STEPS, Certificate
+from hingemix.svm import MAX_CLASSES, MAX_DEGREE, MAX_OUTPUT_FEATURES, MAX_STEPS, Certificate
 
 
 def pegasos(model: Any, state: State) -> None:
@@ -106,10 +106,17 @@ def _kernel_expansion(model: Any, state: State, n_groups: int, n_problems: int) 
 
 def polynomial_map(model: Any, state: State) -> None:
     model._check_parameters()
-    n_variables = state.features() + bool(model.coef0)
+    # The fit's own degree and coef0 are stored only if the parameters have been changed since.
+    for name, given in (("_degree", model.degree), ("_coef0", model.coef0)):
+        vars(model).setdefault(name, given)
+    degree, coef0 = model._degree, model._coef0
+    is_loading = not hasattr(model, "gamma_")
+    if state.has("_degree") and (is_loading or (degree, coef0) != (model.degree, model.coef0)):
+        degree, coef0 = state.integer("_degree", 0, MAX_DEGREE), state.number("_coef0", 0)
+    n_variables = state.features() + bool(coef0)
     state.number("gamma_", 0)
     count = state.integer("n_output_features_", 1, MAX_OUTPUT_FEATURES)
-    expected = math.comb(n_variables + model.degree - 1, model.degree)
+    expected = math.comb(n_variables + degree - 1, degree)
     state.require(count == expected, "n_output_features_", "does not suit degree and coef0")
     if state.has("_sklearn_output_config"):
         state.part("_sklearn_output_config").instance("transform", str)

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from hingemix._streaming import load_together
 from hingemix.svm._certificate import Certificate
 from hingemix.svm._certify._kernel import certify_kernel
-from hingemix.svm._certify._linear import certify_linear
+from hingemix.svm._certify.linear import certify_linear
 from hingemix.svm._kernel.base import KernelMachine
 from hingemix.svm._linear import LinearSVC, LinearSVR
 

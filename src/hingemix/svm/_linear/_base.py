@@ -4,6 +4,8 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
+from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,18 +16,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
-from hingemix._compute.threads import Workers, single_threaded_blas, spans
+from hingemix._compute.blocks import Sum
+from hingemix._compute.rows import Floats, Indices, Matrix
+from hingemix._compute.threads import OutOfTimeError, Workers, single_threaded_blas, spans
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions, validate_parameter_constraints
-from hingemix._validation import check_features, check_room_for_weights, finite_scores
+from hingemix._validation import check_features, check_room_for_weights
 from hingemix.svm._certificate import worst_certificate
-from hingemix.svm._linear._design import Design
+from hingemix.svm._linear._design import Design, subtract_offsets
+from hingemix.svm._linear._limits import Limits
 from hingemix.svm._linear._loss import Loss
-from hingemix.svm._linear._outcome import TRIVIAL, Outcome, stack_multipliers
+from hingemix.svm._linear._outcome import TRIVIAL, Magnitudes, Outcome, shortfall, stack_multipliers
 from hingemix.svm._linear._penalty import AbsoluteNorm, SquaredNorm
-from hingemix.svm._linear._problem import Limits
 from hingemix.svm._linear._solve import Solver, Start
+from hingemix.svm._linear_scores import affine_scores
 
 #: Larger values, targets or costs could overflow the products that the solvers form.
 LARGEST_VALUE = 1e50
@@ -79,24 +83,48 @@ class LinearSVM(BaseEstimator):
         losses: list[Callable[[], Loss] | float],
         penalty_name: str,
         limits: Limits,
-    ) -> None:
-        """Set the fitted attributes. In ``losses``, a number stands for that constant score."""
+        target_offset: float = 0.0,
+    ) -> list[Outcome]:
+        """Set ``coef_`` and ``intercept_``. In ``losses``, a number stands for that constant score.
+
+        ``target_offset`` has been subtracted from the losses' targets.
+        """
         free, constant = self._intercept_form()
         penalty = AbsoluteNorm(free) if penalty_name == "l1" else SquaredNorm(free)
-        start = self._warm_starts(X, selection, len(losses), constant)
         check_room_for_weights(len(losses), X.shape[1])
         coef, outcomes = np.zeros((len(losses), X.shape[1])), [TRIVIAL] * len(losses)
         intercept = np.array([0.0 if callable(loss) else loss for loss in losses])
         unsolved = [(k, loss) for k, loss in enumerate(losses) if callable(loss)]
 
         def fit_group(span: slice) -> None:
+            if limits.is_overdue():
+                for k, _ in unsolved[span]:
+                    keep(k, start(k).theta if start else np.zeros(X.shape[1] + 1))
+                    outcomes[k] = Outcome.out_of_time()
+                return
             rows, group = [k for k, _ in unsolved[span]], [loss() for _, loss in unsolved[span]]
             records = (
                 [solver.solve(group[0], start(rows[0]))] if start else solver.solve_together(group)
             )
-            for k, record in zip(rows, records, strict=True):
-                coef[k], intercept[k] = record.point.theta[:-1], constant * record.point.theta[-1]
-                outcomes[k] = Outcome.of(record)
+            for k, loss, record in zip(rows, group, records, strict=True):
+                keep(k, record.point.theta)
+                target = (
+                    None
+                    if loss.sides[0]
+                    else float(np.abs(loss.targets + target_offset).max()) + loss.epsilon
+                )
+                # The intercept is rounded at the size of the offsets, so they count here.
+                magnitudes = Magnitudes(
+                    *(len(selection), design.most_values, row_norm, constant),
+                    *(float(loss.costs.sum()), target),
+                    loss.is_smooth,
+                )
+                outcomes[k] = Outcome.of(record, magnitudes)
+
+        def keep(k: int, theta: Floats) -> None:
+            coef[k], intercept[k] = theta[:-1], constant * theta[-1] + target_offset
+            if offsets is not None:
+                intercept[k] = _subtract_product(intercept[k], offsets, coef[k])
 
         is_small = X.size < _SMALL_DATA and min(X.shape) < 100
         with (
@@ -106,13 +134,22 @@ class LinearSVM(BaseEstimator):
             # Overflow on wild data shows in the certificate, and the fit then warns about it.
             np.errstate(all="ignore"),
         ):
-            design = Design(X, selection, 1.0, constant, workers)
+            # A free intercept absorbs any offset, so subtracting one leaves the problem the same.
+            moved, offsets = subtract_offsets(X, selection) if free else (X, None)
+            if offsets is not None or target_offset:
+                # Leave room for the rounding of the intercept.
+                limits = replace(limits, tol=limits.tol / 4)
+            start = self._warm_starts(X, selection, len(losses), offsets, target_offset)
+            design = Design(moved, selection, 1.0, constant, workers)
             solver = Solver(design, penalty, limits, self._seed(), advance)
-            check_values(X, solver.packed)
+            row_norm = check_values(moved, solver.packed) + constant
+            if offsets is not None:
+                check_size("X holds the value", max(offsets, key=abs), "Scale the features.")
+                row_norm += float(np.linalg.norm(offsets))
             size = 1 if start else solver.group_size(len(unsolved))
             workers.map(fit_group, spans(len(unsolved), size))
         self.coef_, self.intercept_ = coef, intercept
-        self._keep(outcomes, X.shape[0])
+        return outcomes
 
     def _intercept_form(self) -> tuple[bool, float]:
         """Whether the intercept is unpenalised, and the constant feature that it multiplies."""
@@ -125,11 +162,17 @@ class LinearSVM(BaseEstimator):
         return int(check_random_state(self.random_state).randint(2**31))
 
     def _warm_starts(
-        self, X: Matrix, selection: Indices, count: int, constant: float
+        self,
+        X: Matrix,
+        selection: Indices,
+        count: int,
+        offsets: Floats | None,
+        target_offset: float,
     ) -> Callable[[int], Start] | None:
         """Each problem's warm start. Any start is valid, so only the shapes have to match."""
-        if (thetas := self._warm_parameters(count, X.shape[1], constant)) is None:
+        if (thetas := self._warm_parameters(count, X.shape[1], self._intercept_form()[1])) is None:
             return None
+        thetas[:, -1] += (0 if offsets is None else thetas[:, :-1] @ offsets) - target_offset
         kept = self._multipliers
 
         def start(k: int) -> Start:
@@ -147,15 +190,30 @@ class LinearSVM(BaseEstimator):
             return None
         return np.column_stack([coef, self.intercept_ / (constant or np.inf)])
 
-    def _keep(self, outcomes: list[Outcome], n_rows: int) -> None:
+    def _conclude(self, outcomes: list[Outcome], total: Sum, n_rows: int, limits: Limits) -> None:
+        """Set the other fitted attributes, and warn unless the fit has converged.
+
+        ``total`` adds up a function's results over the blocks of the training data.
+        """
         self._multipliers = stack_multipliers(outcomes, n_rows)
         self.n_iter_ = max(outcome.n_iter for outcome in outcomes)
         solved = [outcome for outcome in outcomes if outcome is not TRIVIAL] or outcomes
-        self.certificate_ = worst_certificate(outcome.certificate for outcome in solved)
+        self.certificate_ = worst_certificate(outcome.widened() for outcome in solved)
+        if any(outcome.gap_error for outcome in solved):
+            # Imported here, because ``certify`` imports the estimators.
+            from hingemix.svm._certify.linear import certify_checked
+
+            try:
+                with limits.enforced():
+                    self.certificate_ = certify_checked(self, total, n_rows)
+            except OutOfTimeError:
+                solved = [Outcome.out_of_time()]
+        # The solver may have aimed lower than ``tol``.
+        elif self.certificate_.gap <= self.tol and self.certificate_.kkt_violation < np.inf:
+            self.certificate_ = replace(self.certificate_, converged=True)
         if not self.certificate_.converged:
-            worst = max(solved, key=lambda outcome: outcome.certificate.gap)
-            message = f"{type(self).__name__} {worst.complaint(self.tol)}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            message = shortfall(solved, self.certificate_.gap, self.tol)
+            warnings.warn(f"{type(self).__name__} {message}", ConvergenceWarning, stacklevel=4)
 
     def _weights(self) -> Floats:
         coef: Matrix = self.coef_
@@ -164,12 +222,16 @@ class LinearSVM(BaseEstimator):
     def _scores(self, X: Any) -> Floats:
         check_is_fitted(self)
         X = check_features(self, X, reset=False)
-        with Workers(self.n_jobs) as workers, np.errstate(over="ignore", invalid="ignore"):
-            if X.dtype == np.float64 and not sparse.issparse(X):
-                products = X @ self._weights().T
-            else:
-                products = linear_scores(X, self._weights(), workers)
-            return finite_scores(products + self.intercept_, X)
+        return affine_scores(X, self._weights(), self.intercept_, self.n_jobs)
+
+
+def _subtract_product(start: float, left: Floats, right: Floats) -> float:
+    """``start - left @ right``, rounded only once."""
+    if not np.isfinite([start, left @ right]).all():
+        return start
+    used = left.nonzero()[0]
+    products = (Fraction(a) * Fraction(b) for a, b in zip(left[used], right[used], strict=True))
+    return float(Fraction(start) - sum(products))
 
 
 def check_size(name: str, largest: float, advice: str) -> None:
@@ -177,8 +239,10 @@ def check_size(name: str, largest: float, advice: str) -> None:
         raise ValueError(f"{name} {largest:g}, beyond the limit of {LARGEST_VALUE:g}. {advice}")
 
 
-def check_values(X: Matrix, design: Design) -> None:
+def check_values(X: Matrix, design: Design) -> float:
+    """Refuse values that are too large, and return the largest norm of a row."""
     longest = design.squared_norms.argmax()
     if design.squared_norms[longest] > LARGEST_VALUE**2:
         row = X[[design.selection[longest]]]
         check_size("X holds the value", max(row.min(), row.max(), key=abs), "Scale the features.")
+    return float(design.squared_norms[longest]) ** 0.5

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hingemix._compute.blocks import Block, add
-from hingemix._compute.lockstep import Sum
+from hingemix._compute.blocks import Block, Sum, add
 from hingemix._compute.rows import Floats
-from hingemix._compute.threads import Workers, spans
+from hingemix._compute.threads import Workers, checkpoint, spans
 from hingemix._streaming import block_matrix, block_weights
 from hingemix.svm._linear._design import Design
 from hingemix.svm._linear._loss import Loss
@@ -35,6 +34,7 @@ class ClassRows:
         self, question: Callable[[RowObjective], Any], theta: Floats, centre: Floats, block: Block
     ) -> Any:
         """Put a question to the block's objective at ``theta``."""
+        checkpoint()
         n_rows = block.X.shape[0]
         runs = spans(n_rows, _ROWS_IN_CACHE if len(theta) <= _CHEAP_ORDER else n_rows)
         with np.errstate(all="ignore"):
@@ -97,6 +97,7 @@ class BlockObjective:
 
     def ask(self, question: Callable[[RowObjective], Any], theta: Floats | None = None) -> Any:
         """The sum of the blocks' answers, at the present parameters unless others are given."""
+        checkpoint()
         theta = self.theta if theta is None else theta
         return self._total(partial(self._rows.ask, question, theta, self.centre))
 

@@ -4,29 +4,31 @@ The multipliers are never stored. They follow from the residuals, times one fact
 that makes them feasible, so the dual bound is a sum over blocks too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from hingemix._compute.blocks import Blocks, Largest
-from hingemix._compute.lockstep import Sum, in_lockstep
+from hingemix._compute.blocks import Blocks, Largest, Sum
+from hingemix._compute.lockstep import in_lockstep
 from hingemix._compute.rows import Floats, Matrix
-from hingemix._compute.threads import Workers, spans
+from hingemix._compute.threads import OutOfTimeError, Workers, spans
 from hingemix._streaming import Census
 from hingemix.svm._linear._base import check_values
 from hingemix.svm._linear._block_objective import BlockObjective, ClassRows
 from hingemix.svm._linear._cholesky import MAX_ORDER
 from hingemix.svm._linear._descent import Descent
 from hingemix.svm._linear._design import Design
+from hingemix.svm._linear._limits import Limits
 from hingemix.svm._linear._newton import Newton
 from hingemix.svm._linear._objective import RowObjective
-from hingemix.svm._linear._outcome import Outcome
+from hingemix.svm._linear._outcome import Magnitudes, Outcome, matters
 from hingemix.svm._linear._penalty import SquaredNorm
 from hingemix.svm._linear._primal import easing
-from hingemix.svm._linear._problem import Bound, Limits, Point, Record
+from hingemix.svm._linear._problem import Bound, Point, Record
 from hingemix.svm._linear._systems import MAX_PRODUCTS, solve_by_features, solve_by_products
 
 # Classes share their passes, as far as their results for one block stay within this many values.
@@ -43,14 +45,22 @@ class Measures(NamedTuple):
     rows: Floats
     squares: float
     n_uncentred_blocks: int
+    row_norm: Largest
+    row_length: Largest
 
 
 def measure_rows(X: Matrix, weights: Floats) -> Measures:
     design = Design(X, np.flatnonzero(weights), 1.0, 0.0, Workers(1))
-    if len(design):
-        check_values(X, design)
+    row_norm = check_values(X, design) if len(design) else 0.0
     total = design.combine(np.ones(len(design)))
-    return Measures(len(design), total, design.squared_norms.sum(), not design.needs_centring)
+    return Measures(
+        len(design),
+        total,
+        design.squared_norms.sum(),
+        not design.needs_centring,
+        Largest(row_norm),
+        Largest(design.most_values),
+    )
 
 
 @dataclass
@@ -157,42 +167,68 @@ class BlockSolver:
         self, problems: dict[int, ClassRows], starts: Floats | None
     ) -> dict[int, tuple[Floats, Outcome]]:
         """The parameters and the outcome for each row of ``coef_`` that ``problems`` names."""
-        solvers = [
-            partial(self._solve, rows, None if starts is None else starts[k])
-            for k, rows in problems.items()
-        ]
         order = len(self._centre)
         values = order**2 if order <= MAX_ORDER else order
-        groups = spans(len(solvers), max(1, min(_MOST_TOGETHER, _VALUES_TOGETHER // values)))
-        solved = [each for group in groups for each in in_lockstep(self.blocks, solvers[group])]
-        return dict(zip(problems, solved, strict=True))
+        thetas = {k: np.zeros(order) if starts is None else starts[k] for k in problems}
+        # Each solver keeps its entry up to date, in case the time ends during a pass.
+        self._results = {k: (theta, Outcome.out_of_time()) for k, theta in thetas.items()}
+        solvers = [
+            partial(self._solve, k, rows, starts is not None) for k, rows in problems.items()
+        ]
+        with suppress(OutOfTimeError), self.limits.enforced():
+            for group in spans(
+                len(solvers), max(1, min(_MOST_TOGETHER, _VALUES_TOGETHER // values))
+            ):
+                in_lockstep(self.blocks, solvers[group])
+        return self._results
 
-    def _solve(self, rows: ClassRows, start: Floats | None, total: Sum) -> tuple[Floats, Outcome]:
-        theta, n_iter = self._ease(rows, total) if start is None else (start, 0)
-        record = Record(self._problem(rows, theta, total), self.limits, self.advance)
-        record.n_iter = n_iter
-        BlockDescent(record).run(is_warm=start is not None)
+    def _solve(self, k: int, rows: ClassRows, is_warm: bool, total: Sum) -> None:
+        if not is_warm:
+            self._ease(k, rows, total)
+        with self._descent(k, rows, 1.0, total) as descent:
+            descent.run(is_warm=is_warm)
+        record, measured = descent.record, self.census.measured
         record.report(1)
-        reason = record.stop_reason or "stalled"
-        return record.point.theta, Outcome(record.certificate(), record.n_iter, reason)
+        magnitudes = Magnitudes(
+            *(measured.n_rows, int(measured.row_length), float(measured.row_norm) + rows.constant),
+            *(rows.constant, record.problem.total_cost),
+        )
+        error = sum(magnitudes.gap_errors(record))
+        reason, error = record.stop_reason or "stalled", error if matters(error, record) else 0.0
+        self._results[k] = (
+            record.point.theta,
+            Outcome(record.certificate(), record.n_iter, reason, error),
+        )
 
-    def _ease(self, rows: ClassRows, total: Sum) -> tuple[Floats, int]:
-        """A start from rough solutions at rising costs, and the steps that they took."""
-        theta, n_iter = np.zeros(len(self._centre)), 0
+    def _ease(self, k: int, rows: ClassRows, total: Sum) -> None:
+        """Find a start, from rough solutions at rising costs."""
         mean_cost = self._total_cost(rows) / self.census.measured.n_rows
-        divisor = easing(len(theta) - 1, lambda: self._spread * mean_cost)
-        while divisor > _COST_GROWTH and n_iter < self.limits.max_iter:
-            eased = replace(
-                rows, own_cost=rows.own_cost / divisor, other_cost=rows.other_cost / divisor
-            )
-            record = Record(self._problem(eased, theta, total), self.limits)
-            record.n_iter = n_iter
-            BlockDescent(record).run_roughly()
-            if record.n_iter == n_iter:
+        divisor = easing(len(self._centre) - 1, lambda: self._spread * mean_cost)
+        while (
+            divisor > _COST_GROWTH and (n_iter := self._results[k][1].n_iter) < self.limits.max_iter
+        ):
+            with self._descent(k, rows, divisor, total) as descent:
+                descent.run_roughly()
+            if descent.record.n_iter == n_iter:
                 break
-            theta, n_iter = record.problem.objective.theta, record.n_iter
             divisor /= _COST_GROWTH
-        return theta, n_iter
+
+    @contextmanager
+    def _descent(
+        self, k: int, rows: ClassRows, divisor: float, total: Sum
+    ) -> Iterator[BlockDescent]:
+        """Go on from problem k's result, with the costs divided, and update that result after."""
+        theta, so_far = self._results[k]
+        rows = replace(rows, own_cost=rows.own_cost / divisor, other_cost=rows.other_cost / divisor)
+        problem = self._problem(rows, theta, total)
+        record = Record(problem, self.limits, self.advance if divisor == 1 else None)
+        record.n_iter = so_far.n_iter
+        try:
+            yield BlockDescent(record)
+        finally:
+            theta = problem.objective.theta
+            primal = self.penalty.value(theta) + divisor * problem.objective.value()
+            self._results[k] = theta, Outcome.out_of_time(primal, record.n_iter)
 
     def _problem(self, rows: ClassRows, theta: Floats, total: Sum) -> BlockProblem:
         objective = BlockObjective(total, rows, theta, self._centre)

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.blocks import comes_in_blocks
+from hingemix._compute.blocks import Block, Blocks, comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
@@ -20,6 +21,7 @@ from hingemix._streaming import (
     take_census,
 )
 from hingemix._validation import (
+    all_or_nothing,
     check_features,
     check_target,
     check_weights,
@@ -29,10 +31,11 @@ from hingemix._validation import (
 from hingemix.svm._linear._base import LinearSVM, check_size
 from hingemix.svm._linear._block_objective import ClassRows
 from hingemix.svm._linear._block_solve import BlockSolver, measure_rows
+from hingemix.svm._linear._limits import Limits
 from hingemix.svm._linear._loss import Loss
-from hingemix.svm._linear._outcome import TRIVIAL
+from hingemix.svm._linear._outcome import TRIVIAL, Outcome
 from hingemix.svm._linear._penalty import SquaredNorm
-from hingemix.svm._linear._problem import Limits
+from hingemix.svm._linear_scores import affine_scores, best_classes
 
 # The score of a class without weight: finite, even in float32, and below every other.
 NO_SCORE = -1e30
@@ -135,6 +138,7 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
+    @all_or_nothing
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit on dense or sparse rows. Rows of weight zero are skipped.
 
@@ -148,11 +152,14 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
                 "SVC(kernel='linear') for one-vs-one."
             )
         if comes_in_blocks(X):
-            self._fit_blocks(X, y, sample_weight, limits)
+            with Workers(self.n_jobs) as workers:
+                blocks, outcomes = self._fit_blocks(X, y, sample_weight, limits, workers)
+                self._conclude(outcomes, blocks.sum, blocks.shape[0], limits)
             return self
         X, y, sample_weight = load_together(X, y, sample_weight)
         X = check_features(self, X, reset=True)
-        classes, codes = encode_classes(check_target(self, X, y))
+        y = check_target(self, X, y)
+        classes, codes = encode_classes(y)
         weights = check_weights(sample_weight, len(codes))
         factors = class_multipliers(self.class_weight, classes, codes, weights)
         self._check_costs(weights.max(), factors)
@@ -160,9 +167,12 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
         if len(classes) == 2:
             costs *= factors[codes]
         selection = np.flatnonzero(costs)
+        if not len(selection):
+            raise ValueError("Every row has a weight of zero, or one that C rounds to zero.")
         losses = self._losses(codes[selection], costs[selection], factors)
-        self._fit_problems(X, selection, losses, self.penalty, limits)
+        outcomes = self._fit_problems(X, selection, losses, self.penalty, limits)
         self.classes_ = classes
+        self._conclude(outcomes, lambda function: function(Block(0, X, y, weights)), len(y), limits)
         return self
 
     def _check_costs(self, largest_weight: float, factors: Floats) -> None:
@@ -182,7 +192,9 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
         scores = _constant_scores(np.bincount(codes, minlength=len(factors)) > 0, factors)
         return [partial(against_rest, k) if score is None else score for k, score in scores.items()]
 
-    def _fit_blocks(self, X: Any, y: Any, sample_weight: Any, limits: Limits) -> None:
+    def _fit_blocks(
+        self, X: Any, y: Any, sample_weight: Any, limits: Limits, workers: Workers
+    ) -> tuple[Blocks, list[Outcome]]:
         if (self.penalty, self.loss) != ("l2", "squared_hinge"):
             raise ValueError(
                 "On data in blocks (Dask, a streamed file, or a memory map too large to load), "
@@ -190,7 +202,7 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
                 f"penalty={self.penalty!r} with loss={self.loss!r}. Use the defaults, or load X."
             )
         free, constant = self._intercept_form()
-        with Workers(self.n_jobs) as workers, single_threaded_blas(), np.errstate(all="ignore"):
+        with single_threaded_blas(), np.errstate(all="ignore"):
             blocks = check_blocks(self, X, y, sample_weight, workers, reset=True)
             census = take_census(blocks, measure_rows)
             classes, totals = census.classes, census.totals.sum(axis=0)
@@ -213,7 +225,7 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
             self.coef_[row], self.intercept_[row] = theta[:-1], constant * theta[-1]
             outcomes[row] = outcome
         self.classes_ = classes
-        self._keep(outcomes, blocks.shape[0])
+        return blocks, outcomes
 
     @by_blocks
     def decision_function(self, X: Any) -> Floats:
@@ -224,10 +236,11 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
     @by_blocks
     def predict(self, X: Any) -> NDArray:
         """The class with the highest score."""
-        scores = self.decision_function(X)
-        return self.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        check_is_fitted(self)
+        scores_of = partial(
+            affine_scores, coef=self._weights(), intercept=self.intercept_, n_jobs=self.n_jobs
+        )
+        return best_classes(check_features(self, X, reset=False), self.classes_, scores_of)
 
 
 def _constant_scores(has_rows: NDArray[np.bool_], factors: Floats) -> dict[int, float | None]:

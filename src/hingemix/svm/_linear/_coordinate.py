@@ -18,7 +18,8 @@ import numpy as np
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix.svm._linear import _work
-from hingemix.svm._linear._problem import Limits, Point, Problem, Record
+from hingemix.svm._linear._limits import Limits
+from hingemix.svm._linear._problem import Point, Problem, Record
 
 # The price of the constraint, as a share of the rows' mean squared length.
 _PRICE = 0.05

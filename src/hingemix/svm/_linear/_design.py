@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ _VALUES_PER_BLOCK = 1 << 19
 _BLAS_ADVANTAGE = 25
 # The byte product takes one factor at a time.
 _FEW_FACTORS = 12
+# An offset is subtracted if it is above this, and this many times the spread of its column.
+_LEAST_OFFSET = 1000.0
 
 
 class Design:
@@ -128,6 +130,11 @@ class Design:
         )
         return self.scale**2 * norms
 
+    @cached_property
+    def most_values(self) -> int:
+        """The number of values that the longest row stores."""
+        return int(np.diff(self.X.indptr).max()) if self.is_sparse else self.n_features
+
     def add_gram(self, gram: Floats, factors: Floats, centre: Floats, sign: float = 1) -> None:
         """Add ``sign`` times the sum of ``factor * outer(row - centre)`` to the upper triangle.
 
@@ -163,6 +170,7 @@ class Design:
         # Threads share out the columns, so their number does not change any sum.
         parts = self.workers.count if len(self) * len(gram) ** 2 > 5e7 else 1
         for span in spans(len(self), 4096):
+            checkpoint()
             task = (self.rows, self.selection[span], self.scale**2 * factor, gram, parts)
             self.workers.map(partial(core().linear_add_byte_gram, *task), range(parts))
         if self.constant:
@@ -172,12 +180,14 @@ class Design:
         """``(row - centre) . (other row - centre)`` without the constant; as ``add_gram``."""
         products = np.zeros((len(self), len(other)))
         if not self.suits_blas:
-            self.workers.map(
-                lambda span: core().linear_inner_products(
+
+            def fill(span: slice) -> None:
+                checkpoint()
+                core().linear_inner_products(
                     self.rows, self.selection[span], other.selection, products[span]
-                ),
-                spans(len(self), max(8, 4 * self._span_length // len(other))),
-            )
+                )
+
+            self.workers.map(fill, spans(len(self), max(8, 4 * self._span_length // len(other))))
             return self.scale**2 * products
 
         def multiply(columns: slice) -> Floats:
@@ -199,4 +209,37 @@ class Design:
     def _in_waves(self, task: Callable[[slice], Floats], parts: list[slice]) -> Iterator[Floats]:
         """Results in order, with no more of them alive than there are threads."""
         for wave in spans(len(parts), self.workers.count):
+            checkpoint()
             yield from self.workers.map(task, parts[wave])
+
+
+def subtract_offsets(X: Matrix, selection: Indices) -> tuple[Matrix, Floats | None]:
+    """``X`` with its columns that lie far from zero moved there, and the offsets if there are any.
+
+    Sums over such a column, of timestamps say, lose the digits in which its values differ. The
+    offset is one of the values, so subtracting it from the selected rows is exact.
+    """
+    is_sparse, row = sparse.issparse(X), selection[0]
+    stored = slice(X.indptr[row], X.indptr[row + 1]) if is_sparse else row
+    first = (X.data if is_sparse else X)[stored]
+    if not (large := np.abs(first) > _LEAST_OFFSET).any():
+        return X, None
+    columns, first = X.indices[stored][large] if is_sparse else large.nonzero()[0], first[large]
+    # A few rows rule out most columns, without a copy of them.
+    for rows in (selection[:: 1 + len(selection) // 8], selection):
+        values = X[rows][:, columns].toarray() if is_sparse else X[np.ix_(rows, columns)]
+        if not (far := is_far(values, first)).any():
+            return X, None
+        columns, first = columns[far], first[far]
+    offsets, X = np.zeros(X.shape[1]), X.copy()
+    offsets[columns] = first
+    if is_sparse:
+        X.data -= offsets[X.indices]
+    else:
+        X -= offsets
+    return X, offsets
+
+
+def is_far(values: NDArray, offsets: Any) -> Any:
+    """For each column, whether its values all agree with the offset in their leading digits."""
+    return np.abs(values - offsets).max(axis=0) * _LEAST_OFFSET < np.abs(offsets)

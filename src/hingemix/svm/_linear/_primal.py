@@ -59,8 +59,6 @@ class RowDescent(Descent):
             residuals = np.abs(loss.targets - self.objective.scores)
             width = 2 * float(residuals @ loss.costs / loss.costs.sum()) or 1.0
             self._run_rounds(multipliers, max(smoothing, width), 0, hurry_above=10 * width)
-        # The steps only updated the scores, and a certificate must not rest on their rounding.
-        self.record.point = self.problem.point(self.record.point.theta)
 
     def _easing(self, multipliers: Floats) -> float:
         problem = self.problem

@@ -1,7 +1,6 @@
 """A problem, and the record of the best that the solvers have found for it."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -9,9 +8,9 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from hingemix._compute.rows import Floats
-from hingemix._compute.threads import checkpoint
 from hingemix.svm._certificate import Certificate, relative_gap
 from hingemix.svm._linear._design import Design
+from hingemix.svm._linear._limits import Limits
 from hingemix.svm._linear._loss import Loss
 from hingemix.svm._linear._penalty import AbsoluteNorm, SquaredNorm
 
@@ -114,20 +113,6 @@ class Problem:
             float(self.loss.violations(point.scores, bound.multipliers).max()),
             self.penalty.violation(point.theta, bound.sums),
         )
-
-
-@dataclass(frozen=True)
-class Limits:
-    """When to stop. ``deadline`` is on the clock of ``time.monotonic``."""
-
-    tol: float
-    max_iter: int
-    deadline: float
-
-    def out_of_time(self) -> bool:
-        """Long loops ask this often, which also lets an interrupted fit leave them."""
-        checkpoint()
-        return time.monotonic() >= self.deadline
 
 
 class Record(Generic[AnyProblem]):

@@ -6,11 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hingemix._compute.blocks import Block
 from hingemix._compute.rows import Floats
 from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._streaming import RegressorMixin, load_together
-from hingemix._validation import check_features, check_target, check_weights
+from hingemix._validation import all_or_nothing, check_features, check_target, check_weights
 from hingemix.svm._linear._base import LinearSVM, check_size
+from hingemix.svm._linear._design import is_far
 from hingemix.svm._linear._loss import Loss
 
 
@@ -98,6 +100,7 @@ class LinearSVR(RegressorMixin, LinearSVM):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
+    @all_or_nothing
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit on dense or sparse rows. Rows of weight zero are skipped."""
         limits = self._limits()
@@ -111,10 +114,13 @@ class LinearSVR(RegressorMixin, LinearSVM):
         selection = np.flatnonzero(costs)
         if not len(selection):
             raise ValueError("C times every sample weight rounds to zero. Raise C or the weights.")
-        loss = Loss.named(self.loss, targets[selection], costs[selection], self.epsilon)
-        check_size("y holds the value", loss.targets[np.abs(loss.targets).argmax()], "Scale y.")
-        self._fit_problems(X, selection, [lambda: loss], "l2", limits)
-        self.coef_ = self.coef_[0]
+        used = targets[selection]
+        check_size("y holds the value", used[np.abs(used).argmax()], "Scale y.")
+        offset = float(used[0]) if self._intercept_form()[0] and is_far(used, used[0]) else 0.0
+        loss = Loss.named(self.loss, used - offset, costs[selection], self.epsilon)
+        outcomes = self._fit_problems(X, selection, [lambda: loss], "l2", limits, offset)
+        self.coef_, whole = self.coef_[0], Block(0, X, targets, weights)
+        self._conclude(outcomes, lambda function: function(whole), len(targets), limits)
         return self
 
     def predict(self, X: Any) -> Floats:

@@ -6,6 +6,7 @@ method goes on from wherever it got to.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,14 +15,16 @@ import numpy as np
 from hingemix._compute.native import core
 from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats
+from hingemix._compute.threads import OutOfTimeError
 from hingemix.svm._certificate import relative_gap
 from hingemix.svm._linear import _work
 from hingemix.svm._linear._coordinate import ascend, ascend_together
 from hingemix.svm._linear._design import Design
+from hingemix.svm._linear._limits import Limits
 from hingemix.svm._linear._loss import Loss
 from hingemix.svm._linear._penalty import AbsoluteNorm, SquaredNorm
 from hingemix.svm._linear._primal import RowDescent
-from hingemix.svm._linear._problem import Limits, Problem, Record
+from hingemix.svm._linear._problem import Problem, Record
 
 # About how many steps Newton's method takes for a smooth loss and for a kinked one, and how many
 # products with the Hessian a step takes without a factorisation.
@@ -31,6 +34,7 @@ _STIFFNESS_PER_SWEEP = 300
 # Below this tolerance a small problem goes to Newton's method, which ends exactly on the optimum.
 _TIGHT = 1e-7
 _WORTH_PACKING = 100_000
+_NEGLIGIBLE_CLASS = 1e-9
 
 
 class Start(NamedTuple):
@@ -94,15 +98,24 @@ class Solver:
         problem, record.n_iter = record.problem, n_iter
         if start is not None:
             _resume(record, start)
+        if self.penalty.free_intercept and _try_zero_weights(record):
+            return
         point, multipliers = record.point, record.bound.multipliers
         # A start without multipliers came from Newton's method, so that is likely to suit again.
         may_ascend = start is None or start.multipliers is not None
         if may_ascend and not record.stop_reason and (budget := self._budget(problem)):
             point, multipliers = ascend(problem, record, budget, self.seed)
         if not record.stop_reason:
-            RowDescent(problem, record, point).run(multipliers)
+            with suppress(OutOfTimeError), record.limits.enforced():
+                RowDescent(problem, record, point).run(multipliers)
+            # The steps only updated the scores, and a certificate must not rest on their rounding.
+            record.point = problem.point(record.point.theta)
         if self.penalty.free_intercept and not problem.loss.is_smooth:
             _centre_intercept(record)
+        if isinstance(self.penalty, AbsoluteNorm) or record.gap > record.limits.tol:
+            # ``certify`` tries the multipliers that the residuals imply, so the fit does too.
+            implied = problem.bound(problem.loss.respond(record.point.scores)[0])
+            record.offer_bound(implied, record.point.theta)
 
     def _budget(self, problem: Problem) -> float:
         """The work that coordinate ascent may do; zero if it is not worth trying."""
@@ -138,6 +151,26 @@ def _centre_intercept(record: Record) -> None:
         centred = problem.point(theta)
         if relative_gap(centred.value, record.bound.value) <= record.limits.tol:
             record.point = centred
+
+
+def _try_zero_weights(record: Record) -> bool:
+    """If one class has almost no weight, offer the best intercept alone. True if it is optimal.
+
+    The other class then lies on the margin. Iterations cannot find that point, because a rounding
+    error there costs more than the whole optimum.
+    """
+    problem, loss = record.problem, record.problem.loss
+    positive, negative = loss.native.totals(loss.sides)
+    light, heavy = min(positive, negative), max(positive, negative)
+    if not light < _NEGLIGIBLE_CLASS * heavy:
+        return False
+    theta = np.zeros(problem.design.n_features + 1)
+    theta[-1] = (positive - negative) / (light + heavy if loss.is_smooth else heavy - light)
+    record.offer_point(point := problem.point(theta))
+    implied = loss.respond(point.scores)[0]
+    record.offer_bound(problem.bound(np.where(implied == 0, loss.sides, implied)))
+    # Costs that underflow make the gap meaningless here; ``certify`` will compute it.
+    return record.gap <= record.limits.tol or light < 1e-300
 
 
 def _resume(record: Record, start: Start) -> None:

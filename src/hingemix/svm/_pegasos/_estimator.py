@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.blocks import Block, LocalBlocks, comes_in_blocks, is_dask
-from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores
+from hingemix._compute.rows import Floats, Indices, Matrix
 from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions
@@ -27,13 +27,14 @@ from hingemix._streaming import (
     take_census,
 )
 from hingemix._validation import (
+    all_or_nothing,
     check_features,
     check_target,
     check_weights,
     class_multipliers,
     encode_classes,
-    finite_scores,
 )
+from hingemix.svm._linear_scores import affine_scores, best_classes
 from hingemix.svm._pegasos._curve import run_recording
 from hingemix.svm._pegasos._problems import (
     Problems,
@@ -130,6 +131,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @all_or_nothing
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train from θ = 0. Weights are relative: the loss is their weighted mean.
 
@@ -212,6 +214,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
     def _constant_for(self, X: Matrix, weights: Floats, workers: Workers) -> float:
         return typical_value(*sum_values(X, weights, workers)) if self.fit_intercept else 0.0
 
+    @all_or_nothing
     def partial_fit(
         self,
         X: Any,
@@ -267,22 +270,21 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
         Among more than two, a class that has had no weight scores below all the others.
         """
         check_is_fitted(self)
-        X = check_features(self, X, reset=False)
-        with Workers(self.n_jobs) as workers:
-            scores = finite_scores(linear_scores(X, self.coef_, workers), X)
-        scores += self.intercept_
-        if len(self.classes_) == 2:
-            return scores[:, 0]
-        if (unseen := self._class_totals == 0).any():
-            lowest = scores.min(axis=1, keepdims=True)
-            scores[:, unseen] = lowest - np.abs(lowest) - 1
-        return scores
+        scores = self._scores(check_features(self, X, reset=False))
+        return scores[:, 0] if len(self.classes_) == 2 else scores
 
     @by_blocks
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
-        scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+        check_is_fitted(self)
+        return best_classes(check_features(self, X, reset=False), self.classes_, self._scores)
+
+    def _scores(self, X: Matrix) -> Floats:
+        scores = affine_scores(X, self.coef_, self.intercept_, self.n_jobs)
+        if len(self.classes_) > 2 and not self._class_totals.all():
+            lowest = scores.min(axis=1, keepdims=True)
+            scores[:, self._class_totals == 0] = lowest - np.abs(lowest) - 1
+        return scores
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")

@@ -54,5 +54,5 @@ def warn_if_sorted(totals: Floats) -> None:
             "The rows seem to be sorted by class. Streamed Pegasos draws from one block at a "
             "time, so the model leans to the classes of the last blocks. Shuffle the file, or use "
             "LinearSVC, which does not depend on the order.",
-            stacklevel=4,
+            stacklevel=5,
         )

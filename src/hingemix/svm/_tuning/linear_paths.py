@@ -14,9 +14,10 @@ from hingemix.svm._kernel.fitting import BinaryFit, deadline_after
 from hingemix.svm._kernel.one_vs_one import class_pairs
 from hingemix.svm._linear import LinearSVC
 from hingemix.svm._linear._design import Design
+from hingemix.svm._linear._limits import Limits
 from hingemix.svm._linear._loss import Loss
 from hingemix.svm._linear._penalty import SquaredNorm
-from hingemix.svm._linear._problem import Limits, Record
+from hingemix.svm._linear._problem import Record
 from hingemix.svm._linear._solve import Solver, Start
 from hingemix.svm._tuning.folds import Path
 
