@@ -4,6 +4,10 @@
 // |F (x - mean)| smallest, and what is left of that length is the distance in the marginal.
 // So the columns of F for the missing features are orthonormalised, once for each run of rows
 // with the same gaps: q = F u. The conditional covariance is then the sum of u u'.
+//
+// reg_covar acts as noise of that variance on each observed value. The noise reaches the missing
+// features only through their regression B on the observed ones, so a row should gain
+// reg_covar [I; B] [I; B]'. The M-step adds reg_covar I, and this pass adds the difference.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
@@ -18,6 +22,8 @@ namespace {
 
 constexpr int kStep = kLanes<double>;
 constexpr double kHalfLogTwoPi = 0.91893853320467274178, kNegligible = 1e-19;
+// B is left out while reg_covar is less than this part of every conditional variance.
+constexpr double kNegligibleNoise = 1e-4;
 
 // These take whole vectors.
 HINGEMIX_INLINE double dot(const double* a, const double* b, Index size) {
@@ -99,6 +105,10 @@ class Conditionals {
   // The last row minus the component's mean, with expected values in its gaps.
   const double* centred(Index k) const { return &centred_[k * padded]; }
   const double* direction(Index k, Index a) const { return &bases_[basis_at(k, a) + padded]; }
+  // An entry of the inverse of a full covariance.
+  double precision(Index k, Index i, Index j) const {
+    return dot(&columns_[(k * d + i) * padded], &columns_[(k * d + j) * padded], padded);
+  }
   double deviation(Index k, Index j) const { return 1 / columns_[k * padded + j]; }
 
   const Index n, d, padded;
@@ -153,13 +163,28 @@ class Conditionals {
 // Expected moments about the means, in rows padded to whole vectors.
 class ExpectedMoments {
  public:
-  explicit ExpectedMoments(const Conditionals& model)
+  ExpectedMoments(const Conditionals& model, double reg_covar)
       : model_(model),
+        reg_covar_(reg_covar),
         n_seconds_(model.diagonal ? 1 : model.d),
         counts_(model.n),
         run_counts_(model.n),
         firsts_(model.n * model.padded),
-        seconds_(model.n * n_seconds_ * model.padded) {}
+        seconds_(model.n * n_seconds_ * model.padded),
+        precisions_(model.n) {
+    for (Index k = 0; reg_covar > 0 && !model.diagonal && k < model.n; ++k) {
+      double largest = 0;
+      for (Index j = 0; j < model.d; ++j) largest = std::max(largest, model.precision(k, j, j));
+      if (reg_covar * largest < kNegligibleNoise) continue;
+      precisions_[k].resize(model.d * model.padded);
+      for (Index i = 0; i < model.d; ++i) {
+        for (Index j = 0; j <= i; ++j) {
+          precisions_[k][i * model.padded + j] = precisions_[k][j * model.padded + i] =
+              model.precision(k, i, j);
+        }
+      }
+    }
+  }
 
   void add_row(double weight) {
     for (Index k = 0; k < model_.n; ++k) {
@@ -179,11 +204,14 @@ class ExpectedMoments {
       for (Index a = 0; count > 0 && a < Index(model_.gaps.size()); ++a) {
         const Index j = model_.gaps[a];
         if (model_.diagonal) {
-          seconds_[k * model_.padded + j] += count * std::pow(model_.deviation(k, j), 2);
+          seconds_[k * model_.padded + j] +=
+              count * (std::pow(model_.deviation(k, j), 2) - reg_covar_);
         } else {
           add_square(k, count, model_.direction(k, a));
+          seconds_[(k * model_.d + j) * model_.padded + j] -= count * reg_covar_;
         }
       }
+      if (count > 0 && !precisions_[k].empty()) add_regressed_noise(k, count * reg_covar_);
     }
   }
 
@@ -215,23 +243,50 @@ class ExpectedMoments {
     }
   }
 
+  // Adds noise * B beside the missing features and noise * B B' among them. B is minus the
+  // conditional covariance times the rows of the precision matrix for those features.
+  void add_regressed_noise(Index k, double noise) {
+    const std::vector<Index>& missing = model_.gaps;
+    const Index m = missing.size(), d = model_.d, padded = model_.padded;
+    regression_.assign((m + 1) * padded, 0.0);
+    double *product = &regression_[m * padded], *second = &seconds_[k * d * padded];
+    for (Index a = 0; a < m; ++a) {
+      const double* u = model_.direction(k, a);
+      std::fill_n(product, padded, 0.0);
+      for (Index b = 0; b <= a; ++b)
+        add_scaled(product, u[missing[b]], &precisions_[k][missing[b] * padded], padded);
+      for (const Index j : missing) product[j] = 0;
+      for (Index b = 0; b <= a; ++b)
+        add_scaled(&regression_[b * padded], -u[missing[b]], product, padded);
+    }
+    for (Index a = 0; a < m; ++a) {
+      const double* row = &regression_[a * padded];
+      const Index j = missing[a];
+      add_scaled(second + j * padded, noise, row, j);
+      for (Index i = j + 1; i < d; ++i) second[i * padded + j] += noise * row[i];
+      for (Index b = 0; b <= a; ++b)
+        second[j * padded + missing[b]] += noise * dot(row, &regression_[b * padded], padded);
+    }
+  }
+
   const Conditionals& model_;
+  const double reg_covar_;
   const Index n_seconds_;
-  std::vector<double> counts_, run_counts_, firsts_, seconds_;
+  std::vector<double> counts_, run_counts_, firsts_, seconds_, regression_;
+  // Empty for a component whose B is left out.
+  std::vector<std::vector<double>> precisions_;
 };
 
 // As em_moments, with the means as centres.
-std::pair<double, double> incomplete_moments(Matrix<const double> rows,
-                                             Vector<const double> weights,
-                                             Vector<const Index> labels,
-                                             Vector<const double> offsets,
-                                             Matrix<const double> means,
-                                             Matrix<const double> columns, Matrix<double> out) {
+std::pair<double, double> incomplete_moments(
+    Matrix<const double> rows, Vector<const double> weights, Vector<const Index> labels,
+    Vector<const double> offsets, Matrix<const double> means, Matrix<const double> columns,
+    double reg_covar, Matrix<double> out) {
   Conditionals model(offsets, means, columns);
   require(Index(rows.shape(1)) == model.d && weights.size() == rows.shape(0) &&
               labels.size() == rows.shape(0),
           "shapes differ");
-  ExpectedMoments moments(model);
+  ExpectedMoments moments(model, reg_covar);
   double log_likelihood = 0, total_doubt = 0;
   for (Index i = 0; i < Index(rows.shape(0)); ++i) {
     const double *row = rows.data() + i * model.d, weight = weights.data()[i];
@@ -275,7 +330,7 @@ void incomplete_scores(Matrix<double> rows, Vector<const double> offsets,
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
   module.def("incomplete_moments", &incomplete_moments, exact, exact, exact, exact, exact, exact,
-             exact, ReleaseGil());
+             nb::arg(), exact, ReleaseGil());
   module.def("incomplete_scores", &incomplete_scores, exact, exact, exact, exact, exact, exact,
              ReleaseGil());
 });

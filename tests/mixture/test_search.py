@@ -142,13 +142,6 @@ def test_a_common_shape_cannot_collapse_behind_one_huge_component(code, reg_cova
     assert np.linalg.eigvalsh(search.best_estimator_.covariances_).min() > 1e-3
 
 
-def test_a_constant_column_leaves_the_spherical_families():
-    X = np.column_stack([blobs(100, 2, 2)[0], np.full(100, 0.1)])
-    with pytest.warns(UserWarning, match="constant column"):
-        search = GaussianMixtureSearch([1, 2, 3], random_state=0).fit(X)
-    assert search.best_params_["covariance_type"] in ("EII", "VII")
-
-
 def test_more_components_than_distinct_rows():
     X = np.array([[0.0, 0], [1, 3], [5, 1]]).repeat(10, axis=0)
     assert GaussianMixtureSearch(random_state=0).fit(X).best_params_["n_components"] < 3

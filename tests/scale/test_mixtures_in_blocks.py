@@ -119,3 +119,16 @@ def test_a_worker_dies_in_mid_fit(client, monkeypatch):
     assert len(passes) > 5
     assert len(workers - set(client.nthreads())) == 1
     assert_same_mixture(model, GaussianMixture(3, random_state=0).fit(X))
+
+
+def test_small_units_and_constant_columns_in_blocks():
+    X, _ = classes(3000, 3, 2)
+    X[np.random.default_rng(0).random(X.shape) < 0.3] = np.nan
+    with pytest.warns(UserWarning, match="swamps columns 0, 1, 2"):
+        model = GaussianMixture(covariance_type="diag").fit(in_blocks(1e-4 * X, 700))
+    np.testing.assert_allclose(model.covariances_[0], np.nanvar(1e-4 * X, axis=0) + 1e-6)
+    options = {"n_components": [1, 2], "covariance_types": ["VVV", "EII"], "random_state": 0}
+    with pytest.warns(UserWarning, match="left out column 1"):
+        search = GaussianMixtureSearch(**options).fit(in_blocks(np.insert(X, 1, 7, axis=1), 700))
+    expected = GaussianMixtureSearch(**options).fit(X)
+    np.testing.assert_allclose(search.results_["bic"], expected.results_["bic"])

@@ -72,26 +72,35 @@ def moments(
 
 
 def incomplete_moments(
-    X: Floats, weights: Floats, labels: Indices, densities: Densities, workers: Workers
+    X: Floats,
+    weights: Floats,
+    labels: Indices,
+    densities: Densities,
+    reg_covar: float,
+    workers: Workers,
 ) -> Moments:
-    """The expected moments about the means of rows with NaN, best sorted by their gaps."""
+    """The expected moments about the means of rows with NaN, best sorted by their gaps.
+
+    The second moments lack the part of ``reg_covar`` that the missing values already carry.
+    """
     model = _by_columns(densities)
     shape = (len(densities.offsets), 1 + X.shape[1] + densities.factors.shape[1])
 
     def over(span: slice) -> Moments:
         sums = np.empty(shape)
         likelihood, doubt = core().incomplete_moments(
-            X[span], weights[span], labels[span], *model, sums
+            X[span], weights[span], labels[span], *model, reg_covar, sums
         )
         return Moments(sums, likelihood, doubt)
 
     return _add_up(over, _incomplete_tasks(X, densities), 8 * shape[0] * shape[1], workers)
 
 
-def scores(X: NDArray, densities: Densities, workers: Workers, *, responsibilities: bool) -> Scores:
-    """The scores of complete rows."""
-    n_rows, offsets = len(X), densities.offsets
-    shares = np.empty((n_rows, len(offsets)), offsets.dtype) if responsibilities else None
+def scores(
+    X: NDArray, densities: Densities, workers: Workers, shares: NDArray | None = None
+) -> Scores:
+    """The scores of complete rows. Responsibilities are written to ``shares``, if it is given."""
+    n_rows = len(X)
     log_density, labels = np.empty(n_rows), np.empty(n_rows, np.int64)
 
     def over(span: slice) -> None:

@@ -1,7 +1,7 @@
 """Rows in blocks as a source of statistics: a pass adds those of each block's ``Rows``."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,12 +11,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array
 
 from hingemix._compute.blocks import Block, Blocks, Largest, comes_in_blocks, unchanged
+from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._streaming import block_matrix, block_weights, check_blocks, require_weight
 from hingemix._validation import check_largest_weight
 from hingemix.mixture import _inputs
 from hingemix.mixture._mixture import Mixture
-from hingemix.mixture._rows import Rows
+from hingemix.mixture._rows import Rows, constants_among
 from hingemix.mixture._sampling import Picked, Tally, draw_sample
 from hingemix.mixture._statistics import Statistics
 
@@ -27,18 +28,25 @@ class _Form:
 
     precision: DTypeLike
     has_gaps: bool
+    #: The columns that are used, if not all.
+    columns: Indices | None = None
 
     def rows(self, block: Block) -> Rows:
         X = block_matrix(block)
+        if self.columns is not None:
+            X = X.take(self.columns, axis=1)
         weights = None if block.weights is None else block_weights(block)
         labels = None if block.y is None else np.array(block.y, np.int64)
         has_gaps = self.has_gaps and bool(np.isnan(X.min()))
         return Rows(X, weights, labels, self.precision, has_gaps, Workers(1))
 
-    def statistics(self, mixture: Mixture, block: Block) -> Statistics | None:
+    def statistics(self, mixture: Mixture, reg_covar: float, block: Block) -> Statistics | None:
         if block.weights is not None and not block.weights.any():
             return None
-        return self.rows(block).statistics(mixture)
+        return self.rows(block).statistics(mixture, reg_covar)
+
+    def column_ranges(self, block: Block) -> list[Floats]:
+        return [self.rows(block).column_ranges()]
 
     def visit(self, function: Callable[[Rows, int], Any], block: Block) -> Any:
         return function(self.rows(block), block.start)
@@ -59,14 +67,25 @@ class BlockRows:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.blocks.shape
+        n_rows, d = self.blocks.shape
+        return n_rows, d if self.form.columns is None else len(self.form.columns)
 
     @property
     def precision(self) -> DTypeLike:
         return self.form.precision
 
-    def statistics(self, mixture: Mixture) -> Statistics:
-        return self.blocks.sum(partial(self.form.statistics, mixture))
+    @property
+    def has_gaps(self) -> bool:
+        return self.form.has_gaps
+
+    def statistics(self, mixture: Mixture, reg_covar: float = 0.0) -> Statistics:
+        return self.blocks.sum(partial(self.form.statistics, mixture, reg_covar))
+
+    def with_columns(self, columns: Indices) -> "BlockRows":
+        return replace(self, form=replace(self.form, columns=columns))
+
+    def constants(self) -> Floats:
+        return constants_among(np.concatenate(self.blocks.sum(self.form.column_ranges)))
 
     def sample(self, size: int, random: np.random.RandomState) -> Rows:
         sample = draw_sample(self._visit, self.tallies, size, random, unchanged)

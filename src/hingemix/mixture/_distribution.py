@@ -15,12 +15,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
-from hingemix.mixture import _inputs, _scoring
+from hingemix.mixture import _inputs
 from hingemix.mixture._families import CODES, SCIKIT_LEARN_CODES, Family
 from hingemix.mixture._layouts import as_matrices, compact, diagonals
 from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._mixture import Mixture
-from hingemix.mixture._rows import Rows
+from hingemix.mixture._rows import Rows, blocks_of
+from hingemix.mixture._scoring import Scorer
 
 COVARIANCE_TYPES = (*SCIKIT_LEARN_CODES, *CODES)
 
@@ -84,20 +85,18 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike) -> Indices:
         """The most probable component of each row."""
-        with self._scoring(X) as (rows, mixture):
-            return _scoring.score_rows(rows, mixture).labels
+        with self._scoring(X) as scorer:
+            return scorer.labels()
 
     def predict_proba(self, X: ArrayLike) -> NDArray:
         """The responsibilities, of shape (n_samples, n_components)."""
-        with self._scoring(X) as (rows, mixture):
-            return np.asarray(_scoring.score_rows(rows, mixture, responsibilities=True)[2])
+        with self._scoring(X) as scorer:
+            return scorer.responsibilities()
 
     def score_samples(self, X: ArrayLike) -> NDArray:
         """The log-density of each row; of its observed features, if it has NaN."""
-        with self._scoring(X) as (rows, mixture):
-            log_density = _scoring.score_rows(rows, mixture).log_density
-        lowest = np.finfo(np.float32 if rows.precision == np.float32 else np.float64).min
-        return np.maximum(log_density, lowest, out=log_density).astype(lowest.dtype, copy=False)
+        with self._scoring(X) as scorer:
+            return scorer.log_densities()
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """The mean log-density of the rows. ``y`` is ignored."""
@@ -123,8 +122,8 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
 
     def impute(self, X: ArrayLike) -> NDArray:
         """A copy of ``X`` with each NaN replaced by its expectation, given the rest of its row."""
-        with self._scoring(X) as (rows, mixture):
-            return _scoring.fill_gaps(rows, mixture)
+        with self._scoring(X) as scorer:
+            return scorer.imputed()
 
     def sample(self, n_samples: int = 1) -> tuple[Floats, Indices]:
         """Draw rows by ``random_state``; returns them and their components, sorted by component."""
@@ -139,7 +138,8 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         X = random.standard_normal((counts.sum(), means.shape[1]))
         roots = [_root(covariance) for covariance in covariances]
         for part, mean, root in zip(np.split(X, np.cumsum(counts)[:-1]), means, cycle(roots)):
-            part[:] = mean + (part * root if root.ndim == 1 else part @ root)
+            for block in (part[span] for span in blocks_of(part)):
+                block[:] = mean + (block * root if root.ndim == 1 else block @ root)
         return X, np.repeat(np.arange(len(counts)), counts)
 
     def marginal(self, features: Sequence[int | str] | int | str) -> Self:
@@ -184,7 +184,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         row = np.full((1, self.n_features_in_), np.nan)
         row[0, given] = values
         rows = Rows(row, None, None, np.float64, True, Workers(1))
-        weights = np.ravel(np.asarray(_scoring.score_rows(rows, mixture, responsibilities=True)[2]))
+        weights = Scorer(rows, mixture).responsibilities()[0]
         if mixture.is_diagonal:
             return self._reduced(
                 weights, mixture.means[:, kept], mixture.covariances[:, kept], kept
@@ -222,6 +222,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         precisions = factors * factors if mixture.is_diagonal else factors @ whiteners
         if max(diagonals(precisions).max(), diagonals(mixture.covariances).max()) > 1e36:
             dtype = np.float64
+        self._covariance_type = self.covariance_type
         self.weights_ = mixture.weights.astype(dtype)
         self.means_ = mixture.means.astype(dtype, order="C")
         self.covariances_ = attribute(mixture.covariances)
@@ -229,21 +230,30 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         self.precisions_ = attribute(precisions)
         self.n_parameters_ = maximiser.n_parameters(*mixture.means.shape)
 
+    def _fitted_type(self) -> str:
+        """The type of the attributes. A new ``covariance_type`` waits for the next fit."""
+        # Attributes that were set by hand go with the parameter.
+        for name in getattr(self, "_covariance_type", self.covariance_type), self.covariance_type:
+            if np.shape(self.covariances_) == _inputs.attribute_shape(name, *np.shape(self.means_)):
+                return name
+        raise ValueError(
+            f"covariances_ has the shape {np.shape(self.covariances_)}, which does not go with "
+            f"means_ and covariance_type={self.covariance_type!r}."
+        )
+
     def _covariances(self) -> Floats:
-        n_components, d = np.shape(self.means_)
-        shape = _inputs.attribute_shape(self.covariance_type, n_components, d)
-        if np.shape(self.covariances_) != shape:
-            raise ValueError("covariance_type has changed since the model was fitted; fit it anew.")
-        return _inputs.from_attribute(self.covariances_, self.covariance_type, d)
+        d = np.shape(self.means_)[1]
+        return _inputs.from_attribute(self.covariances_, self._fitted_type(), d)
 
     def _mixture(self) -> Mixture:
         """The attributes as parameters."""
         check_is_fitted(self)
         covariances, d = self._covariances(), self.means_.shape[1]
-        whiteners = _inputs.from_attribute(self.precisions_cholesky_, self.covariance_type, d)
+        covariance_type = self._fitted_type()
+        whiteners = _inputs.from_attribute(self.precisions_cholesky_, covariance_type, d)
         if whiteners.ndim == 3:
             whiteners = whiteners.transpose(0, 2, 1)
-        if self.covariance_type in CODES:
+        if covariance_type in CODES:
             whiteners = compact(whiteners)
             covariances = diagonals(covariances) if whiteners.ndim == 2 else covariances
         return Mixture(
@@ -255,18 +265,17 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         )
 
     @contextmanager
-    def _scoring(
-        self, X: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Iterator[tuple[Rows, Mixture]]:
+    def _scoring(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Iterator[Scorer]:
         mixture = self._mixture()
         with Workers(self.n_jobs) as workers, single_threaded_blas():
-            yield _inputs.check_rows(self, X, workers, sample_weight, reset=False), mixture
+            rows = _inputs.check_rows(self, X, workers, sample_weight, reset=False, to_score=True)
+            yield Scorer(rows, mixture)
 
     def _totals(
         self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_doubt: bool = False
     ) -> tuple[float, float, float]:
-        with self._scoring(X, sample_weight) as (rows, mixture):
-            return _scoring.totals(rows, mixture, with_doubt=with_doubt)
+        with self._scoring(X, sample_weight) as scorer:
+            return scorer.totals(with_doubt=with_doubt)
 
     def _positions(self, features: Sequence[int | str] | int | str) -> Indices:
         d, names = self.n_features_in_, list(getattr(self, "feature_names_in_", []))
@@ -303,7 +312,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
             margin = 4 * len(kept) * np.finfo(self.covariances_.dtype).eps * diagonals(covariances)
             covariances = covariances + as_matrices(margin, len(margin))
             mixture = Mixture.from_covariances(weights, means, covariances)
-        covariance_type = _AFTER_REMOVAL.get(self.covariance_type, self.covariance_type)
+        covariance_type = _AFTER_REMOVAL.get(self._fitted_type(), self._fitted_type())
         model = self._holding(
             mixture, covariance_type, random_state=self.random_state, n_jobs=self.n_jobs
         )

@@ -6,13 +6,14 @@ wᵢₖ ∝ πₖ N(xᵢ | μₖ, Σₖ). The M-step maximises Σᵢ Σₖ wᵢ�
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hingemix.mixture._layouts import Layout
+from hingemix._compute.rows import Floats
+from hingemix.mixture._layouts import Layout, log_determinants
 from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._rows import Rows
@@ -22,6 +23,10 @@ from hingemix.mixture._statistics import Statistics
 _RELAXATION = 1.8
 # Above this change in the mean log-likelihood, EM needs no help and its path is not straight.
 _CRAWL = 0.02
+# A collapse behind missing values is followed for this many iterations at most, and only while
+# each takes this much off a log-determinant.
+_MOST_STEPS_AHEAD = 100
+_LEAST_SHRINKAGE = 0.02
 
 
 class Source(Protocol):
@@ -34,8 +39,19 @@ class Source(Protocol):
     def precision(self) -> DTypeLike:
         """The type in which a pass does its arithmetic."""
 
-    def statistics(self, mixture: Mixture) -> Statistics:
-        """One E-step, with spreads in the layout of the mixture's covariances."""
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some values may be missing."""
+
+    def statistics(self, mixture: Mixture, reg_covar: float = 0.0) -> Statistics:
+        """One E-step, with spreads in the layout of the mixture's covariances.
+
+        A missing value takes its variance from the mixture, which already includes ``reg_covar``.
+        That part is left out, because the M-step adds it again.
+        """
+
+    def constants(self) -> Floats:
+        """The value of each column that is constant to within rounding, and NaN for the others."""
 
     def sample(self, size: int, random: np.random.RandomState) -> Rows:
         """Rows in memory that stand for all, about ``size`` of them at most."""
@@ -62,7 +78,7 @@ class Run:
 
     def step(self) -> None:
         """One iteration."""
-        statistics = self.source.statistics(self.mixture)
+        statistics = self.source.statistics(self.mixture, self.maximise.reg_covar)
         self._record(statistics)
         self.mixture = self.maximise(statistics, self.mixture)
 
@@ -86,7 +102,32 @@ class Run:
         """A flag for each component."""
         if self.statistics is None:
             return np.zeros(len(self.mixture.weights), dtype=bool)
-        return self.maximise.collapsed(self.statistics, self.source.precision, self.mixture)
+        flags = self._collapsed_now()
+        if self.source.has_gaps and not flags.any():
+            return self._collapsed_ahead()
+        return flags
+
+    def _collapsed_now(self) -> NDArray[np.bool_]:
+        assert self.statistics is not None
+        return self.maximise.collapsed(
+            self.statistics, self.source.precision, self.mixture, has_gaps=self.source.has_gaps
+        )
+
+    def _collapsed_ahead(self) -> NDArray[np.bool_]:
+        """Missing values make a variance shrink gradually, and under ``reg_covar`` the likelihood
+        no longer shows it. So a copy of the run goes on while such a variance shrinks."""
+        run = replace(self, lower_bounds=[])
+        for _ in range(_MOST_STEPS_AHEAD):
+            assert run.statistics is not None
+            if not self.maximise.has_variance_under_reg_covar(run.statistics):
+                break
+            before = run.statistics.spreads
+            run.step()
+            with np.errstate(all="ignore"):
+                fall = log_determinants(before) - log_determinants(run.statistics.spreads)
+            if run._collapsed_now().any() or not (fall > _LEAST_SHRINKAGE).any():
+                break
+        return run._collapsed_now()
 
 
 @dataclass
@@ -101,11 +142,11 @@ class OverrelaxedRun(Run):
     target: Statistics | None = None
 
     def step(self) -> None:
-        statistics = self.source.statistics(self.mixture)
+        statistics = self.source.statistics(self.mixture, self.maximise.reg_covar)
         is_lower = statistics.log_likelihood / statistics.total < self.lower_bound
         if is_lower and self.statistics is not None and self.target is not self.statistics:
             self.mixture, self.target = self.maximise(self.statistics, self.previous), None
-            statistics = self.source.statistics(self.mixture)
+            statistics = self.source.statistics(self.mixture, self.maximise.reg_covar)
         self._record(statistics)
         if self.target is not None and self.change < _CRAWL:
             self.change /= _RELAXATION
@@ -134,11 +175,22 @@ class AfterPast:
     def precision(self) -> DTypeLike:
         return self.batch.precision
 
-    def statistics(self, mixture: Mixture) -> Statistics:
-        new = self.batch.statistics(mixture)
+    @property
+    def has_gaps(self) -> bool:
+        return self.batch.has_gaps
+
+    def statistics(self, mixture: Mixture, reg_covar: float = 0.0) -> Statistics:
+        new = self.batch.statistics(mixture, reg_covar)
         both = self.past + new.in_layout(self.layout)
         both.log_likelihood = new.log_likelihood * both.total / new.total
         return both
+
+    def constants(self) -> Floats:
+        values, past = self.batch.constants(), self.past
+        was_constant = np.sqrt(past.column_variances()) <= 4e-16 * np.abs(values)
+        return np.where(
+            was_constant & np.isclose(past.weights @ past.means, values, 1e-15, 0), values, np.nan
+        )
 
     def sample(self, size: int, random: np.random.RandomState) -> Rows:
         return self.batch.sample(size, random)

@@ -20,13 +20,14 @@ from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._streaming import by_blocks, check_blocks, for_one_block, require_weight
+from hingemix._validation import all_or_nothing
 from hingemix.mixture import _inputs
 from hingemix.mixture._blocks import check_source, totals_in_blocks
 from hingemix.mixture._device import open_device, placed_on
 from hingemix.mixture._distribution import COVARIANCE_TYPES, MixtureDistribution
 from hingemix.mixture._em import AfterPast, Run, Source
 from hingemix.mixture._families import Family
-from hingemix.mixture._layouts import Layout
+from hingemix.mixture._layouts import Layout, as_matrices
 from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._starts import first_statistics, sample_size
@@ -53,10 +54,12 @@ class GaussianMixture(MixtureDistribution):
     tol : float, default=1e-3
         EM stops when the mean log-likelihood changes by less than this.
     reg_covar : float, default=1e-6
-        Added to each component's variances before the family's constraint is applied.
+        Added to each component's variances before the family's constraint is applied. The fit
+        warns if it is large beside the variance of a column.
     max_iter : int, default=100
     n_init : int, default=1
         The number of starts. The best is kept; one with a collapsed component only if all have.
+        Every second start measures distances in standardised units.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
         How centres are chosen; each row then starts in its nearest. "random" draws them apart,
         as "k-means++" does. Large data are represented by a sample.
@@ -167,6 +170,7 @@ class GaussianMixture(MixtureDistribution):
         self.n_jobs = n_jobs
         self.device = device
 
+    @all_or_nothing
     def fit(
         self,
         X: ArrayLike,
@@ -197,10 +201,12 @@ class GaussianMixture(MixtureDistribution):
         resume = self.warm_start and self.__sklearn_is_fitted__()
         with Workers(self.n_jobs) as workers, single_threaded_blas():
             rows = self._check_rows(X, sample_weight, known_labels, workers, resume, min_rows=2)
-            self._fit_source(placed_on(device, rows), resume=resume)
+            run = self._fit_source(placed_on(device, rows), resume=resume)
+        warn_of_swamped_columns(self, run)
         self._warn()
         return self
 
+    @all_or_nothing
     def fit_predict(
         self,
         X: ArrayLike,
@@ -214,6 +220,7 @@ class GaussianMixture(MixtureDistribution):
         known = _inputs.check_labels(known_labels, len(labels), self.n_components)
         return labels if known is None else np.where(known < 0, labels, known)
 
+    @all_or_nothing
     def partial_fit(
         self,
         X: ArrayLike,
@@ -239,7 +246,8 @@ class GaussianMixture(MixtureDistribution):
                 if spreads.shape != self._family().layout.shape(*means.shape):
                     raise ValueError("covariance_type has changed since the last fit; fit anew.")
                 source = AfterPast(source, past, self._family().layout)
-            self._fit_source(source, resume=resume, same_rows=False)
+            run = self._fit_source(source, resume=resume, same_rows=False)
+        warn_of_swamped_columns(self, run)
         self._warn(of_convergence=False)
         return self
 
@@ -280,7 +288,7 @@ class GaussianMixture(MixtureDistribution):
         require_weight(totals[0])
         return totals
 
-    def _fit_source(self, source: Source, *, resume: bool, same_rows: bool = True) -> None:
+    def _fit_source(self, source: Source, *, resume: bool, same_rows: bool = True) -> Run:
         """Fit to anything that gives statistics."""
         family = self._family()
         maximiser = Maximiser(family, self.reg_covar, self._fixed_names(resume))
@@ -298,7 +306,10 @@ class GaussianMixture(MixtureDistribution):
             best, collapsed, _ = max(
                 judged, key=lambda one: (not one[1].any(), one[0].lower_bound - one[2])
             )
+        if source.has_gaps and _has_constant_column(best):
+            collapsed = np.ones_like(collapsed)
         self._adopt(best, collapsed)
+        return best
 
     def _adopt(self, run: Run, collapsed: NDArray[np.bool_]) -> None:
         self._store(run.mixture, run.maximise, run.source.precision)
@@ -309,7 +320,11 @@ class GaussianMixture(MixtureDistribution):
         # What partial_fit adds to.
         self._seen: list[Floats] = []
         if run.statistics is not None:
-            seen = run.statistics.in_layout(run.maximise.family.layout)
+            seen, layout = run.statistics, self._family().layout
+            if layout is not Layout.DIAGONAL and seen.spreads.ndim == 2:
+                # For a single feature, the search fits a simpler family that is the same model.
+                seen = replace(seen, spreads=as_matrices(seen.spreads, len(seen.counts)))
+            seen = seen.in_layout(layout)
             self._seen = [seen.counts.copy(), seen.means.copy(), seen.spreads.copy()]
 
     def _family(self) -> Family:
@@ -328,6 +343,10 @@ class GaussianMixture(MixtureDistribution):
         mixture = self._mixture()
         if len(mixture.weights) != self.n_components:
             raise ValueError("n_components has changed since the model was fitted; fit it anew.")
+        # Sizes that differ, so that only types with the same attributes have the same shape.
+        before, now = self._fitted_type(), self.covariance_type
+        if _inputs.attribute_shape(before, 2, 3) != _inputs.attribute_shape(now, 2, 3):
+            raise ValueError("covariance_type has changed since the model was fitted; fit it anew.")
         return mixture.in_layout(family.layout)
 
     def _starts(self, source: Source, maximiser: Maximiser) -> Iterator[Mixture]:
@@ -344,10 +363,12 @@ class GaussianMixture(MixtureDistribution):
         summary = partial(
             first_statistics, n_components, self.init_params, given.get("means"), diagonal, fixed
         )
-        for _ in range(self.n_init):
-            start = maximiser(
-                source.summarise_sample(sample_size(n_components, d), random, summary)
+        for number in range(self.n_init):
+            # Distances depend on the columns' units, so every second start standardises them.
+            statistics = source.summarise_sample(
+                sample_size(n_components, d), random, partial(summary, number % 2 == 1)
             )
+            start = maximiser(statistics)
             if "covariances" in given:
                 start = Mixture.from_covariances(start.weights, start.means, given["covariances"])
             yield replace(start, **given).in_layout(maximiser.family.layout)
@@ -360,12 +381,48 @@ class GaussianMixture(MixtureDistribution):
                 "no rows, or rows with no spread in some direction (repeated rows, a constant "
                 "column, fewer rows than features), so the likelihood is inflated. Use fewer "
                 "components or features, or a simpler covariance_type.",
-                stacklevel=3,
+                stacklevel=4,
             )
         if of_convergence and not self.converged_ and self.max_iter > 0:
             warnings.warn(
                 f"EM did not converge in max_iter={self.max_iter} iterations. Raise max_iter or "
                 "tol, or try another start.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
+
+
+def _has_constant_column(run: Run) -> bool:
+    """Whether the family must estimate the variance of a constant column.
+
+    The statistics may not show it, since missing values hand back what the family made of it.
+    """
+    m_step = run.maximise
+    if run.statistics is None or m_step.family.code[1] == "I" or "covariances" in m_step.fixed:
+        return False
+    variances = run.statistics.column_variances()
+    is_possible = variances.min() < 1e3 * m_step.reg_covar + 1e-10 * variances.max()
+    return bool(is_possible) and not np.isnan(run.source.constants()).all()
+
+
+def warn_of_swamped_columns(model: GaussianMixture, run: Run) -> None:
+    """Say where ``reg_covar`` is too large for the data's units."""
+    if run.statistics is None:
+        return
+    columns = run.maximise.swamped_columns(run.statistics, has_gaps=run.source.has_gaps)
+    if len(columns):
+        least = run.statistics.within_variances()[columns].min()
+        warnings.warn(
+            f"reg_covar={model.reg_covar:g} swamps {name_columns(model, columns)}, where the "
+            f"variance within the components is as low as {least:.1g}. Clusters may be missed. "
+            "Standardise X, or lower reg_covar.",
+            stacklevel=4,
+        )
+
+
+def name_columns(model: Any, columns: Indices) -> str:
+    """For a message: the first few, by name if they have names."""
+    names = getattr(model, "feature_names_in_", range(model.n_features_in_))
+    listed = ", ".join(repr(names[j]) for j in columns[:5])
+    more = f" and {len(columns) - 5:,} more" if len(columns) > 5 else ""
+    return f"column{'s' * (len(columns) > 1)} {listed}{more}"

@@ -116,6 +116,11 @@ class Family:
         code = self.code[0] + "II" if d == 1 else self.code
         return Family(code.replace("V", "E") if n_components == 1 else code)
 
+    def with_constant_feature(self) -> "Family":
+        """The family after a feature is added that has one variance in all components."""
+        volume, shape, orientation = tuple(self.code)
+        return Family(volume + ("V" if "V" in (volume, shape) else "E") + orientation)
+
     def n_parameters(self, n_components: int, d: int) -> int:
         """The number of free parameters in the covariances."""
         copies = {"I": 0, "E": 1, "V": n_components}

@@ -208,7 +208,7 @@ class Grid:
         """Statistics in a layout that every family can start from."""
         if self._is_diagonal or one.run.maximise.family.layout is Layout.FULL:
             return one.statistics
-        return rows.statistics(one.run.mixture.in_layout(Layout.FULL))
+        return rows.statistics(one.run.mixture.in_layout(Layout.FULL), self.reg_covar)
 
     @cached_property
     def _is_diagonal(self) -> bool:

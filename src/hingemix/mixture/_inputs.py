@@ -17,7 +17,7 @@ from hingemix.mixture._families import CODES, Family
 from hingemix.mixture._layouts import all_definite, as_matrices, diagonals
 from hingemix.mixture._maximiser import Maximiser
 from hingemix.mixture._mixture import Mixture
-from hingemix.mixture._rows import Rows, blocks_of
+from hingemix.mixture._rows import Rows, blocks_of, is_native
 from hingemix.mixture._statistics import Statistics
 
 # Beyond these, weighted squares leave the range of float64, and of float32.
@@ -33,19 +33,24 @@ def check_rows(
     *,
     reset: bool,
     min_rows: int = 1,
+    to_score: bool = False,
 ) -> Rows:
-    """A source on ``X``, which is not copied if it is uint8, float32 or float64."""
+    """A source on ``X``, which is not copied if it is uint8, float32 or float64.
+
+    Rows ``to_score`` keep any type of number, and are converted block by block.
+    """
     if np.ma.is_masked(X):
         X = np.where(X.mask, np.float32("nan"), X.data)
+    keeps_type = to_score and isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
     X = validate_data(
         estimator,
         X,
         reset=reset,
-        dtype=[np.float64, np.float32, np.uint8],
+        dtype=None if keeps_type else [np.float64, np.float32, np.uint8],
         ensure_all_finite=False,
         ensure_min_samples=min_rows,
     )
-    if not X.flags.aligned or any(stride % X.itemsize for stride in X.strides):
+    if not to_score and not is_native(X):
         X = X.copy()
     largest, has_gaps = check_values(X)
     weights = None if sample_weight is None else check_weights(sample_weight, len(X))

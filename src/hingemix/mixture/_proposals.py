@@ -31,8 +31,7 @@ def propose(
 ) -> dict[int, list[Statistics]]:
     """For each size, the statistics of some different ways to share out the rows."""
     n_rows, d = sample.points.shape
-    variances = sample.shares @ sample.points**2
-    deviations = np.sqrt(np.where(variances > 0, variances, 1))
+    deviations = sample.deviations
     standardised = sample.points / deviations
     plain_pieces = diagonal or d > _MOST_FEATURES_FOR_MATRICES
     views = (

@@ -29,7 +29,7 @@ class Yardstick:
     def squared_distances(self, rows: NDArray) -> Floats:
         if np.isnan(rows.min()):
             rows = np.where(np.isnan(rows), self._centre, rows)
-        found = em_pass.scores(rows, self._densities, Workers(1), responsibilities=False)
+        found = em_pass.scores(rows, self._densities, Workers(1))
         return -2 * found.log_density
 
     def remote_rows(self, X: NDArray, weights: Floats | None, workers: Workers) -> Indices:

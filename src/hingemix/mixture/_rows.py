@@ -28,6 +28,18 @@ def blocks_of(X: NDArray) -> list[slice]:
     return spans(len(X), max(1, _VALUES_PER_BLOCK // X.shape[1]))
 
 
+def is_native(X: NDArray) -> bool:
+    """Whether the native pass can read ``X`` where it lies."""
+    is_aligned = X.flags.aligned and not any(stride % X.itemsize for stride in X.strides)
+    return is_aligned and X.dtype in (np.float64, np.float32, np.uint8)
+
+
+def constants_among(values: Floats) -> Floats:
+    """The value of each column that is constant to within rounding, and NaN for the others."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    return np.where(high - low <= 4e-16 * np.abs(high), low, np.nan)
+
+
 def split_by_gaps(X: NDArray) -> tuple[Indices, Indices]:
     """The positions of the complete rows, and of the others with equal gaps side by side."""
     gaps = np.isnan(X)
@@ -62,6 +74,24 @@ class Rows:
             labels=None if self.labels is None else self.labels[positions],
         )
 
+    def with_columns(self, columns: Indices) -> "Rows":
+        """A copy of some of the columns."""
+        return replace(self, X=self.X.take(columns, axis=1))
+
+    def constants(self) -> Floats:
+        return constants_among(self.column_ranges())
+
+    def column_ranges(self) -> Floats:
+        """The least and the largest value of each column, among the rows that have weight."""
+        ranges = np.full((2, self.shape[1]), np.nan)
+        for block in map(self.take, blocks_of(self.X)):
+            X = block.X if block.weights is None else block.X[block.weights > 0]
+            if len(X):
+                ranges = np.array(
+                    [np.fmin(ranges[0], np.fmin.reduce(X)), np.fmax(ranges[1], np.fmax.reduce(X))]
+                )
+        return ranges
+
     @classmethod
     def of_sample(
         cls, sample: Picked, precision: DTypeLike, has_gaps: bool, workers: Workers
@@ -83,10 +113,10 @@ class Rows:
     def summarise_sample(self, size: int, random: np.random.RandomState, function: Callable) -> Any:
         return function(self.sample(size, random), random)
 
-    def statistics(self, mixture: Mixture) -> Statistics:
+    def statistics(self, mixture: Mixture, reg_covar: float = 0.0) -> Statistics:
         """One E-step."""
         if self.has_gaps:
-            return self._statistics_with_gaps(mixture)
+            return self._statistics_with_gaps(mixture, reg_covar)
         if mixture.is_shared and (found := self._statistics_from_total(mixture)) is not None:
             return found
         densities = mixture.densities(self.precision)
@@ -162,11 +192,13 @@ class Rows:
         likelihood -= float(weight * (distance + constant)) / 2
         return Statistics(counts, means, within, likelihood, doubt)
 
-    def _statistics_with_gaps(self, mixture: Mixture) -> Statistics:
+    def _statistics_with_gaps(self, mixture: Mixture, reg_covar: float) -> Statistics:
         blocks = blocks_of(self.X)
         groups = [self._groups] if len(blocks) == 1 else (self.take(b)._groups for b in blocks)
         parts = (
-            rows._expected_statistics(mixture) if rows.has_gaps else rows.statistics(mixture)
+            rows._expected_statistics(mixture, reg_covar)
+            if rows.has_gaps
+            else rows.statistics(mixture)
             for group in groups
             for rows in group
         )
@@ -180,10 +212,12 @@ class Rows:
         incomplete.X = np.ascontiguousarray(incomplete.X, np.float64)
         return [rows for rows in (complete, incomplete) if len(rows.X)]
 
-    def _expected_statistics(self, mixture: Mixture) -> Statistics:
+    def _expected_statistics(self, mixture: Mixture, reg_covar: float) -> Statistics:
         weights = np.ones(len(self.X)) if self.weights is None else self.weights
         labels = np.full(len(self.X), -1) if self.labels is None else self.labels
         densities = mixture.densities(np.float64)
-        moments = em_pass.incomplete_moments(self.X, weights, labels, densities, self.workers)
+        moments = em_pass.incomplete_moments(
+            self.X, weights, labels, densities, reg_covar, self.workers
+        )
         found = self._centred(moments, densities.form, mixture.means)[0]
         return found.in_layout(Layout.SHARED) if mixture.is_shared else found

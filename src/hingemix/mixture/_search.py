@@ -1,7 +1,9 @@
 """Chooses a mixture's size and covariance family by an information criterion."""
 
+import math
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -16,14 +18,21 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions
+from hingemix._validation import all_or_nothing
 from hingemix.mixture._blocks import check_source
 from hingemix.mixture._device import open_device, placed_on
 from hingemix.mixture._distribution import COVARIANCE_TYPES
-from hingemix.mixture._estimator import GaussianMixture
+from hingemix.mixture._em import Run
+from hingemix.mixture._estimator import GaussianMixture, name_columns, warn_of_swamped_columns
 from hingemix.mixture._families import CODES, Family
 from hingemix.mixture._grid import Candidate, Grid
 from hingemix.mixture._inputs import check_room
+from hingemix.mixture._maximiser import Maximiser
+from hingemix.mixture._mixture import Mixture
 from hingemix.mixture._rows import Rows
+
+# With this variance a constant column has the density 1, and so changes no score.
+_CONSTANT_VARIANCE = 1 / (2 * math.pi)
 
 
 class AllCollapsed(ValueError):
@@ -127,6 +136,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.device = device
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Run the search.
 
@@ -148,6 +158,11 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
             rows = check_source(self, X, workers, sample_weight, reset=True, min_rows=2)
             if isinstance(rows, Rows):
                 _warn_of_small_weights(rows.weights)
+            constants = rows.constants()
+            if not np.isnan(constants).any():
+                constants[:] = np.nan  # No column would be left, so every model must collapse.
+            if not (varies := np.isnan(constants)).all():
+                rows = rows.with_columns(np.flatnonzero(varies))
             # Families that coincide, as they do for one component, are fitted once.
             table = {
                 (size, name): (size, Family.named(name).simplest_equal(size, rows.shape[1]))
@@ -155,15 +170,18 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
                 for name in self._names()
             }
             for size, name in table:
-                check_room(name, size, rows.shape[1])
+                check_room(name, size, self.n_features_in_)
             cells = list(dict.fromkeys(table.values()))
             with progress_bar(self.verbose, "Mixtures", 2 * len(cells)) as advance:
                 settings = self.criterion, self.tol, self.reg_covar, self.max_iter, self.n_init
                 grid = Grid(cells, *settings, workers, advance)
                 found = grid.fit(placed_on(device, rows), check_random_state(self.random_state))
-            self._choose({key: found[cell] for key, cell in table.items()})
+            run = self._choose({key: found[cell] for key, cell in table.items()}, constants)
+        warn_of_swamped_columns(self.best_estimator_, run)
+        self._warn(np.flatnonzero(~varies))
         return self
 
+    @all_or_nothing
     def fit_predict(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Indices:
@@ -229,7 +247,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
             )
         return [str(name) for name in names]
 
-    def _choose(self, table: dict[tuple[int, str], Candidate]) -> None:
+    def _choose(self, table: dict[tuple[int, str], Candidate], constants: Floats) -> Run:
         self.results_ = _columns(table)
         if self.results_["degenerate"].all():
             raise AllCollapsed(
@@ -240,21 +258,34 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
         self.best_score_ = float(self.results_[self.criterion][self.best_index_])
         (size, name), best = list(table.items())[self.best_index_]
         self.best_params_ = {"n_components": size, "covariance_type": name}
+        run = best.as_scored()
+        if not np.isnan(constants).all():
+            run = _with_constants(run, constants)
+            if (wider := Family.named(name).with_constant_feature()) != Family.named(name):
+                name = "diag" if name == "spherical" else wider.code
         shared = ("tol", "reg_covar", "max_iter", "random_state", "n_jobs", "device")
         model = GaussianMixture(size, covariance_type=name, **{k: getattr(self, k) for k in shared})
         for attribute in ("n_features_in_", "feature_names_in_"):
             if hasattr(self, attribute):
                 setattr(model, attribute, getattr(self, attribute))
-        model._adopt(best.as_scored(), np.zeros(size, dtype=bool))
+        model._adopt(run, np.zeros(size, dtype=bool))
+        model.n_parameters_ = best.n_parameters
         self.best_estimator_, self.n_iter_ = model, model.n_iter_
-        self._warn()
+        return run
 
-    def _warn(self) -> None:
+    def _warn(self, constant_columns: Indices) -> None:
         results = self.results_
+        if len(constant_columns):
+            warnings.warn(
+                "A constant column says nothing about clusters, so the search left out "
+                f"{name_columns(self, constant_columns)}.",
+                stacklevel=4,
+            )
         if (results["degenerate"] & (results["n_components"] == 1)).any():
             warnings.warn(
-                "Even one component collapses in some families, which were left out: X has a "
-                "constant column, columns that determine one another, or too few rows.",
+                "Even one component collapses in some families, which were left out: X has "
+                "columns that determine one another, or too few rows. The other families may need "
+                "many components for one cluster.",
                 stacklevel=4,
             )
         if not self.best_estimator_.converged_:
@@ -265,12 +296,43 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
             )
 
 
+def _with_constants(run: Run, constants: Floats) -> Run:
+    """The run with the constant columns put back, alike in every component."""
+    varies, mixture, statistics = np.isnan(constants), run.mixture, run.statistics
+    assert statistics is not None
+
+    def widen_means(means: Floats) -> Floats:
+        wide = np.tile(constants, (len(means), 1))
+        wide[:, varies] = means
+        return wide
+
+    def widen(covariances: Floats, variance: float) -> Floats:
+        diagonal = np.full(len(varies), variance)
+        one = diagonal if covariances.ndim == 2 else np.diag(diagonal)
+        wide = one[None].repeat(len(covariances), axis=0)
+        wide[:, *np.ix_(*[varies] * one.ndim)] = covariances
+        return wide
+
+    return replace(
+        run,
+        maximise=Maximiser(run.maximise.family, run.maximise.reg_covar),
+        mixture=Mixture.from_covariances(
+            mixture.weights,
+            widen_means(mixture.means),
+            widen(mixture.covariances, _CONSTANT_VARIANCE),
+        ),
+        statistics=replace(
+            statistics, means=widen_means(statistics.means), spreads=widen(statistics.spreads, 0.0)
+        ),
+    )
+
+
 def _warn_of_small_weights(weights: Floats | None) -> None:
     if weights is not None and weights.sum() < 0.1 * np.count_nonzero(weights):
         warnings.warn(
             f"The weights sum to {weights.sum():g}, which the criterion takes as the number of "
             "rows. Unless that is meant, scale them to a mean of 1.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -77,9 +77,14 @@ class Statistics:
             return replace(self, spreads=pool(self.spreads, self.weights))
         return self
 
+    def within_variances(self) -> Floats:
+        """The variance of each feature within the components, on average."""
+        variances = np.maximum(diagonals(self.spreads), 0)
+        return variances[0] if len(variances) == 1 else self.weights @ variances
+
     def column_variances(self) -> Floats:
         """The variance of each feature over all components together."""
         weights = self.weights
         gaps = self.means - self.means[weights.argmax()]
         gaps -= weights @ gaps
-        return weights @ (np.maximum(diagonals(self.spreads), 0) + gaps * gaps)
+        return self.within_variances() + weights @ (gaps * gaps)

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from hingemix.io._models.state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
-from hingemix.mixture import GaussianMixture, attribute_shape, diagonals, from_attribute
+from hingemix.mixture import (
+    COVARIANCE_TYPES,
+    GaussianMixture,
+    attribute_shape,
+    diagonals,
+    from_attribute,
+)
 
 
 def mixture(model: Any, state: State) -> None:
@@ -15,14 +21,27 @@ def mixture(model: Any, state: State) -> None:
     state.require(abs(weights.sum() - 1) < 1e-3, "weights_", "does not add up to 1")
     k = len(weights)
     state.array("means_", FLOATS, [k, d])
+    covariance_type = _fitted_type(model, state)
     for name in ("covariances_", "precisions_", "precisions_cholesky_"):
-        values = state.array(name, FLOATS, attribute_shape(model.covariance_type, k, d))
-        least = diagonals(from_attribute(values, model.covariance_type, d)).min()
+        values = state.array(name, FLOATS, attribute_shape(covariance_type, k, d))
+        least = diagonals(from_attribute(values, covariance_type, d)).min()
         state.require(least > 0, name, "has a diagonal that is not positive")
     state.integer("n_parameters_")
     # A mixture that was made from its parameters has no history.
     if state.has("converged_"):
         _history(state, k, d)
+
+
+def _fitted_type(model: Any, state: State) -> str:
+    """A file names the type of the fit only if the parameter was changed afterwards."""
+    name = "_covariance_type"
+    if not state.has(name):
+        model._covariance_type = model.covariance_type
+    elif getattr(model, name, None) != model.covariance_type:
+        covariance_type = state.instance(name, str)
+        state.require(covariance_type in COVARIANCE_TYPES, name, "is unknown")
+        return covariance_type
+    return model.covariance_type
 
 
 def _history(state: State, k: int, d: int) -> None:
