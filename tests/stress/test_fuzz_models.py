@@ -8,7 +8,7 @@ import numpy as np
 
 from hingemix.cli._summary import summarise, summary_facts
 from hingemix.io._export import export_model
-from hingemix.io._models import PreparedModel, container, load, read_model
+from hingemix.io._models import PreparedModel, files, load, read_model
 from tests.io.models.test_damage import split
 from tests.io.models.test_stored_files import CURRENT, rows_for
 from tests.io.models.zoo import X, outputs
@@ -61,7 +61,7 @@ def check_model_file(rng, name, folder):
                 tensors[key] = change_tensor(rng, tensors[key])
             else:
                 change_document(rng, document)
-        path.write_bytes(container.pack(document, tensors))
+        path.write_bytes(files.pack(document, tensors))
         try:
             model = load(path)
         except ValueError as error:

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hingemix import read_data
-from hingemix.io._data.dialect import find_dialect
+from hingemix.io._data.delimited import find_dialect
 from hingemix.io._data.request import Request
 from tests.stress.mutations import mutate
 from tests.stress.seeded import for_seeds, pick

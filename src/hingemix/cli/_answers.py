@@ -11,10 +11,17 @@ from numpy.typing import NDArray
 from sklearn.utils import get_tags
 
 from hingemix.cli._output import print_notes
-from hingemix.cli._pieces import is_streamed, over_pieces
 from hingemix.cli._prediction_table import prediction_table
 from hingemix.cli._scores import score
-from hingemix.io import Dataset, PreparedModel, Split, csv_text, refuse_missing
+from hingemix.io import (
+    Dataset,
+    PreparedModel,
+    Split,
+    csv_text,
+    is_streamed,
+    map_pieces,
+    refuse_missing,
+)
 
 Table = dict[str, NDArray]
 # What a piece reports only so that scores can be combined.
@@ -34,7 +41,7 @@ class Answers:
         said: set[str] = set()
         answer = partial(_answer, self.model, self.methods)
         split = self.split
-        found = over_pieces(answer, split, "Predicting") if in_pieces else [answer(split)]
+        found = map_pieces(answer, split, "Predicting") if in_pieces else [answer(split)]
         for table, scores, notes in found:
             print_notes(note for note in notes if note not in said)
             said.update(notes)

@@ -9,9 +9,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from hingemix._versions import versions
 from hingemix.cli._fit_data import is_too_many_classes
-from hingemix.cli._pieces import take
 from hingemix.ensemble import BaggingCurve, Terms
-from hingemix.io import Dataset, Split
+from hingemix.io import Dataset, Split, take_rows
 from hingemix.svm import SVC, SVR, LinearSVC, LinearSVR
 
 #: A classifier and a regressor of each kind.
@@ -77,7 +76,11 @@ def choose_rows(
                 "--max-rows changes that."
             )
     kept = slice(max_rows or None)
-    return take(train, np.sort(train_rows[kept])), take(test, np.sort(test_rows[kept])), notes
+    return (
+        take_rows(train, np.sort(train_rows[kept])),
+        take_rows(test, np.sort(test_rows[kept])),
+        notes,
+    )
 
 
 def only(data: Dataset, train: Split, test: Split) -> Dataset:

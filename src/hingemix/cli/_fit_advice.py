@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from hingemix.cli._pieces import is_streamed
 from hingemix.cli._scores import is_mixture
-from hingemix.io import Dataset
+from hingemix.io import Dataset, is_streamed
 
 _UNLIKE_RANGES = 100
 _WIDE_TARGETS = 10

@@ -7,9 +7,7 @@ from sklearn.base import is_regressor
 from sklearn.utils import get_tags
 
 from hingemix.cli._output import print_notes
-from hingemix.cli._pieces import is_streamed
-from hingemix.cli._streamed_fit import learn_in_blocks
-from hingemix.io import Dataset, Preparation, quoted, refuse_missing, require_target
+from hingemix.io import Dataset, Preparation, is_streamed, quoted, refuse_missing, require_target
 
 _FEW_CLASSES, _MANY_CLASSES = 10, 200
 
@@ -50,8 +48,7 @@ def prepare(data: Dataset, estimator: Any, scale: str, fill: bool) -> Preparatio
     use_text = tags.estimator_type != "density_estimator"
     if not (use_text or data.train.X.shape[1]):
         raise ValueError("A mixture needs numeric columns, and the table has none.")
-    learn = learn_in_blocks if is_streamed(data.train) else Preparation.learn
-    preparation = learn(data, scale=scale, fill=fill, use_text=use_text)
+    preparation = Preparation.learn(data, scale=scale, fill=fill, use_text=use_text)
     if text := quoted(data.train.text):
         fate = "Each value becomes a 0/1 feature" if use_text else "They are left out"
         print_notes([f"These columns hold text: {text}. {fate}."])

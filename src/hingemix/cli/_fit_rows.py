@@ -8,8 +8,6 @@ from hingemix._compute.executor import chosen_client
 from hingemix._compute.stored import StoredArray
 from hingemix.cli._fit_plan import Plan
 from hingemix.cli._output import print_notes
-from hingemix.cli._pieces import is_streamed
-from hingemix.cli._streamed_fit import lazy_features
 from hingemix.io import Preparation, PreparedModel, Split
 from hingemix.mixture import GaussianMixture
 from hingemix.svm import LinearSVC, OneVsOneClassifier
@@ -25,10 +23,7 @@ def check_streamable(kind: str | None, *, has_many_fits: bool) -> None:
 def training_rows(plan: Plan, preparation: Preparation, split: Split) -> Any:
     """The features to fit: in memory, in their file, or on the cluster if it can use them."""
     estimator, is_alone = plan.estimator, plan.search is None and plan.ensemble is None
-    if is_streamed(split):
-        X = lazy_features(preparation, split)
-    else:
-        X = PreparedModel(estimator, preparation).transform(split)
+    X = PreparedModel(estimator, preparation).transform(split)
     if chosen_client() is None or not is_alone:
         return X
     if isinstance(estimator, LinearSVC | GaussianMixture):

@@ -11,9 +11,10 @@ from hingemix._compute.rows import Matrix
 from hingemix._compute.threads import spans
 from hingemix._progress import progress_bar
 from hingemix.cli._output import print_notes
-from hingemix.cli._pieces import ROWS_PER_PIECE
 from hingemix.io import PreparedModel, quoted
 
+# The progress bar moves after so many rows.
+_ROWS_PER_STEP = 20_000
 Say = Callable[[list[str]], None]
 #: By key: the name and the form in which a score is printed.
 _FORMS = {
@@ -28,8 +29,8 @@ _FORMS = {
 def answers(model: PreparedModel, method: str, X: Matrix) -> NDArray:
     """What a method gives for prepared rows, under a progress bar."""
     parts = []
-    with progress_bar(X.shape[0] > ROWS_PER_PIECE, "Predicting", X.shape[0]) as advance:
-        for span in spans(X.shape[0], ROWS_PER_PIECE):
+    with progress_bar(X.shape[0] > _ROWS_PER_STEP, "Predicting", X.shape[0]) as advance:
+        for span in spans(X.shape[0], _ROWS_PER_STEP):
             parts.append(model.call(method, X[span]))
             advance(span.stop - span.start)
     return np.concatenate(parts)

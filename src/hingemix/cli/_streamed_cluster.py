@@ -13,8 +13,7 @@ from hingemix.cli._answers import csv_pieces
 from hingemix.cli._cluster_results import label_columns
 from hingemix.cli._fit_rows import on_workers
 from hingemix.cli._output import print_notes
-from hingemix.cli._pieces import over_pieces, take
-from hingemix.io import Dataset, Split
+from hingemix.io import Dataset, Split, map_pieces, take_rows
 from hingemix.mixture import Clustering
 
 _SAMPLE_ROWS = 50_000
@@ -27,7 +26,7 @@ def sample_rows(split: Split) -> Split:
     """Short runs of rows from all over the file."""
     n_rows, width = split.X.shape
     size = min(_SAMPLE_ROWS, max(1000, _SAMPLE_VALUES // max(1, width)))
-    parts = list(over_pieces(partial(_runs, min(1, size / n_rows)), split, "Sampling"))
+    parts = list(map_pieces(partial(_runs, min(1, size / n_rows)), split, "Sampling"))
     return Split(
         np.concatenate([part.X for part in parts]),
         None if split.y is None else np.concatenate([np.asarray(part.y) for part in parts]),
@@ -40,7 +39,7 @@ def _runs(share: float, piece: Split) -> Split:
     # In a very long file, a piece has less than one run to give.
     length = min(_RUN, int(np.ceil(share * n_rows)))
     kept: Any = np.flatnonzero(np.arange(n_rows) % round(length / share) < length)
-    return take(piece, kept)
+    return take_rows(piece, kept)
 
 
 def sample_notes(n_sampled: int, n_rows: int) -> list[str]:
@@ -71,7 +70,7 @@ def _select(X: StoredArray, columns: list[int], rows: slice) -> NDArray:
 
 
 def count_members(model: Any, X: StoredArray) -> NDArray:
-    return reduce(np.add, over_pieces(partial(_count, model), Split(X), "Counting"))
+    return reduce(np.add, map_pieces(partial(_count, model), Split(X), "Counting"))
 
 
 def _count(model: Any, piece: Split) -> NDArray:
@@ -79,7 +78,7 @@ def _count(model: Any, piece: Split) -> NDArray:
 
 
 def labels_csv(found: Clustering, X: StoredArray) -> Iterator[str]:
-    pieces = over_pieces(partial(_label, found.model), Split(X), "Labelling")
+    pieces = map_pieces(partial(_label, found.model), Split(X), "Labelling")
     return csv_pieces(label_columns(replace(found, **piece)) for piece in pieces)
 
 

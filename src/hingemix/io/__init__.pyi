@@ -10,6 +10,9 @@ from ._data import read_for_model as read_for_model
 from ._data import refuse_missing as refuse_missing
 from ._data import refuse_text as refuse_text
 from ._data import require_target as require_target
+from ._data.pieces import is_streamed as is_streamed
+from ._data.pieces import map_pieces as map_pieces
+from ._data.pieces import take_rows as take_rows
 from ._data.request import listing as listing
 from ._data.request import quoted as quoted
 from ._export import export_model as export_model
@@ -19,7 +22,6 @@ from ._models import load as load
 from ._models import model_bytes as model_bytes
 from ._models import read_model as read_model
 from ._models import save as save
-from ._models.preparation import list_categories as list_categories
 from ._scikit_learn import from_sklearn as from_sklearn
 
 __all__ = ["from_sklearn", "load", "read_data", "save"]

@@ -20,7 +20,7 @@ from hingemix.io._data import (
     refuse_text,
     require_target,
 )
-from hingemix.io._data.database import connect
+from hingemix.io._data.files import connect
 
 PLAIN = "size,mass,kind\n1.5,20,a\n-2.25,1300,b\n3,50,a\n0.5,7,b\n"
 BODY = PLAIN.partition("\n")[2]

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 import hingemix as hm
-from hingemix.io._models import container, model_bytes
+from hingemix.io._models import files, model_bytes
 from tests.io.models.zoo import SIGNS, ZOO, X, fitted
 
 
@@ -38,7 +38,7 @@ def parts(name):
 
 def load(path, document, tensors):
     """With a right checksum, as a faulty or hostile program would write it."""
-    path.write_bytes(container.pack(document, tensors))
+    path.write_bytes(files.pack(document, tensors))
     return hm.load(path)
 
 
@@ -70,7 +70,7 @@ def test_a_newer_file_is_refused_by_its_version(path):
 
 def test_a_file_beyond_memory_is_refused_before_it_is_read(path, monkeypatch):
     hm.save(fitted("svc")[0], path)
-    monkeypatch.setattr(container, "_COPIES_IN_MEMORY", 10**12)
+    monkeypatch.setattr(files, "_COPIES_IN_MEMORY", 10**12)
     with pytest.raises(ValueError, match="the limit is the memory"):
         hm.load(path)
 

@@ -14,7 +14,7 @@ import pytest
 import hingemix as hm
 from hingemix.io._data import Dataset, Split
 from hingemix.io._models import Preparation, PreparedModel
-from hingemix.io._models.container import FORMAT
+from hingemix.io._models.files import FORMAT
 from tests.io.models.zoo import NAMES, ZOO, X, fitted, outputs
 
 STORED = Path(__file__).parent / "stored"

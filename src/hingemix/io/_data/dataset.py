@@ -1,5 +1,6 @@
-"""What the readers return."""
+"""What the readers return, and the checks on its values and shapes."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,9 +10,11 @@ from scipy import sparse
 from hingemix._compute.rows import Matrix
 from hingemix.io._data.request import option, quoted
 
-# A model has a weight for every column, so a wider matrix must earn its width with values.
-_FREE_SPARSE_LENGTH = 2**24
+# A model has a weight for every column, so a longer side is allowed only with enough values.
+_ALLOWED_SPARSE_LENGTH = 2**24
 _LENGTH_PER_VALUE = 10
+_SMALLEST_SIDE = 8
+_ROWS_INSPECTED = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,10 +150,40 @@ def as_targets(values: NDArray, source: str) -> NDArray:
 
 def check_sparse_shape(X: Matrix) -> None:
     """Refuse a sparse matrix whose size is out of all proportion to its values."""
-    limit = max(_FREE_SPARSE_LENGTH, _LENGTH_PER_VALUE * X.nnz)
+    limit = max(_ALLOWED_SPARSE_LENGTH, _LENGTH_PER_VALUE * X.nnz)
     if max(X.shape) > limit + 1:
         raise ValueError(
             f"An index or header claims a matrix of about {X.shape[0]:,} × {X.shape[1]:,}, with "
             f"only {X.nnz:,} values; the limit for so few is {limit:,} on a side. Renumber the "
             "features if the index is meant."
         )
+
+
+def checked_sparse(matrix: Matrix) -> Matrix:
+    """Refuse invalid indices, which SciPy's compiled routines would trust."""
+    if matrix.format in ("csr", "csc", "bsr"):
+        # SciPy's own check passes over the offsets of a matrix that claims to have no values.
+        if (np.diff(matrix.indptr) < 0).any():
+            raise ValueError("a sparse matrix's offsets fall")
+        matrix.check_format(full_check=True)
+    return matrix
+
+
+def picture_shape(sample_shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The shape of a grey or colour picture, if one sample has such a shape."""
+    shape = tuple(length for length in sample_shape if length != 1)
+    return shape if len(shape) == 2 or (len(shape) == 3 and shape[2] in (3, 4)) else None
+
+
+def square_picture_shape(X: Matrix) -> tuple[int, int] | None:
+    """(side, side) if the rows look like flattened square pictures.
+
+    In a picture, a pixel is more like the one below it than like one half a row further on.
+    """
+    side = math.isqrt(X.shape[1])
+    if sparse.issparse(X) or side < _SMALLEST_SIDE or side * side != X.shape[1]:
+        return None
+    rows = np.asarray(X[:: max(1, len(X) // _ROWS_INSPECTED)], dtype=np.float64)
+    with np.errstate(all="ignore"):
+        below, aside = (np.abs(rows[:, k:] - rows[:, :-k]).mean() for k in (side, side // 2))
+    return (side, side) if below < 0.75 * aside else None

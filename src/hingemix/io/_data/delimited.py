@@ -1,31 +1,29 @@
-"""Reads delimited text. DuckDB splits the cells and converts the plain numbers."""
+"""Reads delimited text: CSV and its relatives.
 
+1. The first lines show the dialect: the separator, any titles, and whether there is a header.
+2. The rows of data are copied as UTF-8, without titles and empty rows.
+3. DuckDB splits the cells and converts the columns of plain numbers.
+4. The other columns are examined cell by cell, for decimal commas, missing values and text.
+
+docs/architecture.md says why DuckDB does not do the other steps.
+"""
+
+import csv
 import re
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix.io._data import cells as _cells
-from hingemix.io._data.database import connect, fetch
 from hingemix.io._data.dataset import Dataset
-from hingemix.io._data.dialect import (
-    LONGEST_LINE_BYTES,
-    Dialect,
-    Record,
-    blanks_to_tabs,
-    find_dialect,
-    ragged,
-    records,
-)
-from hingemix.io._data.files import scratch_file, text_lines
+from hingemix.io._data.files import connect, fetch, scratch_file, text_lines
 from hingemix.io._data.request import Request, as_list, option, quoted
 from hingemix.io._data.table import Kinds, Table, default_name, from_table
 
@@ -34,6 +32,36 @@ _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 # with fewer rows than columns is read sooner by Python's csv module.
 _MANY_COLUMNS = 256
 _END_OF_FILE = "\0"
+# A space stands for any run of blanks. Earlier ones win ties.
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_SPELLINGS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
+_LONGEST_LINE_BYTES = 1 << 21
+_LINES_INSPECTED = 200
+_CHARACTERS_INSPECTED = 100_000
+_FEWEST_LINES_INSPECTED = 20
+_MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "?"}
+_SPACES = " \u00a0\u202f'"
+_TO_PYTHON = {
+    ".": str.maketrans("−", "-", "," + _SPACES),
+    ",": str.maketrans("−,", "-.", "." + _SPACES),
+}
+# Amounts such as "(3.5)", "3.5-", "$3.50", "35%" and "3.5 kg" are not categories.
+_AMOUNT = re.compile(r"(\(|-?[$€£¥] ?)[\d.,]+\)?|-?[\d.,]+(-| ?[%$€£]| [^\W\d]{1,3})")
+
+
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    separator: str
+    width: int
+    names: list[str] | None
+    first_line: int  # of the data, from 1
+    head: list[_Record]  # the first rows of data
+    notes: tuple[str, ...]
 
 
 class _Body(NamedTuple):
@@ -45,130 +73,23 @@ class _Body(NamedTuple):
     has_quoted_line_breaks: bool
 
 
-def read_delimited(path: Path, request: Request) -> Dataset:
-    dialect = find_dialect(path, request)
-    file = _File(path, request, dialect)
-    with scratch_file() as copy:
-        body = _copy_body(file, copy)
-        notes = list(dialect.notes)
-        if n_empty := body.n_empty_rows:
-            notes.append(f"Skipped {n_empty:,} empty row{'s' * (n_empty > 1)}.")
-        is_wide = _is_wide(body.n_rows, dialect.width)
-        cells = _WideCells(file) if is_wide else _DuckDBCells(file, body)
-        names = dialect.names or [default_name(j) for j in range(dialect.width)]
-        load = partial(_load, file, cells)
-        return from_table(
-            Table(names, bool(dialect.names), load, file.locate, tuple(notes)), request
-        )
-
-
-def _is_wide(n_rows: int, n_columns: int) -> bool:
-    return n_columns > max(_MANY_COLUMNS, n_rows)
-
-
 @dataclass(frozen=True)
 class _File:
     path: Path
     request: Request
-    dialect: Dialect
+    dialect: _Dialect
 
-    def records(self, *further_lines: str) -> Iterator[Record]:
+    def records(self, *further_lines: str) -> Iterator[_Record]:
         lines = chain(
-            text_lines(self.path, self.request.encoding, LONGEST_LINE_BYTES), further_lines
+            text_lines(self.path, self.request.encoding, _LONGEST_LINE_BYTES), further_lines
         )
-        return records(lines, self.dialect.separator, self.dialect.first_line)
+        return _records(lines, self.dialect.separator, self.dialect.first_line)
 
     def locate(self, row: int) -> str:
         return f"line {next(islice(self.records(), row, None)).line:,}"
 
     def column_name(self, j: int) -> str:
         return (self.dialect.names and self.dialect.names[j]) or default_name(j)
-
-
-def _copy_body(file: _File, copy: Path) -> _Body:
-    dialect = file.dialect
-    filler = re.compile(rf'(?:[\s{re.escape(dialect.separator)}]|"")*+')
-    # DuckDB takes a quote for text if several spaces stand before it.
-    padding = re.compile(rf'("[^"]*")|(?<={re.escape(dialect.separator)}) +(?=")')
-    lines: Iterator[str] = islice(
-        text_lines(file.path, file.request.encoding), dialect.first_line - 1, None
-    )
-    if dialect.separator == " ":
-        lines = blanks_to_tabs(lines)
-    n_rows = n_empty = n_pending = 0
-    in_quotes = has_breaks = False
-    last: deque[str] = deque(maxlen=2)
-    with copy.open("w", encoding="utf-8", newline="") as out:
-        for line in lines:
-            if not in_quotes:
-                if filler.fullmatch(line):
-                    n_pending += 1
-                    continue
-                n_rows, n_empty, n_pending = n_rows + 1, n_empty + n_pending, 0
-                if dialect.separator != " " and ' "' in line:
-                    line = padding.sub(r"\1", line).lstrip(" ")
-            last.append(line)
-            in_quotes ^= line.count('"') % 2 == 1
-            has_breaks |= in_quotes
-            out.write(line)
-        # On one thread, DuckDB drops a last row whose quote is still open. Before this added row,
-        # such a quote is an error.
-        separator = "\t" if dialect.separator == " " else dialect.separator
-        ending = "" if last and last[-1].endswith("\n") else "\n"
-        out.write(ending + separator.join(['"0"'] * dialect.width) + "\n")
-    _refuse_totals(list(records(last, dialect.separator)), dialect)
-    return _Body(copy, n_rows, n_empty, has_breaks)
-
-
-def _refuse_totals(last_rows: list[Record], dialect: Dialect) -> None:
-    if len(last_rows) < 2:
-        return
-    label = next(cell for cell in last_rows[1].cells if cell)
-    others = [last_rows[0], *dialect.head[:-1]]
-    if _TOTAL.fullmatch(label) and not any(label in row.cells for row in others):
-        raise ValueError(f"The last row, {label!r}, is a summary and not a sample. Remove it.")
-
-
-def _load(
-    file: _File, source: "_DuckDBCells | _WideCells", kinds: Kinds, notes: list[str]
-) -> dict[int, NDArray]:
-    """Columns of plain numbers are converted whole. The others are examined cell by cell."""
-    request, missing = file.request, _cells.missing_words(file.request)
-    candidates = [j for j, kind in kinds.items() if kind != "text" and request.decimal != ","]
-    plain = source.plain_numbers(candidates)
-    cells = source.strings([j for j in kinds if j not in plain])
-    numeric = {
-        j
-        for j in cells
-        if kinds[j] == "number" or (not kinds[j] and _cells.mostly_numbers(cells[j], missing))
-    }
-    order = [j for j in cells if j in numeric]
-    mark = request.decimal or "."
-    if request.decimal is None and _mark_is_in_doubt(file.dialect, (cells[j] for j in order)):
-        cells.update(source.strings(list(plain)))
-        numeric, order, plain = {*numeric, *plain}, [*order, *plain], {}
-        named = {file.column_name(j): cells[j] for j in order}
-        mark = _cells.choose_decimal_mark(named, file.dialect.separator)
-        if mark == ",":
-            notes.append("The decimal mark is a comma.")
-    columns = plain | {j: _cells.as_text(cells[j], missing) for j in cells if j not in numeric}
-    for j in order:
-        columns[j] = _cells.as_numbers(file.column_name(j), cells[j], mark, missing, file.locate)
-    # --missing -999 also means -999.0.
-    codes = [_cells.to_number(word.strip(), mark) for word in as_list(request.missing)]
-    for code in (code for code in codes if code is not None):
-        for j in (*plain, *order):
-            columns[j] = np.where(columns[j] == code, np.nan, columns[j])
-    if seen := {word for j in cells for word in missing.intersection(cells[j])} - {""}:
-        notes.append(f"Cells that say {quoted(sorted(seen))} are missing values.")
-    return columns
-
-
-def _mark_is_in_doubt(dialect: Dialect, columns: Iterator[list[str]]) -> bool:
-    if any("," in "".join(column) for column in columns):
-        return True
-    head = (cell for row in dialect.head for cell in row.cells)
-    return dialect.separator == ";" and "." not in map(_cells.mark_shown_by, head)
 
 
 @dataclass(frozen=True)
@@ -198,7 +119,7 @@ class _DuckDBCells:
         source = f"""read_csv(
             ?, delim = ?, columns = {{{types}}}, auto_detect = false, header = false,
             quote = '"', escape = '"', new_line = '\\n', compression = 'none', strict_mode = true,
-            hive_partitioning = false, max_line_size = {LONGEST_LINE_BYTES},
+            hive_partitioning = false, max_line_size = {_LONGEST_LINE_BYTES},
             parallel = {not self.body.has_quoted_line_breaks}
         )"""
         separator = "\t" if dialect.separator == " " else dialect.separator
@@ -215,9 +136,9 @@ class _DuckDBCells:
         """DuckDB counts lines in the copy, and suggests options that users do not have."""
         for row in self.file.records():
             if len(row.cells) != self.file.dialect.width:
-                return ragged(row, self.file.dialect.width)
+                return _wrong_length(row, self.file.dialect.width)
         if "line size" in message.lower():
-            return ValueError(f"A line is longer than the limit of {LONGEST_LINE_BYTES:,} bytes.")
+            return ValueError(f"A line is longer than the limit of {_LONGEST_LINE_BYTES:,} bytes.")
         line = re.search(r"Original Line: (.{0,80})", message)
         return _bad_quote(f" in the row {line[1]!r}" if line else "")
 
@@ -234,7 +155,7 @@ class _WideCells:
             if row.cells[-1].endswith(_END_OF_FILE):
                 raise _bad_quote(f" in line {row.line:,}")
             if len(row.cells) != file.dialect.width:
-                raise ragged(row, file.dialect.width)
+                raise _wrong_length(row, file.dialect.width)
             rows.append(np.array(row.cells, np.dtypes.StringDType()))
         self._columns = np.stack(rows).T
 
@@ -252,8 +173,436 @@ class _WideCells:
         return {j: self._columns[j].tolist() for j in positions}
 
 
+def read_delimited(path: Path, request: Request) -> Dataset:
+    dialect = find_dialect(path, request)
+    file = _File(path, request, dialect)
+    with scratch_file() as copy:
+        body = _copy_body(file, copy)
+        notes = list(dialect.notes)
+        if n_empty := body.n_empty_rows:
+            notes.append(f"Skipped {n_empty:,} empty row{'s' * (n_empty > 1)}.")
+        is_wide = _is_wide(body.n_rows, dialect.width)
+        cells = _WideCells(file) if is_wide else _DuckDBCells(file, body)
+        names = dialect.names or [default_name(j) for j in range(dialect.width)]
+        load = partial(_load, file, cells)
+        return from_table(
+            Table(names, bool(dialect.names), load, file.locate, tuple(notes)), request
+        )
+
+
+def _is_wide(n_rows: int, n_columns: int) -> bool:
+    return n_columns > max(_MANY_COLUMNS, n_rows)
+
+
+def _copy_body(file: _File, copy: Path) -> _Body:
+    dialect = file.dialect
+    filler = re.compile(rf'(?:[\s{re.escape(dialect.separator)}]|"")*+')
+    # DuckDB takes a quote for text if several spaces stand before it.
+    padding = re.compile(rf'("[^"]*")|(?<={re.escape(dialect.separator)}) +(?=")')
+    lines: Iterator[str] = islice(
+        text_lines(file.path, file.request.encoding), dialect.first_line - 1, None
+    )
+    if dialect.separator == " ":
+        lines = _blanks_to_tabs(lines)
+    n_rows = n_empty = n_pending = 0
+    in_quotes = has_breaks = False
+    last: deque[str] = deque(maxlen=2)
+    with copy.open("w", encoding="utf-8", newline="") as out:
+        for line in lines:
+            if not in_quotes:
+                if filler.fullmatch(line):
+                    n_pending += 1
+                    continue
+                n_rows, n_empty, n_pending = n_rows + 1, n_empty + n_pending, 0
+                if dialect.separator != " " and ' "' in line:
+                    line = padding.sub(r"\1", line).lstrip(" ")
+            last.append(line)
+            in_quotes ^= line.count('"') % 2 == 1
+            has_breaks |= in_quotes
+            out.write(line)
+        # On one thread, DuckDB drops a last row whose quote is still open. Before this added row,
+        # such a quote is an error.
+        separator = "\t" if dialect.separator == " " else dialect.separator
+        ending = "" if last and last[-1].endswith("\n") else "\n"
+        out.write(ending + separator.join(['"0"'] * dialect.width) + "\n")
+    _refuse_totals(list(_records(last, dialect.separator)), dialect)
+    return _Body(copy, n_rows, n_empty, has_breaks)
+
+
+def _refuse_totals(last_rows: list[_Record], dialect: _Dialect) -> None:
+    if len(last_rows) < 2:
+        return
+    label = next(cell for cell in last_rows[1].cells if cell)
+    others = [last_rows[0], *dialect.head[:-1]]
+    if _TOTAL.fullmatch(label) and not any(label in row.cells for row in others):
+        raise ValueError(f"The last row, {label!r}, is a summary and not a sample. Remove it.")
+
+
+def _load(
+    file: _File, source: "_DuckDBCells | _WideCells", kinds: Kinds, notes: list[str]
+) -> dict[int, NDArray]:
+    """Columns of plain numbers are converted whole. The others are examined cell by cell."""
+    request, missing = file.request, _missing_words(file.request)
+    candidates = [j for j, kind in kinds.items() if kind != "text" and request.decimal != ","]
+    plain = source.plain_numbers(candidates)
+    cells = source.strings([j for j in kinds if j not in plain])
+    numeric = {
+        j
+        for j in cells
+        if kinds[j] == "number" or (not kinds[j] and _mostly_numbers(cells[j], missing))
+    }
+    order = [j for j in cells if j in numeric]
+    mark = request.decimal or "."
+    if request.decimal is None and _mark_is_in_doubt(file.dialect, (cells[j] for j in order)):
+        cells.update(source.strings(list(plain)))
+        numeric, order, plain = {*numeric, *plain}, [*order, *plain], {}
+        named = {file.column_name(j): cells[j] for j in order}
+        mark = _choose_decimal_mark(named, file.dialect.separator)
+        if mark == ",":
+            notes.append("The decimal mark is a comma.")
+    columns = plain | {j: _as_text(cells[j], missing) for j in cells if j not in numeric}
+    for j in order:
+        columns[j] = _as_numbers(file.column_name(j), cells[j], mark, missing, file.locate)
+    # --missing -999 also means -999.0.
+    codes = [_to_number(word.strip(), mark) for word in as_list(request.missing)]
+    for code in (code for code in codes if code is not None):
+        for j in (*plain, *order):
+            columns[j] = np.where(columns[j] == code, np.nan, columns[j])
+    if seen := {word for j in cells for word in missing.intersection(cells[j])} - {""}:
+        notes.append(f"Cells that say {quoted(sorted(seen))} are missing values.")
+    return columns
+
+
+def _mark_is_in_doubt(dialect: _Dialect, columns: Iterator[list[str]]) -> bool:
+    if any("," in "".join(column) for column in columns):
+        return True
+    head = (cell for row in dialect.head for cell in row.cells)
+    return dialect.separator == ";" and "." not in map(_mark_shown_by, head)
+
+
 def _bad_quote(where: str) -> ValueError:
     return ValueError(
         f"A quote is unclosed or misplaced{where}: the file is truncated or damaged, or needs "
         f"{option('separator')}."
     )
+
+
+def _records(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[_Record]:
+    """The rows that are not empty, from ``first_line`` on, with their cells stripped."""
+    lines = islice(lines, first_line - 1, None)
+    if separator == " ":
+        lines, separator = _blanks_to_tabs(lines), "\t"
+    # The module's own limit, which is global, is under ours.
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE_BYTES))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = first_line
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield _Record(line, cells)
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"Line {line:,} has an unclosed quote or a huge cell ({error}).") from None
+
+
+def _blanks_to_tabs(lines: Iterable[str]) -> Iterator[str]:
+    """The lines with one tab for each run of blanks between cells."""
+    in_quotes = False
+    for line in lines:
+        if not in_quotes and '"' not in line:
+            yield "\t".join(line.split()) + "\n"
+            continue
+        # A quote is put before a line that continues a quoted cell, and taken off again below.
+        cells = re.findall(r'(?:"[^"]*(?:"|\Z))+|\S+', '"' * in_quotes + line)
+        start, in_quotes = int(in_quotes), cells[-1][0] == '"' and cells[-1].count('"') % 2 == 1
+        yield "\t".join(cells)[start:] + ("" if in_quotes else "\n")
+
+
+def find_dialect(path: Path, request: Request) -> _Dialect:
+    lines = _first_lines(path, request)
+    start = (request.skip_rows or 0) + 1
+    separator = _given_separator(request) or _find_separator(lines, start, request)
+    rows = list(_records(lines, separator, start))
+    if not rows:
+        raise ValueError("The file has no rows of data.")
+    width = _usual_width(rows)
+    missing = _missing_words(request)
+    body = [row for row in rows if len(row.cells) == width]
+    sample = body[len(body) // 2 :]
+    numeric = [j for j in range(width) if _holds_numbers([row.cells[j] for row in sample], missing)]
+    n_titles = 0 if request.skip_rows is not None else _count_titles(rows, body, numeric, missing)
+    titles, rows = rows[:n_titles], rows[n_titles:]
+    header = _is_header(rows, numeric, missing) if request.header is None else request.header
+    _check_first_rows(titles, rows, header, width, numeric, missing)
+    notes = [
+        (
+            f"Cells are separated by {_separator_name(separator)}"
+            if width > 1
+            else "There is one column"
+        )
+        + (f", and line {rows[0].line} names the columns." if header else ", with no header.")
+    ]
+    if titles:
+        notes.append(f"Skipped the text above line {rows[0].line}.")
+    names = [rows[0].cells[0].removeprefix("# "), *rows[0].cells[1:]] if header else None
+    rows = rows[header:]
+    return _Dialect(separator, width, names, rows[0].line, rows, tuple(notes))
+
+
+def _wrong_length(row: _Record, width: int) -> ValueError:
+    return ValueError(
+        f"Line {row.line:,} has {len(row.cells):,} cell{'s' * (len(row.cells) != 1)}, but the "
+        f"table has {width:,} columns: the file is truncated or damaged, or needs "
+        f"{option('separator')} or {option('skip_rows')}."
+    )
+
+
+def _separator_name(separator: str) -> str:
+    return _SEPARATORS.get(separator, repr(separator))
+
+
+def _first_lines(path: Path, request: Request) -> list[str]:
+    lines, n_filled, size, in_quotes = [], -(request.skip_rows or 0), 0, False
+    for line in text_lines(path, request.encoding, _LONGEST_LINE_BYTES):
+        lines.append(line)
+        size += len(line)
+        # A row with line breaks in a quoted cell counts once. A stray quote may never close.
+        in_quotes ^= n_filled >= 0 and line.count('"') % 2 == 1
+        if in_quotes and size < _LONGEST_LINE_BYTES:
+            continue
+        n_filled += n_filled < 0 or not line.isspace()
+        enough = size > _CHARACTERS_INSPECTED and n_filled >= _FEWEST_LINES_INSPECTED
+        if enough or n_filled >= _LINES_INSPECTED:
+            break
+    return lines
+
+
+def _given_separator(request: Request) -> str | None:
+    if request.separator is None:
+        return None
+    separator = _SPELLINGS.get(request.separator, request.separator)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ValueError(
+            f"{option('separator')} takes one character, 'tab' or 'space'; got {separator!r}."
+        )
+    return separator
+
+
+def _usual_width(rows: list[_Record]) -> int:
+    """The commonest number of cells; in a tie, the largest."""
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _find_separator(lines: list[str], start: int, request: Request) -> str:
+    """The separator that puts the most lines into rows of one width, and then the most numbers."""
+    scores: dict[str, tuple[int, ...]] = {}
+    for separator in _SEPARATORS:
+        if separator == request.decimal and not any('"' in line for line in lines):
+            continue
+        try:
+            rows = list(_records(lines, separator, start))
+        except ValueError:  # With the wrong separator, a quote may never close.
+            continue
+        if (width := _usual_width(rows)) > 1:
+            # With a wrong separator, each line of a quoted cell would count as a row.
+            n_lines = sum(
+                1 + "".join(row.cells).count("\n") for row in rows if len(row.cells) == width
+            )
+            cells = [cell for row in rows[-10:] for cell in row.cells if cell]
+            words = [cell for cell in cells if not _is_number(cell)]
+            # Blanks also occur inside cells, and after other separators. But if commas lead so
+            # far and all stand inside numbers, they may be decimal marks.
+            rivals = "," if max(scores, key=scores.__getitem__, default="") == "," else "[,;|]"
+            unquoted = "".join(word for word in words if len(word.split()) == 1)
+            clean = separator != " " or not re.search(rivals, unquoted)
+            scores[separator] = (clean, n_lines, separator == "\t", len(cells) - len(words))
+    best = max(scores, key=scores.__getitem__, default="\t")
+    if best == "," and scores.get(" ") == scores[best]:
+        raise ValueError(
+            "The commas could be separators, or decimal marks between spaces. Say which with "
+            f"{option('separator', ',')} or {option('separator', 'space')}."
+        )
+    return best
+
+
+def _holds_numbers(cells: list[str], missing: Collection[str]) -> bool:
+    return any(map(_is_number, cells)) and _mostly_numbers(cells, missing)
+
+
+def _words_and_numbers(
+    row: _Record, numeric: list[int], missing: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """What a row has in the numeric columns."""
+    cells = [row.cells[j] for j in numeric if j < len(row.cells) and row.cells[j] not in missing]
+    return [c for c in cells if not _is_number(c)], [c for c in cells if _is_number(c)]
+
+
+def _count_titles(
+    rows: list[_Record], body: list[_Record], numeric: list[int], missing: Collection[str]
+) -> int:
+    """How many rows at the top are too short, or too empty, to belong to the table."""
+    width = len(body[0].cells)
+    usual = sorted(sum(map(bool, row.cells)) for row in body)[len(body) // 2]
+
+    def is_title(row: _Record) -> bool:
+        padded = not row.cells[-1] and sum(map(bool, row.cells)) <= max(1, usual / 2)
+        comment = width == 1 and row.cells[0].startswith("#")
+        return len(row.cells) != width or (padded and usual > 1) or comment
+
+    count = next((i for i, row in enumerate(rows) if not is_title(row)), 0)
+    if _words_and_numbers(rows[count], numeric, missing)[0]:
+        return count
+    # No header follows, so a full-width row without words is data with gaps.
+    while count and len(rows[count - 1].cells) == width:
+        words, numbers = _words_and_numbers(rows[count - 1], numeric, missing)
+        if words or not numbers:
+            break
+        count -= 1
+    return count
+
+
+def _is_header(rows: list[_Record], numeric: list[int], missing: Collection[str]) -> bool:
+    first, rest = rows[0], rows[1:]
+    if not numeric:
+        recurs = any(a == b for row in rest for a, b in zip(first.cells, row.cells, strict=False))
+        return not recurs and len(set(first.cells)) == len(first.cells)
+    words, numbers = _words_and_numbers(first, numeric, missing)
+    counting = all(cell.isdecimal() and len(cell) < 10 for cell in numbers) and all(
+        int(b) == int(a) + 1 for a, b in pairwise(numbers)
+    )
+    if words and (not numbers or len(words) > len(numbers) or (counting and len(numbers) > 2)):
+        return True
+    if not words and not (counting and _are_column_numbers(numbers, rest, numeric, missing)):
+        return False
+    raise ValueError(
+        f"Line {first.line} could be a header or data: it has {(words or numbers)[0][:40]!r} "
+        f"above a column of numbers. Say which with {option('header', True)} or "
+        f"{option('header', False)}."
+    )
+
+
+def _are_column_numbers(
+    numbers: list[str], rest: list[_Record], numeric: list[int], missing: Collection[str]
+) -> bool:
+    """Whether a run such as 0, 1, 2 or 2019, 2020 is unlike the data below it."""
+    if len(numbers) < 2 or not rest:
+        return False
+    below = [cell for row in rest[:10] for cell in _words_and_numbers(row, numeric, missing)[1]]
+    fractions = not all(cell.lstrip("-").isdecimal() for cell in below)
+    start = int(numbers[0])
+    return (start == 0 or start > 1000) and (fractions or len(numbers) > 2)
+
+
+def _check_first_rows(
+    titles: list[_Record],
+    rows: list[_Record],
+    header: bool,
+    width: int,
+    numeric: list[int],
+    missing: Collection[str],
+) -> None:
+    """Refuse titles that might be data, and a second header."""
+    if len(rows[0].cells) != width:
+        raise _wrong_length(rows[0], width)
+    doubtful = [row for row in titles if not row.cells[0].startswith(("#", "%", "sep="))]
+    if doubtful and not header:
+        raise ValueError(
+            f"Line {doubtful[0].line} does not match the {width:,} columns below it, and no "
+            f"header follows. If it is a title, use {option('skip_rows', rows[0].line - 1)}; "
+            f"otherwise check {option('separator')} and {option('decimal')}."
+        )
+    if header and len(rows) == 1:
+        raise ValueError("The table has a header but no rows of data.")
+    if header:
+        words, numbers = _words_and_numbers(rows[1], numeric, missing)
+        if len(words) > 1 and not numbers:
+            raise ValueError(
+                f"Lines {rows[0].line} and {rows[1].line} both look like headers. Remove one, or "
+                f"start from the second with {option('skip_rows', rows[1].line - 1)}."
+            )
+
+
+def _number_pattern(mark: str, grouping: str) -> re.Pattern:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping}{_SPACES}]\d{{3}})+)"
+    digits = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
+    return re.compile(rf"[-+−]?({digits}|(?i:inf|infinity))")
+
+
+# By decimal mark. The other mark may group thousands.
+_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+
+
+def _missing_words(request: Request) -> set[str]:
+    return _MISSING | {word.strip() for word in as_list(request.missing)}
+
+
+def _is_number(cell: str) -> bool:
+    """Whether a cell is a number with either decimal mark."""
+    return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
+
+
+def _to_number(cell: str, mark: str) -> float | None:
+    return float(cell.translate(_TO_PYTHON[mark])) if _NUMBER[mark].fullmatch(cell) else None
+
+
+def _mostly_numbers(cells: Iterable[str], missing: Collection[str]) -> bool:
+    """Whether at least half of the cells that have a value are meant as numbers."""
+    votes = (
+        n if _is_number(cell) or _AMOUNT.fullmatch(cell) else -n
+        for cell, n in Counter(cells).items()
+        if cell not in missing
+    )
+    return sum(votes) >= 0
+
+
+def _mark_shown_by(cell: str) -> str | None:
+    """The one decimal mark with which a cell is a number; "1.234" and "7" show none."""
+    marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
+    return marks[0] if len(marks) == 1 else None
+
+
+def _choose_decimal_mark(columns: dict[str, list[str]], separator: str) -> str:
+    """The decimal mark that the numeric columns show. "1,234" alone is never guessed at."""
+    shown: dict[str | None, tuple[str, str]] = {}
+    # Where semicolons separate cells, points often group thousands.
+    doubtful = re.compile("[.,]" if separator == ";" else ",")
+    for name, cells in columns.items():
+        for cell in dict.fromkeys(cells):
+            mark = _mark_shown_by(cell) if "." in cell or "," in cell else None
+            if mark or (doubtful.search(cell) and _is_number(cell)):
+                shown.setdefault(mark, (cell, name))
+    marks = [mark for mark in _NUMBER if mark in shown]
+    if len(marks) == 2:
+        point, comma = ("{!r} in column {!r}".format(*shown[mark]) for mark in marks)
+        raise ValueError(
+            f"The table has both decimal points ({point}) and decimal commas ({comma}). Use one "
+            f"mark throughout, or keep a column as text with {option('text')}."
+        )
+    if not marks and shown:
+        cell, name = shown[None]
+        raise ValueError(
+            f"{cell!r} in column {name!r} could have a decimal mark or a thousands separator. "
+            f"Give the decimal mark with {option('decimal')}."
+        )
+    return marks[0] if marks else "."
+
+
+def _as_text(cells: list[str], missing: Collection[str]) -> NDArray:
+    return np.array([None if cell in missing else cell for cell in cells], dtype=object)
+
+
+def _as_numbers(
+    name: str, cells: list[str], mark: str, missing: Collection[str], locate: Callable[[int], str]
+) -> NDArray:
+    values = {
+        cell: np.nan if cell in missing else _to_number(cell, mark) for cell in dict.fromkeys(cells)
+    }
+    for cell, value in values.items():
+        if value is None:
+            raise ValueError(
+                f"Column {name!r} holds numbers, but {locate(cells.index(cell))} has "
+                f"{cell[:60]!r}. Correct it, call it missing with {option('missing')}, keep the "
+                f"column as text with {option('text')}, or leave it out with {option('ignore')}."
+            )
+    return np.array([values[cell] for cell in cells], dtype=np.float64)

@@ -1,12 +1,15 @@
-"""Opens files, compressed or not, and keeps what they claim to hold within memory."""
+"""Opens a file as bytes, as lines of text, or for DuckDB. It may be compressed."""
 
 import bz2
 import gzip
 import lzma
+import os
+import re
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +22,15 @@ _DECOMPRESSORS: dict[tuple[bytes, ...], Any] = {
     (b"\x1f\x8b",): gzip.open,
     tuple(b"BZh%d1AY" % level for level in range(1, 10)): bz2.open,
     (b"\xfd7zXZ\x00",): lzma.open,
+}
+# DuckDB takes a file name for a pattern and a backslash for a folder's end, and needs UTF-8.
+_UNUSABLE_IN_NAMES = re.compile(r"[*?[\\\ud800-\udfff]")
+_DUCKDB_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
 }
 
 
@@ -96,3 +108,46 @@ def text_lines(path: Path, encoding: str | None, longest: int = _LONGEST_LINE) -
         raise ValueError(f"{option('encoding')} names no known encoding: {encoding!r}.") from None
     except UnicodeError:
         raise ValueError(f"The file is not {encoding or 'UTF-8'} text. {advice}") from None
+
+
+def is_read_from_a_copy(path: Path) -> bool:
+    """A file whose name DuckDB cannot take gets a link, but Windows lets few users make one."""
+    return os.name == "nt" and bool(_UNUSABLE_IN_NAMES.search(path.resolve().as_posix()))
+
+
+@contextmanager
+def connect(path: Path, threads: int | None = None) -> Iterator[tuple[Any, str]]:
+    """A DuckDB connection that can read only ``path``, and the name under which it can.
+
+    Queries call columns c0, c1, ..., so none of the user's text is ever part of one.
+    """
+    import duckdb
+
+    with ExitStack() as stack:
+        path = path.resolve()
+        if _UNUSABLE_IN_NAMES.search(path.as_posix()):
+            alias = stack.enter_context(scratch_file())
+            if is_read_from_a_copy(path):
+                shutil.copyfile(path, alias)
+            else:
+                alias.symlink_to(path)
+            path = alias
+        name = path.as_posix()
+        settings = {} if threads is None else {"threads": threads}
+        connection = stack.enter_context(duckdb.connect(config=_DUCKDB_SETTINGS | settings))
+        connection.execute("SET enable_progress_bar = false")
+        connection.execute("SET allowed_paths = ?", [[name]])
+        connection.execute("SET enable_external_access = false")
+        connection.execute("SET lock_configuration = true")
+        yield connection, name
+
+
+def fetch(
+    connection: Any, selected: dict[int, str], source: str, parameters: Any
+) -> dict[int, Any]:
+    """The value of each expression in ``selected``, as arrays that are masked where NULL."""
+    if not selected:
+        return {}
+    columns = ", ".join(f"{expression} AS r{j}" for j, expression in selected.items())
+    found = connection.execute(f"SELECT {columns} FROM {source}", parameters).fetchnumpy()
+    return {j: found[f"r{j}"] for j in selected}

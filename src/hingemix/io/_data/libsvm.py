@@ -60,10 +60,10 @@ def read_libsvm(path: Path, request: Request) -> Dataset:
         raise ValueError(f"The file has an index 0, so {option('first_index', 1)} cannot be right.")
     if has_index_zero or request.first_index == 0:
         return replace(data, notes=(*notes, "Its indices start at 0."))
-    return reindex(data, 1, max(1, X.shape[1] - 1))
+    return _reindex(data, 1, max(1, X.shape[1] - 1))
 
 
-def reindex(data: Dataset, first_index: int, width: int) -> Dataset:
+def _reindex(data: Dataset, first_index: int, width: int) -> Dataset:
     """LIBSVM data with ``width`` columns, the first of which is index ``first_index``."""
     assert data.first_index is not None
     X = data.train.X
@@ -86,7 +86,7 @@ def fit_to_model(data: Dataset, layout: Layout, given_first_index: int | None) -
         if first_index == 1 and data.train.X.shape[1] != layout.n_features:
             data = replace(data, notes=(*data.notes, FIRST_INDEX_ASSUMED))
     assert first_index is not None
-    fitted = reindex(data, first_index, layout.n_features)
+    fitted = _reindex(data, first_index, layout.n_features)
     if dropped := data.train.X.nnz - fitted.train.X.nnz:
         known = f"{first_index} to {first_index + layout.n_features - 1:,}"
         note = f"Left out {dropped:,} values whose indices are outside the model's {known}."
@@ -99,7 +99,7 @@ def share_columns(train: Dataset, test: Dataset) -> tuple[Dataset, Dataset]:
     assert train.first_index is not None and test.first_index is not None
     first = min(train.first_index, test.first_index)
     end = max(train.first_index + train.train.X.shape[1], test.first_index + test.train.X.shape[1])
-    return reindex(train, first, end - first), reindex(test, first, end - first)
+    return _reindex(train, first, end - first), _reindex(test, first, end - first)
 
 
 def _words(line: str) -> list[str]:

@@ -15,12 +15,10 @@ from numpy.typing import NDArray
 
 from hingemix._compute.memory import check_size
 from hingemix._compute.stored import StoredArray, rows_per_block
-from hingemix.io._data.database import connect, fetch, is_read_from_a_copy
 from hingemix.io._data.dataset import Dataset, Split, as_targets
-from hingemix.io._data.files import damaged_if_it_fails
+from hingemix.io._data.files import connect, damaged_if_it_fails, fetch, is_read_from_a_copy
 from hingemix.io._data.request import Request, option
-from hingemix.io._data.table import Kinds, Table, default_name, from_table
-from hingemix.io._data.target import absent
+from hingemix.io._data.table import Kinds, Table, default_name, from_table, is_missing
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 # When streaming, the columns' roles are chosen from this many values at each end of the data.
@@ -31,7 +29,7 @@ _NESTED = re.compile(r".*\]|(STRUCT|MAP|UNION)\(.*|BLOB", re.DOTALL)
 _KEPT_NARROW = {"UTINYINT": "UTINYINT", "FLOAT": "FLOAT"}
 
 
-class Schema(NamedTuple):
+class _Schema(NamedTuple):
     names: list[str]
     types: list[str]
     index_names: list[str]
@@ -51,7 +49,7 @@ class _Files:
     """Holds no connection, so threads and other processes can read at the same time."""
 
     parts: list[_Part]
-    schema: Schema
+    schema: _Schema
     threads: int | None
 
     def load(self, kinds: Kinds, rows: slice) -> dict[int, NDArray]:
@@ -63,7 +61,7 @@ class _Files:
             is_whole = own.start == 0 and own.stop >= part.n_rows
             with connect(part.path, self.threads) as (connection, name):
                 pieces.append(
-                    load_columns(connection, name, self.schema, kinds, None if is_whole else own)
+                    _load_columns(connection, name, self.schema, kinds, None if is_whole else own)
                 )
         if len(pieces) == 1:
             return pieces[0]
@@ -80,7 +78,7 @@ class _Files:
 
     def labels(self, column: int, kind: str, rows: slice) -> NDArray:
         values, source = self.load({column: kind}, rows)[column], self.schema.names[column]
-        if len(gaps := np.flatnonzero(absent(values))):
+        if len(gaps := np.flatnonzero(is_missing(values))):
             raise ValueError(
                 f"Column {source!r} lacks its label in row {rows.start + gaps[0] + 1:,}. Fill or "
                 "remove such rows."
@@ -140,7 +138,7 @@ def stream_parquet(path: Path, request: Request) -> Dataset:
         kind, dtype = ("text", np.dtype(str)) if y.dtype.kind == "U" else ("number", y.dtype)
         read = partial(files.labels, position[str(sample.target_name)], kind)
         split["y"] = stored(read, (n_rows,), dtype)
-    return replace(sample, train=Split(**split))  # type: ignore[arg-type]
+    return replace(sample, train=Split(**split, _names=sample.feature_names))  # type: ignore[arg-type]
 
 
 def _open(source: Path, *, is_streamed: bool) -> tuple[_Files, list[list[int]]]:
@@ -151,8 +149,8 @@ def _open(source: Path, *, is_streamed: bool) -> tuple[_Files, list[list[int]]]:
         if is_streamed and is_read_from_a_copy(path):
             raise ValueError("On Windows, a path that holds [ cannot be streamed. Rename it.")
         with connect(path, threads=1) as (connection, name):
-            schemas.append(describe(connection, name))
-            lengths = row_groups(connection, name)
+            schemas.append(_describe(connection, name))
+            lengths = _row_groups(connection, name)
         if (schemas[-1].names, schemas[-1].types) != (schemas[0].names, schemas[0].types):
             raise ValueError(f"{path.name} and {paths[0].name} differ in their columns or types.")
         if n_rows := sum(lengths):
@@ -174,7 +172,7 @@ def _sample(files: _Files, n_rows: int) -> Table:
         columns = {j: np.concatenate([piece[j] for piece in pieces]) for j in kinds}
         for column in columns.values():
             # A column that is empty at both ends may have values between them.
-            if 2 * count < n_rows and absent(column).all():
+            if 2 * count < n_rows and is_missing(column).all():
                 column[:] = "" if column.dtype == object else 0
         return columns
 
@@ -195,14 +193,14 @@ def _block_sizes(groups: list[int], length: int) -> list[int]:
     return [(size + i) // count for size, count in counts for i in range(count)]
 
 
-def describe(connection: Any, name: str) -> Schema:
+def _describe(connection: Any, name: str) -> _Schema:
     with damaged_if_it_fails("Parquet file"):
         schema = connection.execute(f"DESCRIBE SELECT * FROM {_SOURCE}", [name]).fetchall()
         stored = connection.execute("SELECT name FROM parquet_schema(?)", [name]).fetchall()
         index_names = _index_names(connection, name)
     # DuckDB renames columns that differ only in case. A flat schema has the true names.
     names = [row[0] for row in (stored[1:] if len(stored) == len(schema) + 1 else schema)]
-    return Schema(names, [row[1] for row in schema], index_names)
+    return _Schema(names, [row[1] for row in schema], index_names)
 
 
 def _index_names(connection: Any, name: str) -> list[str]:
@@ -213,7 +211,7 @@ def _index_names(connection: Any, name: str) -> list[str]:
     return [column for column in index if isinstance(column, str)]
 
 
-def row_groups(connection: Any, name: str) -> list[int]:
+def _row_groups(connection: Any, name: str) -> list[int]:
     """The number of rows in each."""
     query = (
         "SELECT row_group_num_rows FROM parquet_metadata(?) WHERE column_id = 0 "
@@ -223,8 +221,8 @@ def row_groups(connection: Any, name: str) -> list[int]:
         return [length for (length,) in connection.execute(query, [name]).fetchall()]
 
 
-def load_columns(
-    connection: Any, name: str, schema: Schema, kinds: Kinds, rows: slice | None = None
+def _load_columns(
+    connection: Any, name: str, schema: _Schema, kinds: Kinds, rows: slice | None = None
 ) -> dict[int, NDArray]:
     from duckdb import OutOfMemoryException
 

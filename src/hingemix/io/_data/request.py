@@ -1,4 +1,4 @@
-"""What a caller asked of the readers, and how messages name the options."""
+"""The options of the readers, and how messages name them."""
 
 import os
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,8 @@
-"""Builds a data set from a table's columns, whichever format they were stored in."""
+"""Builds a data set from a table's columns, whichever format they were stored in.
+
+Each column is a feature, the target, or left out. Options or a model's layout say which. Failing
+that, the target is guessed from the columns' names and values.
+"""
 
 import re
 import unicodedata
@@ -9,16 +13,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix.io._data.dataset import Dataset, Split, as_targets
-from hingemix.io._data.pictures import square_shape
-from hingemix.io._data.request import Layout, Names, Request, option, quoted, split_names
-from hingemix.io._data.target import TARGET_NAMES, absent, guess_target
+from hingemix.io._data.dataset import Dataset, Split, as_targets, square_picture_shape
+from hingemix.io._data.request import Layout, Names, Request, listing, option, quoted, split_names
 
 # The columns to load by position: each as "number", as "text", or (None) as whichever it is.
 Kinds = dict[int, str | None]
 # What pandas and Dask call an index that has no name of its own.
 _INDEX_NAME = re.compile(r"Unnamed: 0|__index_level_\d+__|__null_dask_index__")
 _UNNAMED = "column"
+_TARGET_NAMES = {"label", "labels", "class", "target", "outcome", "response"}
+_MOST_NUMBERED_CLASSES = 50
 
 
 @dataclass(frozen=True)
@@ -56,22 +60,22 @@ def from_table(table: Table, request: Request) -> Dataset:
     columns = table.load(kinds, notes)
     if not columns or not len(next(iter(columns.values()))):
         raise ValueError("The table has no rows of data." if columns else "No column is left.")
-    empty = [j for j in columns if j != target and not kinds[j] and absent(columns[j]).all()]
+    empty = [j for j in columns if j != target and not kinds[j] and is_missing(columns[j]).all()]
     if empty:
         notes.append(f"Left out, because they are empty: {quoted(table.names[j] for j in empty)}.")
     unused = {target, *empty}
     features = {table.names[j]: columns[j] for j in kinds if j not in unused}
     if target is None and _should_guess(request, len(features)):
-        name = guess_target(features, table.has_header, notes)
+        name = _guess_target(features, table.has_header, notes)
         target = None if name is None else table.names.index(name)
     elif target is None and request.target is None and request.features and not layout:
         target = _guess_among_the_rest(table, request, row_names, columns, notes)
     notes.extend(_spelling_notes({table.names[j]: columns[j] for j in columns}))
     if target is None:
-        return _assemble(table, features, None, None, notes)
+        return _as_dataset(table, features, None, None, notes)
     features.pop(table.names[target], None)
-    y = _targets(table, target, columns[target], request, notes)
-    return _assemble(table, features, y, table.names[target], notes)
+    y = _read_targets(table, target, columns[target], request, notes)
+    return _as_dataset(table, features, y, table.names[target], notes)
 
 
 def _row_names(table: Table, request: Request) -> list[int]:
@@ -79,7 +83,7 @@ def _row_names(table: Table, request: Request) -> list[int]:
     index = set(table.index_names)
     if request.target is None:
         # An index called "label" is still found as the target.
-        index = {name for name in index if name.lower() not in TARGET_NAMES}
+        index = {name for name in index if name.lower() not in _TARGET_NAMES}
     return [
         j
         for j, name in enumerate(table.names)
@@ -101,7 +105,7 @@ def _guess_among_the_rest(
     columns: dict[int, NDArray],
     notes: list[str],
 ) -> int | None:
-    """With the features named, the target is one of the other columns. It joins ``columns``."""
+    """With the features named, the target is another column, which is added to ``columns``."""
     taken = {*columns, *row_names, *_positions(table, request.ignore)}
     rest = [j for j in range(len(table.names)) if j not in taken]
     if len(rest) > 1:
@@ -191,11 +195,11 @@ def _refuse_repeated_names(table: Table, kinds: Kinds) -> None:
         raise ValueError(f"Several columns are called {quoted(repeated)}. Give each its own name.")
 
 
-def _targets(
+def _read_targets(
     table: Table, target: int, column: NDArray, request: Request, notes: list[str]
 ) -> NDArray | None:
     name = table.names[target]
-    gaps = np.flatnonzero(absent(column))
+    gaps = np.flatnonzero(is_missing(column))
     if not len(gaps):
         return as_targets(column, f"Column {name!r}")
     problem = f"Column {name!r} lacks {len(gaps):,} of its labels, first in {table.locate(gaps[0])}"
@@ -215,12 +219,12 @@ def _spelling_notes(columns: dict[str, NDArray]) -> Iterator[str]:
         for value in filter(None, values):
             plain = unicodedata.normalize("NFKC", value).casefold().rstrip(". ")
             # Single letters are often classes in both cases.
-            if (twin := seen.setdefault(plain, value)) != value and len(plain) > 1:
-                yield f"Column {name!r} has both {twin!r} and {value!r}, which count as different."
+            if (other := seen.setdefault(plain, value)) != value and len(plain) > 1:
+                yield f"Column {name!r} has both {other!r} and {value!r}, which count as different."
                 break
 
 
-def _assemble(
+def _as_dataset(
     table: Table,
     features: dict[str, NDArray],
     y: NDArray | None,
@@ -240,6 +244,77 @@ def _assemble(
         Split(X, y, text, tuple(numeric) if table.has_header else None),
         feature_names=tuple(numeric),
         target_name=None if y is None else target_name,
-        image_shape=square_shape(X),
+        image_shape=square_picture_shape(X),
         notes=tuple(notes),
     )
+
+
+def is_missing(column: NDArray) -> NDArray:
+    """Which of a column's cells are missing."""
+    return np.equal(column, np.array(None)) if column.dtype == object else np.isnan(column)
+
+
+def _guess_target(columns: dict[str, NDArray], has_header: bool, notes: list[str]) -> str | None:
+    """The column of labels, or None if none looks like one. Adds the reason to ``notes``."""
+    if len(columns) < 2:
+        return None
+    names = list(columns)
+    candidates, reason = _targets_by_name(names), "because of its name"
+    if not candidates:
+        candidates, reason = _targets_by_values(columns, has_header), "which looks like classes"
+    if len(candidates) > 1:
+        found = listing(f"{name!r} ({_describe_column(columns[name])})" for name in names)
+        raise ValueError(
+            f"Several columns could hold the labels. Columns found, with "
+            f"{len(columns[names[0]]):,} rows: {found}. Name one with {option('target')}, or "
+            f"read none with {option('target', False)}."
+        )
+    if not candidates:
+        notes.append(f"No column looks like labels; {option('target')} names one.")
+        return None
+    notes.append(f"The labels are in {candidates[0]!r}, {reason}; {option('target')} changes that.")
+    return candidates[0]
+
+
+def _targets_by_name(names: list[str]) -> list[str]:
+    lowered = {name.lower() for name in names}
+    # Beside "x", "y" may well be a coordinate.
+    wanted = _TARGET_NAMES if lowered & (_TARGET_NAMES | {"x"}) else {"y"}
+    return [name for name in names if name.lower() in wanted]
+
+
+def _targets_by_values(columns: dict[str, NDArray], has_header: bool) -> list[str]:
+    """Labels stand first or last, and have few distinct values."""
+    names = list(columns)
+    first, last = names[0], names[-1]
+    edges = [name for name in (first, last) if _is_class_like(columns[name])]
+    text = [name for name in names if columns[name].dtype == object]
+    text_classes = [name for name in text if _is_class_like(columns[name])]
+    if len(text) == 1 and text_classes and text[0] in edges:
+        # The column at the other end is a candidate too if it is unlike its neighbour.
+        far, neighbour = (last, names[-2]) if text[0] == first else (first, names[1])
+        stands_out = far == last and far in edges and not _is_class_like(columns[neighbour])
+        return edges if stands_out else text
+    if edges == [last] and (last in text or not text_classes):
+        return edges
+    if edges == [first] and not has_header and not text_classes:
+        return edges
+    candidates = list(dict.fromkeys(edges + text_classes))
+    return candidates if len(candidates) > 1 else []
+
+
+def _distinct(column: NDArray) -> set:
+    return set(column[~is_missing(column)].tolist())
+
+
+def _is_class_like(column: NDArray) -> bool:
+    values = _distinct(column)
+    if not 2 <= len(values) <= max(2, len(column) // 2):
+        return False
+    if column.dtype == object:
+        return True
+    return len(values) <= _MOST_NUMBERED_CLASSES and all(float(v).is_integer() for v in values)
+
+
+def _describe_column(column: NDArray) -> str:
+    return f"{'text' if column.dtype == object else 'numbers'}, {len(_distinct(column)):,} distinct"

@@ -10,7 +10,6 @@ A command saves a model together with its columns, and reads any model file, lik
 """
 
 from hingemix.io._models.files import load, model_bytes, read_model, save
-from hingemix.io._models.preparation import Preparation
-from hingemix.io._models.prepared import PreparedModel
+from hingemix.io._models.preparation import Preparation, PreparedModel
 
 __all__ = ["Preparation", "PreparedModel", "load", "model_bytes", "read_model", "save"]

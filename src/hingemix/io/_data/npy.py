@@ -1,4 +1,4 @@
-"""Opens .npy files and uncompressed .npz files as arrays that are mapped a block at a time."""
+"""Reads NumPy's .npy and .npz files: whole, or mapped a block of rows at a time."""
 
 import math
 import struct
@@ -11,17 +11,59 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
+from hingemix._compute.memory import check_size
 from hingemix._compute.stored import StoredArray, rows_per_block
 from hingemix._compute.threads import spans
-from hingemix.io._data.arrays import as_rows, describe_source
-from hingemix.io._data.dataset import Dataset, Split, as_targets
+from hingemix.io._data.arrays import (
+    Source,
+    as_rows,
+    choose_sources,
+    describe_source,
+    error_with_variables,
+)
+from hingemix.io._data.dataset import Dataset, Split, as_targets, checked_sparse
 from hingemix.io._data.files import damaged_if_it_fails
 from hingemix.io._data.request import Request, option
-from hingemix.io._data.variables import Source, choose_sources, refusal
 
 # A zip member's own header: 26 bytes, then the lengths of its name and of its extra field.
 _ZIP_HEADER = struct.Struct("<26xHH")
+
+
+def load_npy(path: Path) -> dict[str, Any]:
+    with damaged_if_it_fails("NumPy file"), path.open("rb") as stream:
+        return {"data": _read_array(stream)}
+
+
+def load_npz(path: Path) -> dict[str, Any]:
+    """The arrays of ``numpy.savez``, or the matrix of ``scipy.sparse.save_npz``."""
+    with damaged_if_it_fails(".npz file"), zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    if not members:
+        raise ValueError(
+            "This is a zip archive or a spreadsheet, not an .npz file. Unpack it, or save the "
+            "sheet as CSV."
+        )
+    check_size(sum(member.file_size for member in members), "The archive claims too much data")
+    with damaged_if_it_fails(".npz file"), zipfile.ZipFile(path) as archive:
+        if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+            return {"data": checked_sparse(sparse.load_npz(path))}
+        arrays = {}
+        for member in members:
+            with archive.open(member) as stream:
+                arrays[member.filename.removesuffix(".npy")] = _read_array(stream)
+        return arrays
+
+
+def _read_array(stream: Any) -> np.ndarray:
+    try:
+        return np.lib.format.read_array(stream, allow_pickle=False)
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        # Python objects are never unpickled, but the file's other arrays can still be used.
+        return np.empty((), object)
 
 
 def stream_arrays(path: Path, request: Request, *, is_archive: bool) -> Dataset:
@@ -83,14 +125,16 @@ def _map(path: Path, start: int, shape: tuple[int, ...], dtype: np.dtype, rows: 
 
 def _split(variables: dict[str, StoredArray], source: Source) -> Split:
     if len(source.samples) > 1:
-        raise refusal(variables, "One matrix for each class cannot be streamed.")
+        raise error_with_variables(variables, "One matrix for each class cannot be streamed.")
     X = _converted(variables[source.samples[0]], partial(as_rows, axis=0))
     X = replace(X, spans=spans(len(X), rows_per_block(X.shape, X.dtype.itemsize)))
     if source.labels is None:
         return Split(X)
     y: Any = variables[source.labels]
     if y.shape not in (X.shape[:1], (len(X), 1)):
-        raise refusal(variables, f"{source.labels!r} is not one label for each of {len(X):,} rows.")
+        raise error_with_variables(
+            variables, f"{source.labels!r} is not one label for each of {len(X):,} rows."
+        )
     y = replace(_converted(y, partial(_labels, repr(source.labels))), spans=X.spans)
     return Split(X, y)
 
