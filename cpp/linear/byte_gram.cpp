@@ -48,7 +48,8 @@ struct Packed {
   }
 };
 
-// The instruction takes one side as signed, so that side is lowered by 128 and the sums mend it.
+// The instruction takes one side as signed, so that side is lowered by 128 and the column sums
+// correct it.
 void add_tile(Packed& packed, Index row, Index column, Index width, double factor, double* out,
               Index stride) {
   __m512i sums[kTileRows][kTileVectors] = {};
@@ -74,13 +75,13 @@ void add_tile(Packed& packed, Index row, Index column, Index width, double facto
   }
   for (Index r = 0; r < std::min(kTileRows, width - row); ++r) {
     double* target = out + (row + r) * stride + column;
-    const std::int32_t mend = 128 * packed.column_sums[row + r];
+    const std::int32_t correction = 128 * packed.column_sums[row + r];
     for (Index c = 0; c < std::min(kPanelWidth, width - column); ++c)
-      target[c] += factor * (tile[r][c] + mend);
+      target[c] += factor * (tile[r][c] + correction);
   }
 }
 
-// Adds factor * sum of x x' to the upper triangle of out's leading block, and spoils the lower.
+// Adds factor * sum of x x' to the upper triangle of out's leading block, and overwrites the lower.
 // Only panels number `part`, `part + n_parts`, ... of the columns are written.
 void add_byte_gram(const Rows& rows, Selection selection, double factor, Matrix<double> out,
                    Index n_parts, Index part) {

@@ -1,4 +1,4 @@
-// The sweeps of dual coordinate ascent; svm/_linear/_coordinate.py explains the method.
+// The sweeps of dual coordinate ascent; svm/_linear/coordinate_ascent.py explains the method.
 // With V = double they serve one problem. With a vector they serve one problem in each lane, on the
 // same rows, and every array that differs between the problems has the lane as its last axis.
 #include <algorithm>
@@ -48,7 +48,7 @@ struct DualSweeps {
   Loss loss;
   Vector<const double> norms, along_centre;
   // What a unit of the total adds to the offset at once, and again after each sweep.
-  double coupling, pull;
+  double coupling, intercept_step;
   // Between one and two: about how much longer a step is than the best one for its row alone.
   double relaxation;
   Vector<double> multipliers, weights;
@@ -92,7 +92,7 @@ struct DualSweeps {
     active.resize(n_kept);
     write(state.data(), kGap, read<V>(sweep_gap, 0));
     shrink_beyond = sweep_violation;
-    add(kOffset, pull * get(kTotal));
+    add(kOffset, intercept_step * get(kTotal));
     start_sweep();
   }
 
@@ -138,14 +138,14 @@ struct DualSweeps {
     if (violation <= 0) return violation >= -shrink_beyond;
     sweep_violation = std::max(sweep_violation, violation);
 
-    const V cost = read<V>(loss.costs.data(), k), stiffness = cost * (norm / relaxation);
+    const V cost = read<V>(loss.costs.data(), k), curvature = cost * (norm / relaxation);
     // The next row waits for this one's result, but the division need not wait for the last row's.
-    const V give = 1 / (stiffness + loss.softness);
-    const V fresh = loss.clip(loss.excess(residual + stiffness * old) * give, side);
-    const V change = cost * (fresh - old), before = loss.payoff(old, residual);
-    const V gap = cost * (loss.payoff(loss.respond(residual, side), residual) - before);
+    const V inverse = 1 / (curvature + loss.softness);
+    const V fresh = loss.clip(loss.excess(residual + curvature * old) * inverse, side);
+    const V change = cost * (fresh - old), before = loss.dual_term(old, residual);
+    const V gap = cost * (loss.dual_term(loss.best_multipliers(residual, side), residual) - before);
     write(sweep_gap, 0, read<V>(sweep_gap, 0) + gap);
-    add(kDual, cost * (loss.payoff(fresh, residual) - before) - 0.5 * norm * change * change);
+    add(kDual, cost * (loss.dual_term(fresh, residual) - before) - 0.5 * norm * change * change);
     add(kTotal, change);
     add(kOffset, (coupling - centred) * change);
     write(multipliers.data(), k, fresh);
@@ -193,8 +193,9 @@ struct DualSweeps {
 template <class V>
 void construct(DualSweeps<V>* self, const Rows& rows, Selection selection, double scale,
                const Loss& loss, Vector<const double> norms, Vector<const double> along_centre,
-               double coupling, double pull, double relaxation, Vector<double> multipliers,
-               Vector<double> weights, Matrix<double> state, std::uint64_t seed) {
+               double coupling, double intercept_step, double relaxation,
+               Vector<double> multipliers, Vector<double> weights, Matrix<double> state,
+               std::uint64_t seed) {
   constexpr Index lanes = DualSweeps<V>::kProblems;
   require_selection(rows, selection);
   require(norms.size() == selection.size() && along_centre.size() == selection.size() &&
@@ -203,8 +204,9 @@ void construct(DualSweeps<V>* self, const Rows& rows, Selection selection, doubl
               Index(weights.size()) == lanes * rows.n_columns() && state.shape(0) == kStateRows &&
               state.shape(1) == lanes,
           "shapes differ");
-  new (self) DualSweeps<V>{rows, selection,  scale,       loss,    norms, along_centre, coupling,
-                           pull, relaxation, multipliers, weights, state, seed};
+  new (self)
+      DualSweeps<V>{rows,           selection,  scale,       loss,    norms, along_centre, coupling,
+                    intercept_step, relaxation, multipliers, weights, state, seed};
 }
 
 template <class V>

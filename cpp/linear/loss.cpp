@@ -33,19 +33,21 @@ double value(const Loss& loss, Input scores) {
   Doubles sum{};
   for_vectors(loss.size(), [&](Index, Index, auto read) {
     const Doubles residual = read(loss.targets) - read(scores);
-    sum += read(loss.costs) * loss.payoff(loss.respond(residual, read(loss.sides)), residual);
+    sum += read(loss.costs) *
+           loss.dual_term(loss.best_multipliers(residual, read(loss.sides)), residual);
   });
   return sum_lanes(sum);
 }
 
 // Writes each row's best multiplier, and whether its loss is curved there.
-void respond(const Loss& loss, Input scores, Vector<double> multipliers, Vector<bool> curved) {
+void best_multipliers(const Loss& loss, Input scores, Vector<double> multipliers,
+                      Vector<bool> curved) {
   require(Index(scores.size()) == loss.size() && multipliers.size() == scores.size() &&
               curved.size() == scores.size(),
           "lengths differ");
   for_vectors(loss.size(), [&](Index at, Index count, auto read) {
     const Doubles side = read(loss.sides);
-    const Doubles best = loss.respond(read(loss.targets) - read(scores), side);
+    const Doubles best = loss.best_multipliers(read(loss.targets) - read(scores), side);
     const auto flags =
         __builtin_convertvector(loss.is_curved(best, side) & 1, Vec<std::uint8_t, kWidth>);
     std::memcpy(multipliers.data() + at, &best, count * sizeof(double));
@@ -59,7 +61,8 @@ std::pair<double, double> derivatives(const Loss& loss, Input scores, Input chan
   Doubles slope{}, curvature{};
   for_vectors(loss.size(), [&](Index, Index, auto read) {
     const Doubles side = read(loss.sides), rate = read(change), weighted = read(loss.costs) * rate;
-    const Doubles best = loss.respond(read(loss.targets) - read(scores) - step * rate, side);
+    const Doubles best =
+        loss.best_multipliers(read(loss.targets) - read(scores) - step * rate, side);
     slope -= weighted * best;
     curvature += loss.is_curved(best, side) ? weighted * rate : Doubles{};
   });
@@ -118,7 +121,7 @@ const Bindings bindings([](nb::module_& module) {
   nb::class_<Loss>(module, "LinearLoss")
       .def("__init__", &construct, exact, exact, exact, any, any, any)
       .def("value", &value, exact, ReleaseGil())
-      .def("respond", &respond, exact, exact, exact, ReleaseGil())
+      .def("best_multipliers", &best_multipliers, exact, exact, exact, ReleaseGil())
       .def("derivatives", &derivatives, exact, exact, any, ReleaseGil())
       .def("totals", &totals, exact, ReleaseGil())
       .def("dual_terms", &dual_terms, exact, ReleaseGil())

@@ -1,4 +1,4 @@
-// The family of losses that svm/_linear/_loss.py describes. With r = target - score, a row's loss
+// The family of losses that svm/_linear/loss.py describes. With r = target - score, a row's loss
 // is its cost times the largest a r - epsilon |a| - softness a^2 / 2 over its allowed multipliers
 // a.
 #pragma once
@@ -34,13 +34,13 @@ struct Loss {
   }
   // The best multiplier for a residual.
   template <class V>
-  V respond(V residual, V side) const {
+  V best_multipliers(V residual, V side) const {
     const V outside = excess(residual);
     if (softness > 0) return clip(outside * (1 / softness), side);
     return outside > 0 ? highest(side) : outside < 0 ? lowest(side) : V{};
   }
   template <class V>
-  V payoff(V multiplier, V residual) const {
+  V dual_term(V multiplier, V residual) const {
     return multiplier * (residual - 0.5 * softness * multiplier) -
            epsilon * lane_max(multiplier, -multiplier);
   }

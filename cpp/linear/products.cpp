@@ -43,11 +43,11 @@ void add(const Rows& rows, Selection selection, Vector<const double> factors, do
   require_selection(rows, selection);
   rows.visit([=](const auto& view) {
     // Most factors are zero, in no pattern: list the others without branching.
-    constexpr Index stretch = 512;
-    Index kept[stretch];
-    for (Index start = 0; start < count; start += stretch) {
+    constexpr Index length = 512;
+    Index kept[length];
+    for (Index start = 0; start < count; start += length) {
       Index n_kept = 0;
-      for (Index k = start; k < std::min(count, start + stretch); ++k) {
+      for (Index k = start; k < std::min(count, start + length); ++k) {
         kept[n_kept] = k;
         n_kept += factor[k] != 0;
       }
@@ -134,12 +134,12 @@ void inner_products(const Rows& rows, Selection left, Selection right, Matrix<do
   const Index count = right.size();
   require(out.shape(0) == left.size() && out.shape(1) == right.size(), "shapes differ");
   require_selection(rows, right);
-  std::vector<double> spread(rows.n_columns());
+  std::vector<double> dense_row(rows.n_columns());
   for_selected(rows, left, [&](const auto& view, Index k, Index i) {
-    view.add_to(i, 1, spread.data());
+    view.add_to(i, 1, dense_row.data());
     for (Index l = 0; l < count; ++l)
-      out.data()[k * count + l] = view.dot(right.data()[l], spread.data());
-    view.add_to(i, -1, spread.data());
+      out.data()[k * count + l] = view.dot(right.data()[l], dense_row.data());
+    view.add_to(i, -1, dense_row.data());
   });
 }
 

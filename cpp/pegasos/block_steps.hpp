@@ -1,5 +1,5 @@
-// Takes a stretch a block of steps at a time. The block's products are estimated together, and each
-// row added since widens their bounds. The sums offer:
+// Takes a range of steps, a block of steps at a time. The block's products are estimated together,
+// and each row added since widens their bounds. The sums offer:
 //
 //   estimate(visits, out)   fills in the block that visits[0 .. kBlock) make; it also prefetches
 //                           the rows that follow, up to kLookAhead further
@@ -7,7 +7,7 @@
 
 #include <bit>
 
-#include "stretch.hpp"
+#include "step_range.hpp"
 
 namespace hingemix::pegasos {
 
@@ -61,41 +61,41 @@ struct Margins {
 };
 
 template <class View, class Sums>
-void take_block_steps(const View rows, const Stretch stretch, Sums sums) {
-  const Index n_steps = stretch.visits.size();
-  const std::vector<Index> padded = stretch.padded_visits(kBlock + kLookAhead);
+void take_block_steps(const View rows, const StepRange range, Sums sums) {
+  const Index n_steps = range.visits.size();
+  const std::vector<Index> padded = range.padded_visits(kBlock + kLookAhead);
   for (Index start = 0; start < n_steps; start += kBlock) {
     const Index* visits = &padded[start];
-    const double done = stretch.steps_done + start;
+    const double done = range.steps_done + start;
     double thresholds[kBlock];
     std::int32_t codes[kBlock];
-    for (int b = 0; b < kBlock; ++b) thresholds[b] = stretch.lamda * (done + b);
+    for (int b = 0; b < kBlock; ++b) thresholds[b] = range.lamda * (done + b);
     // The first step starts from zero, whose margin is always too small.
     if (done == 0) thresholds[0] = INFINITY;
     for (Index b = 0; b < kBlock; ++b) {
-      codes[b] = stretch.codes[visits[b]];
-      __builtin_prefetch(stretch.codes + visits[b + kLookAhead]);
+      codes[b] = range.codes[visits[b]];
+      __builtin_prefetch(range.codes + visits[b + kLookAhead]);
     }
     Estimates estimates;
     sums.estimate(visits, estimates);
 
-    for (Index k = 0; k < stretch.sums.n_problems; ++k) {
+    for (Index k = 0; k < range.sums.n_problems; ++k) {
       Margins margins{estimates.values[k],
                       estimates.errors[k],
                       estimates.norms,
                       thresholds,
                       {},
-                      stretch.bias(k),
+                      range.bias(k),
                       0};
-      set_signs(codes, stretch.first_class + k, margins.signs);
+      set_signs(codes, range.first_class + k, margins.signs);
       unsigned steps_left = (1u << std::min(kBlock, n_steps - start)) - 1;
       while (const unsigned open = steps_left & margins.unsettled()) {
         const Index b = std::countr_zero(open), i = visits[b];
         steps_left &= ~1u << b;
         if (!margins.surely_below(b) && margins.reaches_threshold(b, sums.dot(k, i))) continue;
-        add_row(rows, stretch, sums, k, i, margins.signs[b], done + b);
-        margins.moved += stretch.weight(i) * margins.norms[b];
-        margins.bias = stretch.bias(k);
+        add_row(rows, range, sums, k, i, margins.signs[b], done + b);
+        margins.moved += range.weight(i) * margins.norms[b];
+        margins.bias = range.bias(k);
       }
     }
   }

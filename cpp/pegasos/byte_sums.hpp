@@ -9,11 +9,11 @@ namespace hingemix::pegasos {
 
 class ByteSums {
  public:
-  // Whether the sums are whole numbers that will fit two words to the end of the stretch.
-  static bool can_take(const Stretch& stretch) {
-    const SumsView sums = stretch.sums;
-    if (stretch.weights || sums.n_columns > kWidestRow) return false;
-    const double limit = room(kLargestShift) - 255.0 * stretch.visits.size();
+  // Whether the sums are whole numbers that will fit two words to the end of the range.
+  static bool can_take(const StepRange& range) {
+    const SumsView sums = range.sums;
+    if (range.weights || sums.n_columns > kWidestRow) return false;
+    const double limit = room(kLargestShift) - 255.0 * range.visits.size();
     bool fits = true;
     for (Index k = 0; k < sums.n_problems; ++k) {
       for (Index j = 0; j < sums.n_columns; ++j)
@@ -35,7 +35,7 @@ class ByteSums {
     }
   }
 
-  // Hands the sums back.
+  // Writes the sums to the caller's array.
   ~ByteSums() {
     for (Index k = 0; k < sums_.n_problems; ++k) {
       join(k);

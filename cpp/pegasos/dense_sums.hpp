@@ -35,7 +35,7 @@ class DenseSums {
     for (Index k = 0; k < sums.n_problems; ++k) std::copy_n(sums[k], rows.n_columns, sum(k));
   }
 
-  // Hands the sums back.
+  // Writes the sums to the caller's array.
   ~DenseSums() {
     for (Index k = 0; k < sums_.n_problems; ++k) std::copy_n(sum(k), rows_.n_columns, sums_[k]);
   }

@@ -1,5 +1,5 @@
 // Uniform row numbers that depend only on the seed and the step, so that any thread can draw any
-// stretch of a run. The generator is SplitMix64 (Steele, Lea and Flood 2014).
+// range of a run. The generator is SplitMix64 (Steele, Lea and Flood 2014).
 #include "binding.hpp"
 #include "simd.hpp"
 

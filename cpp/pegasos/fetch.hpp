@@ -15,7 +15,7 @@ HINGEMIX_INLINE void prefetch_line(const void* address) { __builtin_prefetch(add
 
 template <class T>
 HINGEMIX_INLINE void prefetch_values(const T* values, Index count) {
-  // The hardware takes over on a long row.
+  // The CPU's own prefetcher fetches the rest of a long row.
   const Index size = std::min<Index>(count * sizeof(T), 128 * kCacheLine);
   const char* bytes = reinterpret_cast<const char*>(values);
   for (Index at = 0; at < size; at += kCacheLine) prefetch_line(bytes + at);

@@ -68,11 +68,10 @@ class SparseSums {
 template <class T>
 class InterleavedSums {
  public:
-  // Whether the stretch is long enough to repay making the copy.
-  static bool pays(const SparseRows<T>& rows, const Stretch& stretch) {
-    const double values_read =
-        double(rows.starts[rows.n_rows]) / rows.n_rows * stretch.visits.size();
-    return stretch.sums.n_problems > 2 && values_read > 8.0 * rows.n_columns;
+  // Whether the range is long enough for the copy to save time.
+  static bool pays(const SparseRows<T>& rows, const StepRange& range) {
+    const double values_read = double(rows.starts[rows.n_rows]) / rows.n_rows * range.visits.size();
+    return range.sums.n_problems > 2 && values_read > 8.0 * rows.n_columns;
   }
 
   InterleavedSums(SparseRows<T> rows, SumsView sums)
@@ -99,7 +98,7 @@ class InterleavedSums {
     relative_error_ = (count + 2) * 0x1p-23 * (row_size + kFloor);
     for (Index k = 0; k < n_problems; ++k) {
       const double value = products[k / lanes][k % lanes];
-      // NaN settles no step, which sends a product that overflowed to the exact path.
+      // NaN decides no step, which sends a product that overflowed to the exact path.
       out[k] = std::isfinite(value) ? value : NAN;
     }
   }

@@ -1,4 +1,4 @@
-// Checks a stretch of steps, and picks the quickest way to keep its sums. All give the same result.
+// Checks a range of steps, and picks the quickest way to keep its sums. All give the same result.
 #include <nanobind/stl/optional.h>
 
 #include "byte_sums.hpp"
@@ -12,26 +12,26 @@ namespace {
 constexpr Index kNarrowestBlockRow = 16 * kLanes<double>;
 
 template <class T>
-void run(DenseRows<T> rows, const Stretch& stretch, [[maybe_unused]] const double* norms) {
+void run(DenseRows<T> rows, const StepRange& range, [[maybe_unused]] const double* norms) {
   if constexpr (std::is_same_v<T, Byte>) {
-    if (norms && rows.n_columns >= kNarrowestBlockRow && ByteSums::can_take(stretch))
-      return take_block_steps(rows, stretch, ByteSums(rows, stretch.sums, norms));
+    if (norms && rows.n_columns >= kNarrowestBlockRow && ByteSums::can_take(range))
+      return take_block_steps(rows, range, ByteSums(rows, range.sums, norms));
   }
-  take_single_steps(rows, stretch, DenseSums<T>(rows, stretch.sums));
+  take_single_steps(rows, range, DenseSums<T>(rows, range.sums));
 }
 
 template <class T>
-void run(SparseRows<T> rows, const Stretch& stretch, const double*) {
-  if (InterleavedSums<T>::pays(rows, stretch))
-    return take_single_steps(rows, stretch, InterleavedSums<T>(rows, stretch.sums));
-  take_single_steps(rows, stretch, SparseSums<T>(rows, stretch.sums));
+void run(SparseRows<T> rows, const StepRange& range, const double*) {
+  if (InterleavedSums<T>::pays(rows, range))
+    return take_single_steps(rows, range, InterleavedSums<T>(rows, range.sums));
+  take_single_steps(rows, range, SparseSums<T>(rows, range.sums));
 }
 
 bool has_shape(const Matrix<double>& array, Index n_rows, Index n_columns) {
   return Index(array.shape(0)) == n_rows && Index(array.shape(1)) == n_columns;
 }
 
-// `norms` holds the length of each row, and opens the integer path for rows of bytes.
+// `norms` holds the length of each row, and allows integer arithmetic for rows of bytes.
 void pegasos_steps(const Rows& rows, Vector<const std::int32_t> codes,
                    const std::optional<Vector<const double>>& weights, Vector<const Index> visits,
                    Index steps_done, double lamda, double bias_square, Index first_class,
@@ -44,7 +44,7 @@ void pegasos_steps(const Rows& rows, Vector<const std::int32_t> codes,
               has_shape(sums, n_problems, width + 1) &&
               (!timed_sums || has_shape(*timed_sums, n_problems, width + 1)),
           "shapes differ");
-  const Stretch stretch{
+  const StepRange range{
       .visits = {visits.data(), visits.size()},
       .steps_done = steps_done,
       .codes = codes.data(),
@@ -55,9 +55,9 @@ void pegasos_steps(const Rows& rows, Vector<const std::int32_t> codes,
       .sums = {sums.data(), n_problems, width},
       .timed_sums = {timed_sums ? timed_sums->data() : nullptr, n_problems, width}};
   std::uint64_t last_row = 0;  // A negative number becomes a huge one.
-  for (const std::uint64_t i : stretch.visits) last_row = std::max(last_row, i);
+  for (const std::uint64_t i : range.visits) last_row = std::max(last_row, i);
   require(last_row < std::uint64_t(n_rows), "a row is out of range");
-  rows.visit([&](const auto& view) { run(view, stretch, norms ? norms->data() : nullptr); });
+  rows.visit([&](const auto& view) { run(view, range, norms ? norms->data() : nullptr); });
 }
 
 const Bindings bindings([](nb::module_& module) {

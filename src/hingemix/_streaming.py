@@ -110,7 +110,7 @@ def require_weight(total: float) -> None:
         raise ValueError("Every sample weight is zero; at least one must be a non-zero number.")
 
 
-class Census(NamedTuple):
+class ClassSummary(NamedTuple):
     """What the first pass over labelled rows finds."""
 
     classes: NDArray
@@ -121,7 +121,7 @@ class Census(NamedTuple):
     measured: Any
 
 
-def take_census(blocks: Blocks, measure: Callable[[Matrix, Floats], Any]) -> Census:
+def summarise_classes(blocks: Blocks, measure: Callable[[Matrix, Floats], Any]) -> ClassSummary:
     """Check every value, find the classes, and add up ``measure(X, weights)``, in one pass."""
     found, largest, measured = blocks.sum(partial(_count, measure, blocks.shape[0]))
     classes = list_classes(np.concatenate([labels for labels, _ in found]), blocks.shape[0])[0]
@@ -130,7 +130,7 @@ def take_census(blocks: Blocks, measure: Callable[[Matrix, Floats], Any]) -> Cen
     totals = np.zeros((len(found), len(classes)))
     for row, (labels, weights) in zip(totals, found, strict=True):
         row[np.searchsorted(classes, labels)] = weights
-    return Census(classes, totals, float(largest), measured)
+    return ClassSummary(classes, totals, float(largest), measured)
 
 
 def _count(measure: Callable[[Matrix, Floats], Any], n_rows: int, block: Block) -> tuple:

@@ -13,7 +13,7 @@ from hingemix import SVC, LinearSVC, PegasosClassifier, certify
 from hingemix._compute.blocks import LocalBlocks, comes_in_blocks
 from hingemix._compute.stored import StoredArray
 from hingemix._compute.threads import spans
-from hingemix.svm._linear import _block_solve
+from hingemix.svm._linear import block_newton
 from tests.scale.samples import (
     assert_same_certificate,
     assert_same_linear_model,
@@ -70,7 +70,7 @@ def test_any_blocks_reach_the_optimum(n_classes, length, dtype, options, seed):
 
 @pytest.mark.parametrize("largest_order", [4096, 10])
 def test_many_features_that_separate_the_classes(largest_order, monkeypatch):
-    monkeypatch.setattr(_block_solve, "MAX_ORDER", largest_order)
+    monkeypatch.setattr(block_newton, "MAX_ORDER", largest_order)
     X, y = classes(120, 80)
     model = LinearSVC(C=100).fit(in_blocks(X, 70), y)
     assert_same_certificate(certify(model, X, y), model.certificate_)

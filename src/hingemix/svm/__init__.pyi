@@ -15,11 +15,11 @@ from ._kernel.one_vs_one import class_pairs as class_pairs
 from ._kernel.probability import LEAST_PROBABILITY as LEAST_PROBABILITY
 from ._linear import LinearSVC as LinearSVC
 from ._linear import LinearSVR as LinearSVR
-from ._linear._base import LinearSVM as LinearSVM
-from ._linear._classifier import NO_SCORE as NO_SCORE
+from ._linear.base import LinearSVM as LinearSVM
+from ._linear.classifier import NO_SCORE as NO_SCORE
 from ._pegasos import PegasosClassifier as PegasosClassifier
 from ._pegasos import train as train
-from ._pegasos._solver import MAX_STEPS as MAX_STEPS
+from ._pegasos.solver import MAX_STEPS as MAX_STEPS
 from ._polynomial_map import MAX_DEGREE as MAX_DEGREE
 from ._polynomial_map import MAX_OUTPUT_FEATURES as MAX_OUTPUT_FEATURES
 from ._polynomial_map import PolynomialKernelMap as PolynomialKernelMap

@@ -34,12 +34,15 @@ _VALUES_PER_TASK = 1 << 20
 class PolynomialKernelMap(TransformerMixin, BaseEstimator):
     """Features whose dot products equal the kernel ``(gamma * a @ b + coef0) ** degree``.
 
+    A linear SVM on them is the SVM with that kernel, and has a weight for each monomial.
+    Parameters that are set after a fit wait for the next one.
+
     Parameters
     ----------
     degree : int, default=2
         From 0 to 1,000.
     gamma : float, "scale" or "auto", default=1.0
-        Not negative. The two words mean what they do for ``SVC``.
+        Not negative. "scale" is ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         Not negative. With 0, only the monomials of the highest degree remain.
     n_jobs : int, optional
@@ -54,8 +57,23 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
     n_output_features_ : int
         The dimension of the feature space.
     n_features_in_ : int
-    feature_names_in_ : ndarray of str
-        Set when the columns of ``X`` have names.
+        The number of columns of ``X``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if ``X`` had any.
+
+    References
+    ----------
+    Schölkopf and Smola, "Learning with Kernels", MIT Press, 2002, section 2.1.
+
+    Examples
+    --------
+    >>> from hingemix import PolynomialKernelMap
+    >>> mapping = PolynomialKernelMap(degree=2, coef0=1)
+    >>> a, b = mapping.fit_transform([[1, 2], [3, 4]])
+    >>> round(float(a @ b), 6)  # (1 * 3 + 2 * 4 + 1) ** 2
+    144.0
+    >>> mapping.get_feature_names_out(["u", "v"]).tolist()
+    ['1', '√2 u', '√2 v', 'u^2', '√2 u v', 'v^2']
     """
 
     def __init__(
@@ -75,7 +93,20 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
 
     @all_or_nothing
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Count the features, and refuse a space of more than five million."""
+        """Count the features, and refuse a space of more than five million.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. Their values matter only for ``gamma="scale"``.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted map. If the call fails, the map stays as it was.
+        """
         self._check_parameters()
         rows = check_features(self, X, reset=True)
         count = _count_monomials(rows.shape[1] + bool(self.coef0), self.degree)
@@ -93,7 +124,18 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: ArrayLike) -> Matrix:
-        """The features of each row: CSR for sparse ``X``, float32 for float32 ``X``."""
+        """The features of each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_samples, n_output_features_)
+            CSR for sparse ``X``. float32 for float32 ``X``, and otherwise float64.
+        """
         check_is_fitted(self)
         rows = check_features(self, X, reset=False)
         dtype = np.float32 if rows.dtype == np.float32 else np.float64
@@ -114,7 +156,18 @@ class PolynomialKernelMap(TransformerMixin, BaseEstimator):
         return features
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray:
-        """A name for each feature, with its factor: ``1``, ``√2 x0``, ``x0^2``, ``√2 x0 x1``."""
+        """A name for each feature, with its factor: ``1``, ``√2 x0``, ``x0^2``, ``√2 x0 x1``.
+
+        Parameters
+        ----------
+        input_features : array-like of shape (n_features,), default=None
+            Names for the columns of ``X``. By default those of the fit, or ``x0``, ``x1``, ...
+
+        Returns
+        -------
+        ndarray of shape (n_output_features_,)
+            The names, in the order of the features.
+        """
         check_is_fitted(self)
         columns = self._input_names(input_features)
         # Position -1 is the constant coordinate.

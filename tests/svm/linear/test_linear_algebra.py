@@ -7,17 +7,18 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from hingemix._compute.threads import Workers
-from hingemix.svm._linear import _systems
-from hingemix.svm._linear._cholesky import factorise
-from hingemix.svm._linear._design import Design
-from hingemix.svm._linear._loss import Loss
-from hingemix.svm._linear._objective import RowObjective
-from hingemix.svm._linear._penalty import SquaredNorm
+from hingemix.svm._linear import newton
+from hingemix.svm._linear.design import Design, factorise
+from hingemix.svm._linear.loss import Loss
+from hingemix.svm._linear.newton import RowObjective
+from hingemix.svm._linear.problem import SquaredNorm
 from tests.svm.linear.problems import make_data
 
 
 def assert_close(found, expected):
-    np.testing.assert_allclose(found, expected, atol=1e-11 * (1 + np.abs(expected).max()))
+    np.testing.assert_allclose(
+        found, expected, 0, 1e-11 * (1 + np.abs(expected).max()), equal_nan=False
+    )
 
 
 @pytest.mark.parametrize("density", [None, 0.6, 0.05])
@@ -74,14 +75,14 @@ def test_cholesky_solves_a_consistent_singular_system(level):
 @pytest.mark.parametrize("free", [True, False])
 @pytest.mark.parametrize("density", [1, 0.1])
 def test_every_newton_system_solves_the_same_equations(level, density, free, monkeypatch):
-    monkeypatch.setattr(_systems, "_RESIDUAL_SHARE", 1e-13)
+    monkeypatch.setattr(newton, "_RESIDUAL_SHARE", 1e-13)
     X, y = make_data("hinge", 60, 40, density=density)
     rows = np.hstack([sparse.csr_array(X).toarray(), np.ones((60, 1))])
     random, penalty = np.random.default_rng(0), SquaredNorm(free)
     loss = Loss.named("squared_hinge", 2.0 * y - 1, random.uniform(1, 2, 60))
     design = Design(X, np.arange(60), 1.0, 1.0, Workers(1))
     objective = RowObjective(design, loss, np.zeros(41), np.zeros(60), centred=free)
-    by_rows = _systems.RowSystem(objective, penalty)
+    by_rows = newton.RowSystem(objective, penalty)
     # Rows enter and leave as the point moves, so the later solves use updated matrices.
     for _ in range(4):
         objective.along(random.normal(0, 0.2, 41))
@@ -90,8 +91,8 @@ def test_every_newton_system_solves_the_same_equations(level, density, free, mon
         hessian = rows.T @ (curvatures[:, None] * rows) + np.diag([1] * 40 + [not free])
         right = random.normal(size=41)
         for found in (
-            _systems.solve_by_features(objective, penalty, right),
-            _systems.solve_by_products(objective, penalty, right, 500, lambda: False)[0],
+            newton.solve_by_features(objective, penalty, right),
+            newton.solve_by_products(objective, penalty, right, 500, lambda: False)[0],
             by_rows.solve(right),
         ):
             np.testing.assert_allclose(hessian @ found, right, atol=1e-8)

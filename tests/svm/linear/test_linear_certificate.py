@@ -63,7 +63,7 @@ def test_changed_multipliers_cannot_raise_the_bound(penalty, factor):
     X, y = make_data("hinge")
     model = LinearSVC(penalty, "hinge", tol=1e-9).fit(X, y)
     model._multipliers.data[::2] *= factor
-    assert certify_linear(model, X, y).dual <= objective(model, X, y)
+    assert 0 <= certify_linear(model, X, y).dual <= objective(model, X, y)
 
 
 def test_other_data_are_exposed():
@@ -80,6 +80,15 @@ def test_newton_keeps_nothing_for_each_row():
     model = LinearSVC().fit(X, y)
     assert model._multipliers is None
     assert certify_linear(model, X, y).converged
+
+
+@pytest.mark.parametrize("max_iter", [2, 1000])
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_l1_certificate_equals_that_of_certify(loss, max_iter):
+    X, y = make_data(loss, 200, 20)
+    model = LinearSVC("l1", loss, max_iter=max_iter).fit(X, y)
+    assert certify_linear(model, X, y).gap == pytest.approx(model.certificate_.gap, abs=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(36, 40))

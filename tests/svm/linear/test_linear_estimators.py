@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hingemix import LinearSVC, LinearSVR
 from hingemix.svm._certify.linear import certify_linear
-from hingemix.svm._linear._problem import Record
+from hingemix.svm._linear.problem import BestSoFar
 from tests.svm.linear.problems import LOSSES, estimator, make_data, objective
 from tests.watching import traced_peak
 
@@ -164,7 +164,7 @@ def test_refusals(model, X, y, message):
 
 
 def test_ctrl_c_stops_every_thread(monkeypatch):
-    count_iteration, calls = Record.count_iteration, []
+    count_iteration, calls = BestSoFar.count_iteration, []
 
     def interrupting(record):
         calls.append(record)
@@ -172,7 +172,7 @@ def test_ctrl_c_stops_every_thread(monkeypatch):
             signal.raise_signal(signal.SIGINT)
         count_iteration(record)
 
-    monkeypatch.setattr(Record, "count_iteration", interrupting)
+    monkeypatch.setattr(BestSoFar, "count_iteration", interrupting)
     X, y = make_data("hinge", 2000, 100, n_classes=40)
     with pytest.raises(KeyboardInterrupt):
         LinearSVC(loss="hinge", C=100, n_jobs=2).fit(X, y)

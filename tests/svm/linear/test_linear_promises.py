@@ -8,8 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from hingemix import LinearSVC, LinearSVR, PegasosClassifier, PolynomialKernelMap, load, save
 from hingemix._compute.threads import OutOfTimeError, Workers
-from hingemix.svm._linear import _limits
-from hingemix.svm._linear._design import Design
+from hingemix.svm._linear import limits
+from hingemix.svm._linear.design import Design
 from tests.scale.samples import in_blocks
 from tests.svm.linear.problems import make_data, objective
 from tests.watching import traced_peak
@@ -21,7 +21,7 @@ X, Y = make_data("hinge")
 def slow_products(monkeypatch):
     """A clock that gains a second in each product with the rows. Returns the times so far."""
     times = [0]
-    monkeypatch.setattr(_limits.time, "monotonic", lambda: times[-1])
+    monkeypatch.setattr(limits.time, "monotonic", lambda: times[-1])
 
     def ticking(product):
         return lambda *given: times.append(len(times)) or product(*given)
@@ -41,15 +41,16 @@ def test_the_work_after_max_time_does_not_grow_with_the_classes(slow_products, s
 
 
 def test_a_fit_in_blocks_keeps_its_progress_when_time_ends_in_a_pass(slow_products):
+    optimum = LinearSVC().fit(X, Y).certificate_.primal
     with pytest.warns(ConvergenceWarning, match="ran out of time"):
         model = LinearSVC(max_time=25, tol=1e-12).fit(in_blocks(X, 120), Y)
     assert model.certificate_.primal == pytest.approx(objective(model, X, Y))
-    assert model.certificate_.primal < len(Y) / 2
+    assert model.certificate_.primal < 1.1 * optimum
 
 
 def test_a_long_product_is_left_when_the_fit_is_overdue():
     design = Design(X, np.arange(len(X)), 1.0, 1.0, Workers(1))
-    with pytest.raises(OutOfTimeError), _limits.Limits(1e-4, 10, 0.0).enforced():
+    with pytest.raises(OutOfTimeError), limits.Limits(1e-4, 10, 0.0).enforced():
         design.add_gram(np.zeros((9, 9)), np.ones(len(X)), np.zeros(9))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hingemix.svm._pegasos._visits import draw_seed, random_visits
+from hingemix.svm._pegasos.solver import draw_seed, random_visits
 
 
 def iterates(theta0, X, y, lamda, indices, weights=None):
@@ -26,7 +26,9 @@ def drawn_rows(random_state, n_rows, n_steps):
 
 
 def assert_close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-9 * np.abs(expected).max())
+    np.testing.assert_allclose(
+        actual, expected, rtol=0, atol=1e-9 * np.abs(expected).max(), equal_nan=False
+    )
 
 
 def make_data(n_rows, n_features, n_classes=2, dtype=np.float64, seed=0, density=1.0):

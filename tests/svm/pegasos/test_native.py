@@ -7,9 +7,7 @@ from scipy import sparse
 from hingemix._compute.native import core
 from hingemix._compute.rows import native_rows
 from hingemix._compute.threads import Workers
-from hingemix.svm._pegasos._problems import Problems
-from hingemix.svm._pegasos._solver import Iterate, Solver
-from hingemix.svm._pegasos._visits import random_visits
+from hingemix.svm._pegasos.solver import Iterate, Problems, Solver, random_visits
 from tests.svm.pegasos.literal import make_data
 
 

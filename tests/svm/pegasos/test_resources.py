@@ -18,11 +18,12 @@ def fit(X, y):
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 def test_dense_layouts_give_one_model(dtype, tmp_path):
     X, y = make_data(40, 9, 3, dtype)
+    original = X.copy()
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     for layout in (np.asfortranarray(X), X.repeat(2, axis=1)[:, ::2], mapped):
         assert (fit(layout, y) == fit(X, y)).all()
-        assert (layout == X).all()
+        assert (layout == original).all()
 
 
 def test_unsorted_repeated_64_bit_indices_give_the_dense_model():

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 from hingemix import train
-from hingemix.svm._pegasos._visits import random_visits
+from hingemix.svm._pegasos.solver import random_visits
 from tests.svm.pegasos.literal import assert_close, drawn_rows, last_iterate, make_data
 
 

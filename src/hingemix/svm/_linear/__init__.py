@@ -1,6 +1,6 @@
-"""Exact linear SVMs: a loss, a penalty and a design make a problem, and `_solve` picks a solver."""
+"""Exact linear SVMs. ``problem`` states what is solved, and ``choice`` which method solves it."""
 
-from hingemix.svm._linear._classifier import LinearSVC
-from hingemix.svm._linear._regressor import LinearSVR
+from hingemix.svm._linear.classifier import LinearSVC
+from hingemix.svm._linear.regressor import LinearSVR
 
 __all__ = ["LinearSVC", "LinearSVR"]

@@ -13,12 +13,11 @@ from hingemix.svm._kernel.classifiers import SVC
 from hingemix.svm._kernel.fitting import BinaryFit, deadline_after
 from hingemix.svm._kernel.one_vs_one import class_pairs
 from hingemix.svm._linear import LinearSVC
-from hingemix.svm._linear._design import Design
-from hingemix.svm._linear._limits import Limits
-from hingemix.svm._linear._loss import Loss
-from hingemix.svm._linear._penalty import SquaredNorm
-from hingemix.svm._linear._problem import Record
-from hingemix.svm._linear._solve import Solver, Start
+from hingemix.svm._linear.choice import Solver, Start
+from hingemix.svm._linear.design import Design
+from hingemix.svm._linear.limits import Limits
+from hingemix.svm._linear.loss import Loss
+from hingemix.svm._linear.problem import BestSoFar, SquaredNorm
 from hingemix.svm._tuning.folds import Path
 
 # Below this many stored values, threads cost more than they save.
@@ -89,7 +88,7 @@ def _climb(
         yield _as_kernel_fit(record, rows), record.point.theta
 
 
-def _as_kernel_fit(record: Record, rows: Indices) -> BinaryFit:
+def _as_kernel_fit(record: BestSoFar, rows: Indices) -> BinaryFit:
     beta = record.problem.loss.costs * record.bound.multipliers
     support, reason = beta.nonzero()[0], record.stop_reason
     return BinaryFit(

@@ -18,7 +18,7 @@ from hingemix._streaming import (
     by_blocks,
     check_blocks,
     load_together,
-    take_census,
+    summarise_classes,
 )
 from hingemix._validation import (
     all_or_nothing,
@@ -28,13 +28,12 @@ from hingemix._validation import (
     class_multipliers,
     encode_classes,
 )
-from hingemix.svm._linear._base import LinearSVM, check_size
-from hingemix.svm._linear._block_objective import ClassRows
-from hingemix.svm._linear._block_solve import BlockSolver, measure_rows
-from hingemix.svm._linear._limits import Limits
-from hingemix.svm._linear._loss import Loss
-from hingemix.svm._linear._outcome import TRIVIAL, Outcome
-from hingemix.svm._linear._penalty import SquaredNorm
+from hingemix.svm._linear.base import LinearSVM, check_size
+from hingemix.svm._linear.block_newton import BlockSolver, ClassRows, summarise_rows
+from hingemix.svm._linear.limits import Limits
+from hingemix.svm._linear.loss import Loss
+from hingemix.svm._linear.outcome import TRIVIAL, Outcome
+from hingemix.svm._linear.problem import SquaredNorm
 from hingemix.svm._linear_scores import affine_scores, best_classes
 
 # The score of a class without weight: finite, even in float32, and below every other.
@@ -71,7 +70,8 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
     verbose : int, default=0
         Whether to show a progress bar.
     random_state : int, RandomState or None, default=None
-        Seeds the order in which rows are visited. None is the same as 0.
+        Seeds the order in which coordinate ascent visits the rows. None is the same as 0, so
+        fits repeat exactly, and NumPy's global generator is not used.
     max_iter : int, default=1000
         The most Newton steps and rounds of coordinate ascent for each problem.
     max_time : float or None, default=None
@@ -84,15 +84,43 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
     Attributes
     ----------
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        ``w`` for each problem. With two classes, ``classes_[1]`` is the positive one.
     intercept_ : ndarray of shape (1,) or (n_classes,)
+        ``b`` for each problem.
     classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
     certificate_ : Certificate
         The objective, a lower bound on it and their gap, for the worst problem.
     n_iter_ : int
         The most iterations that a problem took.
     n_features_in_ : int
-    feature_names_in_ : ndarray of str
-        Only after a fit on a data frame.
+        The number of columns of ``X``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if ``X`` had any.
+
+    See Also
+    --------
+    SVC : Kernels, and one class against each other class.
+    PegasosClassifier : The hinge loss by stochastic steps, with ``partial_fit``.
+    certify : Computes the certificate again from the data.
+
+    References
+    ----------
+    Hsieh, Chang, Lin, Keerthi and Sundararajan, "A dual coordinate descent method for large-scale
+    linear SVM", ICML 2008.
+
+    Keerthi and DeCoste, "A modified finite Newton method for fast solution of large scale linear
+    SVMs", JMLR 6, 2005.
+
+    Examples
+    --------
+    >>> from hingemix import LinearSVC
+    >>> X, y = [[0, 0], [1, 0], [3, 0], [4, 1]], ["no", "no", "yes", "yes"]
+    >>> model = LinearSVC(loss="hinge", tol=1e-9).fit(X, y)
+    >>> model.predict([[1.5, 0], [2.5, 0]]).tolist()
+    ['no', 'yes']
+    >>> model.certificate_.converged, round(model.certificate_.primal, 6)
+    (True, 0.5)
     """
 
     _parameter_constraints: dict = {  # noqa: RUF012
@@ -140,10 +168,22 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
 
     @all_or_nothing
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit on dense or sparse rows. Rows of weight zero are skipped.
+        """Fit the model, and set ``certificate_``.
 
-        Dask arrays, streamed files and memory maps too large to load are fitted in blocks, with
-        the default ``penalty`` and ``loss`` only.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. Dask data, streamed files and memory maps too large to load are fitted in
+            blocks, with the default ``penalty`` and ``loss`` only.
+        y : array-like of shape (n_samples,)
+            The labels, of two or more classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as two copies of the row. Rows of weight 0 are not read.
+
+        Returns
+        -------
+        self
+            The fitted estimator. If the call fails, the estimator stays as it was.
         """
         limits = self._limits()
         if self.multi_class != "ovr":
@@ -204,10 +244,10 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
         free, constant = self._intercept_form()
         with single_threaded_blas(), np.errstate(all="ignore"):
             blocks = check_blocks(self, X, y, sample_weight, workers, reset=True)
-            census = take_census(blocks, measure_rows)
-            classes, totals = census.classes, census.totals.sum(axis=0)
+            summary = summarise_classes(blocks, summarise_rows)
+            classes, totals = summary.classes, summary.totals.sum(axis=0)
             factors = class_multipliers(self.class_weight, classes, np.arange(len(classes)), totals)
-            self._check_costs(census.largest_weight, factors)
+            self._check_costs(summary.largest_weight, factors)
             scores = _constant_scores(totals > 0, factors)
             rest = factors[0] if len(classes) == 2 else 1.0
             unsolved = {
@@ -217,7 +257,7 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
             }
             starts = self._warm_parameters(len(scores), blocks.shape[1], constant)
             with progress_bar(self.verbose, type(self).__name__, len(unsolved)) as advance:
-                solver = BlockSolver(blocks, census, SquaredNorm(free), limits, advance)
+                solver = BlockSolver(blocks, summary, SquaredNorm(free), limits, advance)
                 solved = solver.solve_all(unsolved, starts)
         self.coef_, outcomes = np.zeros((len(scores), blocks.shape[1])), [TRIVIAL] * len(scores)
         self.intercept_ = np.array([score or 0.0 for score in scores.values()])
@@ -229,13 +269,37 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
 
     @by_blocks
     def decision_function(self, X: Any) -> Floats:
-        """Each class's score; with two classes, that of the second alone."""
+        """The score ``w @ x + b`` of each class.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. Dask data, which give a lazy Dask array, and
+            streamed files are read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes, the score of ``classes_[1]`` alone.
+        """
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     @by_blocks
     def predict(self, X: Any) -> NDArray:
-        """The class with the highest score."""
+        """The class with the highest score.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. Dask data, which give a lazy Dask array, and
+            streamed files are read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from ``classes_``.
+        """
         check_is_fitted(self)
         scores_of = partial(
             affine_scores, coef=self._weights(), intercept=self.intercept_, n_jobs=self.n_jobs

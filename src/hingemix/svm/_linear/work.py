@@ -6,10 +6,9 @@ work instead of reading the clock makes every choice, and so the model, the same
 
 import numpy as np
 
-from hingemix.svm._linear._cholesky import MAX_ORDER
-from hingemix.svm._linear._design import Design
+from hingemix.svm._linear.design import MAX_ORDER, Design
 
-#: The Python around one iteration of any solver.
+#: The time that Python itself takes in one iteration of any solver.
 ITERATION = 1e6
 _SPARSE_VALUE = 8
 _BLAS_MULTIPLICATION = 0.5

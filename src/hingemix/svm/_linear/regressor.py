@@ -11,9 +11,9 @@ from hingemix._compute.rows import Floats
 from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._streaming import RegressorMixin, load_together
 from hingemix._validation import all_or_nothing, check_features, check_target, check_weights
-from hingemix.svm._linear._base import LinearSVM, check_size
-from hingemix.svm._linear._design import is_far
-from hingemix.svm._linear._loss import Loss
+from hingemix.svm._linear.base import LinearSVM, check_size
+from hingemix.svm._linear.design import is_far
+from hingemix.svm._linear.loss import Loss
 
 
 class LinearSVR(RegressorMixin, LinearSVM):
@@ -41,7 +41,8 @@ class LinearSVR(RegressorMixin, LinearSVM):
     verbose : int, default=0
         Whether to show a progress bar.
     random_state : int, RandomState or None, default=None
-        Seeds the order in which rows are visited. None is the same as 0.
+        Seeds the order in which coordinate ascent visits the rows. None is the same as 0, so
+        fits repeat exactly, and NumPy's global generator is not used.
     max_iter : int, default=1000
         The most Newton steps and rounds of coordinate ascent.
     max_time : float or None, default=None
@@ -54,13 +55,37 @@ class LinearSVR(RegressorMixin, LinearSVM):
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,)
+        The weights ``w``.
     intercept_ : ndarray of shape (1,)
+        The intercept ``b``.
     certificate_ : Certificate
         The objective, a lower bound on it and their gap.
     n_iter_ : int
+        The number of iterations taken.
     n_features_in_ : int
-    feature_names_in_ : ndarray of str
-        Only after a fit on a data frame.
+        The number of columns of ``X``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if ``X`` had any.
+
+    See Also
+    --------
+    SVR : The same loss with kernels.
+    certify : Computes the certificate again from the data.
+
+    References
+    ----------
+    Hsieh, Chang, Lin, Keerthi and Sundararajan, "A dual coordinate descent method for large-scale
+    linear SVM", ICML 2008.
+
+    Keerthi and DeCoste, "A modified finite Newton method for fast solution of large scale linear
+    SVMs", JMLR 6, 2005.
+
+    Examples
+    --------
+    >>> from hingemix import LinearSVR
+    >>> model = LinearSVR(C=10, tol=1e-9).fit([[0], [1], [2], [3], [4]], [1, 3, 5, 70, 9])
+    >>> model.predict([[10]]).round(3).tolist()  # The outlier has no effect.
+    [21.0]
     """
 
     _parameter_constraints: dict = {  # noqa: RUF012
@@ -102,7 +127,22 @@ class LinearSVR(RegressorMixin, LinearSVM):
 
     @all_or_nothing
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit on dense or sparse rows. Rows of weight zero are skipped."""
+        """Fit the model, and set ``certificate_``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as two copies of the row. Rows of weight 0 are not read.
+
+        Returns
+        -------
+        self
+            The fitted estimator. If the call fails, the estimator stays as it was.
+        """
         limits = self._limits()
         X, y, sample_weight = load_together(X, y, sample_weight)
         X = check_features(self, X, reset=True)
@@ -124,5 +164,16 @@ class LinearSVR(RegressorMixin, LinearSVM):
         return self
 
     def predict(self, X: Any) -> Floats:
-        """The fitted linear function."""
+        """The fitted linear function.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            ``w @ x + b`` for each row.
+        """
         return self._scores(X)[:, 0]

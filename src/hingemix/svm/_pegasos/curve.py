@@ -7,7 +7,7 @@ import numpy as np
 
 from hingemix._compute.rows import Floats
 from hingemix._compute.threads import single_threaded_blas, spans
-from hingemix.svm._pegasos._solver import Solver
+from hingemix.svm._pegasos.solver import Solver
 
 _VALUES_PER_TASK = 1 << 18
 

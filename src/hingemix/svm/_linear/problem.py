@@ -1,4 +1,17 @@
-"""A problem, and the record of the best that the solvers have found for it."""
+"""The problem that every linear solver takes, its dual, and the best solutions found so far.
+
+With rows xᵢ, costs cᵢ and parameters θ = (w, b), the primal problem is
+
+    minimise   P(θ) = penalty(θ) + Σ cᵢ lossᵢ(xᵢᵀθ).
+
+The penalty is ½‖θ‖² or ‖θ‖₁, and leaves out b if the intercept is free. In the terms of ``loss``,
+the dual has a multiplier aᵢ for each row. With ``sums`` = Σ cᵢ aᵢ xᵢ, it is
+
+    maximise   D(a) = Σ cᵢ (aᵢ tᵢ − ε |aᵢ| − softness aᵢ² / 2) − ½‖sums‖².
+
+For the L1 penalty, ‖sums‖∞ ≤ 1 replaces the last term. A free intercept requires Σ cᵢ aᵢ = 0.
+Every D(a) is a lower bound on every P(θ), so all solvers stop when (P − D) / P ≤ tol.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,14 +22,71 @@ import numpy as np
 
 from hingemix._compute.rows import Floats
 from hingemix.svm._certificate import Certificate, relative_gap
-from hingemix.svm._linear._design import Design
-from hingemix.svm._linear._limits import Limits
-from hingemix.svm._linear._loss import Loss
-from hingemix.svm._linear._penalty import AbsoluteNorm, SquaredNorm
+from hingemix.svm._linear.design import Design
+from hingemix.svm._linear.limits import Limits
+from hingemix.svm._linear.loss import Loss
 
 # A fit has stalled when this many iterations take less than this share off the gap.
-_PATIENCE = 150
+_STALL_ITERATIONS = 150
 _LEAST_PROGRESS = 0.01
+
+
+@dataclass(frozen=True)
+class Penalty:
+    free_intercept: bool
+
+    def penalised(self, vector: Floats) -> Floats:
+        return vector[:-1] if self.free_intercept else vector
+
+    def strengths(self, size: int) -> Floats:
+        """One for each penalised parameter, and zero for a free intercept."""
+        strengths = np.ones(size)
+        strengths[-1] = not self.free_intercept
+        return strengths
+
+
+class SquaredNorm(Penalty):
+    """Half the squared Euclidean norm."""
+
+    def value(self, theta: Floats) -> float:
+        weights = self.penalised(theta)
+        return float(weights @ weights) / 2
+
+    def gradient(self, theta: Floats) -> Floats:
+        gradient = theta.copy()
+        gradient[-1] *= not self.free_intercept
+        return gradient
+
+    def best_bound(self, sums: Floats, linear: float, quadratic: float) -> tuple[float, float]:
+        """The best k up to 1 by which to multiply all multipliers, and the dual objective there.
+
+        The loss's part of that objective is ``k * linear - k² * quadratic / 2``.
+        """
+        return _best_multiple(linear, quadratic + 2 * self.value(sums), 1.0)
+
+    def violation(self, theta: Floats, sums: Floats) -> float:
+        return float(np.abs(self.penalised(theta - sums)).max())
+
+
+class AbsoluteNorm(Penalty):
+    """The sum of absolute values."""
+
+    def value(self, theta: Floats) -> float:
+        return float(np.abs(self.penalised(theta)).sum())
+
+    def best_bound(self, sums: Floats, linear: float, quadratic: float) -> tuple[float, float]:
+        largest = float(np.abs(self.penalised(sums)).max())
+        return _best_multiple(linear, quadratic, 1 / max(1.0, largest))
+
+    def violation(self, theta: Floats, sums: Floats) -> float:
+        return float(np.abs(self.penalised((theta + sums).clip(-1, 1) - sums)).max())
+
+
+def _best_multiple(linear: float, quadratic: float, limit: float) -> tuple[float, float]:
+    if not linear > 0:
+        return 0.0, 0.0
+    multiple = limit if linear >= limit * quadratic else linear / quadratic
+    return multiple, multiple * (linear - multiple * quadratic / 2)
 
 
 class Point(NamedTuple):
@@ -28,7 +98,7 @@ class Point(NamedTuple):
 
 
 class Bound(NamedTuple):
-    """Feasible multipliers, the rows' sum that they give, and their dual objective."""
+    """Feasible multipliers, their Σ cᵢ aᵢ xᵢ, and their dual objective."""
 
     multipliers: Floats
     sums: Floats
@@ -36,7 +106,7 @@ class Bound(NamedTuple):
 
 
 class Certifiable(Protocol):
-    """What a record asks of its problem, wherever the rows are."""
+    """What ``BestSoFar`` needs of a problem, in memory or in blocks."""
 
     def origin(self) -> Point: ...
 
@@ -61,8 +131,8 @@ class Problem:
             scores = self.design.dot(theta)
         return Point(theta, scores, self.penalty.value(theta) + self.loss.value(scores))
 
-    def separating(self, point: Point) -> Point:
-        """The point stretched until it has no loss, if it separates the classes.
+    def scaled_to_margin(self, point: Point) -> Point:
+        """The point multiplied until it has no loss, if it separates the classes.
 
         Where costs are high, that is far closer to the optimum than one that just misses margins.
         """
@@ -80,15 +150,15 @@ class Problem:
         multiple, value = self.penalty.best_bound(sums, *self.loss.native.dual_terms(multipliers))
         return Bound(multiple * multipliers, multiple * sums, value)
 
-    def stiffness(self) -> float:
-        """Cost times squared length for a typical row: how far the loss outweighs the penalty."""
+    def condition(self) -> float:
+        """A rough condition number: the mean cost times the mean squared norm of a row."""
         design = self.design
         spread = design.squared_norms.sum() / len(design)
         if self.penalty.free_intercept:
             spread -= design.centre @ design.centre
         return float(spread * self.loss.costs.sum() / len(design))
 
-    def rests_on_few(self, multipliers: Floats) -> bool:
+    def has_few_support_vectors(self, multipliers: Floats) -> bool:
         """Whether support vectors hardly outnumber features, as when classes nearly separate."""
         return bool(np.count_nonzero(multipliers) < 2 * self.design.n_features)
 
@@ -115,10 +185,10 @@ class Problem:
         )
 
 
-class Record(Generic[AnyProblem]):
+class BestSoFar(Generic[AnyProblem]):
     """The lowest objective and the highest bound so far, which is what a fit returns.
 
-    Solvers offer what they find, and go on until ``stop_reason`` is set.
+    Solvers offer each point and bound that they find, and go on until ``stop_reason`` is set.
     """
 
     def __init__(
@@ -130,7 +200,7 @@ class Record(Generic[AnyProblem]):
         #: The parameters from whose scores the bound's multipliers follow, if any.
         self.bound_source: Floats | None = None
         self.n_iter = 0
-        self._milestone = (0, np.inf)
+        self._last_gain = (0, np.inf)
 
     def offer_point(self, point: Point) -> None:
         # Close to the optimum objectives tie to rounding, and the later point is the better one.
@@ -144,8 +214,8 @@ class Record(Generic[AnyProblem]):
     def count_iteration(self) -> None:
         self.n_iter += 1
         distance = self.point.value - self.bound.value
-        if distance < (1 - _LEAST_PROGRESS) * self._milestone[1]:
-            self._milestone = (self.n_iter, distance)
+        if distance < (1 - _LEAST_PROGRESS) * self._last_gain[1]:
+            self._last_gain = (self.n_iter, distance)
         if self.limits.tol < (gap := self.gap) < 1:
             self.report(math.log(gap) / math.log(self.limits.tol))
 
@@ -167,9 +237,9 @@ class Record(Generic[AnyProblem]):
             return "max_time"
         if self.n_iter >= self.limits.max_iter:
             return "max_iter"
-        return "stalled" if self.n_iter - self._milestone[0] >= _PATIENCE else None
+        return "stalled" if self.n_iter - self._last_gain[0] >= _STALL_ITERATIONS else None
 
-    def own_multipliers(self: "Record[Problem]") -> Floats | None:
+    def own_multipliers(self: "BestSoFar[Problem]") -> Floats | None:
         """The bound's multipliers, unless they follow from the point's residuals."""
         follow = self.problem.loss.is_smooth and self.bound_source is self.point.theta
         # The L1 penalty's bound is too sensitive to the rounding of recomputed residuals.

@@ -11,9 +11,16 @@ from hingemix._compute.rows import Floats
 from hingemix._compute.threads import Workers
 from hingemix._streaming import load_together
 from hingemix._validation import check_matrix
-from hingemix.svm._pegasos._problems import Problems
-from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Solver
-from hingemix.svm._pegasos._visits import Visits, draw_seed, listed_visits, random_visits
+from hingemix.svm._pegasos.solver import (
+    MAX_STEPS,
+    Iterate,
+    Problems,
+    Solver,
+    Visits,
+    draw_seed,
+    listed_visits,
+    random_visits,
+)
 
 
 def train(
@@ -47,7 +54,8 @@ def train(
     lamda : float
         The strength of the penalty, above zero.
     random_state : int, RandomState or Generator, default=None
-        Seeds the choice of rows.
+        Seeds the choice of rows. None takes a new seed from the system for each call. NumPy's
+        global generator is not used.
     indices : array-like of shape (tot_iters,), default=None
         The row to visit at each step, instead of a random one.
 
@@ -56,8 +64,14 @@ def train(
     theta : ndarray
         The last iterate, in float64 and in the shape of ``theta0``.
 
+    References
+    ----------
+    Shalev-Shwartz, Singer, Srebro and Cotter, "Pegasos: primal estimated sub-gradient solver for
+    SVM", Mathematical Programming 127, 2011.
+
     Examples
     --------
+    >>> from hingemix import train
     >>> train([0, 0], [[2, 0], [0, 1]], [1, -1], 2, lamda=0.5, indices=[0, 1])
     array([ 2., -1.])
     """

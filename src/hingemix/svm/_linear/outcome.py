@@ -15,8 +15,7 @@ from scipy import sparse
 
 from hingemix._compute.rows import Floats, Indices, Matrix
 from hingemix.svm._certificate import Certificate
-from hingemix.svm._linear._penalty import AbsoluteNorm
-from hingemix.svm._linear._problem import Problem, Record
+from hingemix.svm._linear.problem import AbsoluteNorm, BestSoFar, Problem
 
 # Twice the unit roundoff.
 _EPSILON = 2.0**-52
@@ -44,10 +43,10 @@ class Magnitudes(NamedTuple):
     target: float | None = None
     is_squared: bool = True
 
-    def gap_errors(self, record: Record) -> tuple[float, float]:
+    def gap_errors(self, best: BestSoFar) -> tuple[float, float]:
         """Bounds on the error of the relative gap, and on what it gains if ``certify`` has to
         derive the multipliers from residuals that it rounds differently."""
-        theta, sums, primal = record.point.theta, record.bound.sums, record.point.value
+        theta, sums, primal = best.point.theta, best.bound.sums, best.point.value
         if not _LEAST_OBJECTIVE < primal < math.inf:
             return math.inf, math.inf
         target, cost = 1.0 if self.target is None else self.target, self.total_cost
@@ -60,12 +59,12 @@ class Magnitudes(NamedTuple):
         sum_share = 2 * (self.n_rows + 4) * _EPSILON
         sums_error = sum_share * duals * self.row_norm
         error = slope * score_error + sum_share * (duals * target + primal)
-        if isinstance(record.problem.penalty, AbsoluteNorm):
+        if isinstance(best.problem.penalty, AbsoluteNorm):
             return error / primal + sums_error, math.inf
         error += sums_error * (math.sqrt(sums @ sums) + sums_error)
         # Newton's steps update the scores, and each adds its own rounding error.
-        shift = 2 * cost * self.row_norm * score_error * (1 + record.n_iter)
-        return error / primal, shift * (shift + math.sqrt(2 * record.gap * primal)) / primal
+        shift = 2 * cost * self.row_norm * score_error * (1 + best.n_iter)
+        return error / primal, shift * (shift + math.sqrt(2 * best.gap * primal)) / primal
 
 
 @dataclass(frozen=True)
@@ -80,19 +79,19 @@ class Outcome:
     multipliers: Floats = field(default_factory=lambda: np.empty(0))
 
     @classmethod
-    def of(cls, record: Record[Problem], magnitudes: Magnitudes) -> "Outcome":
-        error, from_residuals = magnitudes.gap_errors(record)
-        multipliers = record.own_multipliers()
-        if multipliers is None and matters(error + from_residuals, record):
-            multipliers = record.bound.multipliers
+    def of(cls, best: BestSoFar[Problem], magnitudes: Magnitudes) -> "Outcome":
+        error, from_residuals = magnitudes.gap_errors(best)
+        multipliers = best.own_multipliers()
+        if multipliers is None and matters(error + from_residuals, best):
+            multipliers = best.bound.multipliers
         multipliers = np.empty(0) if multipliers is None else multipliers
         kept = multipliers.nonzero()[0]
         return cls(
-            record.certificate(),
-            record.n_iter,
-            record.stop_reason or "stalled",
-            error if matters(error, record) else 0.0,
-            record.problem.design.selection[kept],
+            best.certificate(),
+            best.n_iter,
+            best.stop_reason or "stalled",
+            error if matters(error, best) else 0.0,
+            best.problem.design.selection[kept],
             multipliers[kept],
         )
 
@@ -111,9 +110,9 @@ class Outcome:
         )
 
 
-def matters(error: float, record: Record) -> bool:
+def matters(error: float, best: BestSoFar) -> bool:
     """Whether such an error could end convergence, or move a wider gap by a hundredth."""
-    gap, tol = record.gap, record.limits.tol
+    gap, tol = best.gap, best.limits.tol
     return not error <= (tol - gap if gap <= tol else min(gap / 100, gap - tol))
 
 

@@ -1,7 +1,7 @@
-// A stretch of Pegasos steps for several one-vs-rest problems that visit the same rows.
-// svm/_pegasos/_solver.py derives the form used here: add the row to v when y v.x < lamda (t - 1).
+// A range of Pegasos steps for several one-vs-rest problems that visit the same rows.
+// svm/_pegasos/solver.py derives the form used here: add the row to v when y v.x < lamda (t - 1).
 //
-// A step needs only that comparison, so a cheap estimate of v.x settles it unless the threshold
+// A step needs only that comparison, so a cheap estimate of v.x decides it unless the threshold
 // lies within the estimate's error bound. The iterates are those of the exact product either way.
 // Each way of keeping the sums v offers such estimates, and:
 //
@@ -29,7 +29,7 @@ struct SumsView {
   double* operator[](Index k) const { return values + k * (n_columns + 1); }
 };
 
-struct Stretch {
+struct StepRange {
   std::span<const Index> visits;
   Index steps_done;
   const std::int32_t* codes;
@@ -56,14 +56,14 @@ struct Stretch {
 
 // What problem k does when row i has too small a margin, after `done` steps.
 template <class View, class Sums>
-HINGEMIX_INLINE void add_row(const View& rows, const Stretch& stretch, Sums& sums, Index k, Index i,
+HINGEMIX_INLINE void add_row(const View& rows, const StepRange& range, Sums& sums, Index k, Index i,
                              double sign, double done) {
-  const double factor = sign * stretch.weight(i);
+  const double factor = sign * range.weight(i);
   sums.add(k, i, factor);
-  stretch.sums[k][rows.n_columns] += factor;
-  if (stretch.timed_sums.values) {
-    rows.add_to(i, factor * done, stretch.timed_sums[k]);
-    stretch.timed_sums[k][rows.n_columns] += factor * done;
+  range.sums[k][rows.n_columns] += factor;
+  if (range.timed_sums.values) {
+    rows.add_to(i, factor * done, range.timed_sums[k]);
+    range.timed_sums[k][rows.n_columns] += factor * done;
   }
 }
 

@@ -23,12 +23,12 @@ from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from hingemix._validation import check_features, check_room_for_weights
 from hingemix.svm._certificate import worst_certificate
-from hingemix.svm._linear._design import Design, subtract_offsets
-from hingemix.svm._linear._limits import Limits
-from hingemix.svm._linear._loss import Loss
-from hingemix.svm._linear._outcome import TRIVIAL, Magnitudes, Outcome, shortfall, stack_multipliers
-from hingemix.svm._linear._penalty import AbsoluteNorm, SquaredNorm
-from hingemix.svm._linear._solve import Solver, Start
+from hingemix.svm._linear.choice import Solver, Start
+from hingemix.svm._linear.design import Design, subtract_offsets
+from hingemix.svm._linear.limits import Limits
+from hingemix.svm._linear.loss import Loss
+from hingemix.svm._linear.outcome import TRIVIAL, Magnitudes, Outcome, shortfall, stack_multipliers
+from hingemix.svm._linear.problem import AbsoluteNorm, SquaredNorm
 from hingemix.svm._linear_scores import affine_scores
 
 #: Larger values, targets or costs could overflow the products that the solvers form.
@@ -103,11 +103,11 @@ class LinearSVM(BaseEstimator):
                     outcomes[k] = Outcome.out_of_time()
                 return
             rows, group = [k for k, _ in unsolved[span]], [loss() for _, loss in unsolved[span]]
-            records = (
+            solutions = (
                 [solver.solve(group[0], start(rows[0]))] if start else solver.solve_together(group)
             )
-            for k, loss, record in zip(rows, group, records, strict=True):
-                keep(k, record.point.theta)
+            for k, loss, best in zip(rows, group, solutions, strict=True):
+                keep(k, best.point.theta)
                 target = (
                     None
                     if loss.sides[0]
@@ -119,7 +119,7 @@ class LinearSVM(BaseEstimator):
                     *(float(loss.costs.sum()), target),
                     loss.is_smooth,
                 )
-                outcomes[k] = Outcome.of(record, magnitudes)
+                outcomes[k] = Outcome.of(best, magnitudes)
 
         def keep(k: int, theta: Floats) -> None:
             coef[k], intercept[k] = theta[:-1], constant * theta[-1] + target_offset

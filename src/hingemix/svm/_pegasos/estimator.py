@@ -24,7 +24,7 @@ from hingemix._streaming import (
     by_blocks,
     check_blocks,
     load_together,
-    take_census,
+    summarise_classes,
 )
 from hingemix._validation import (
     all_or_nothing,
@@ -35,17 +35,23 @@ from hingemix._validation import (
     encode_classes,
 )
 from hingemix.svm._linear_scores import affine_scores, best_classes
-from hingemix.svm._pegasos._curve import run_recording
-from hingemix.svm._pegasos._problems import (
+from hingemix.svm._pegasos.curve import run_recording
+from hingemix.svm._pegasos.solver import (
+    MAX_STEPS,
+    Iterate,
     Problems,
+    Solver,
+    draw_seed,
+    listed_visits,
+    measure_values,
     one_vs_rest,
     positive_classes,
+    random_visits,
+    run_epochs,
     sum_values,
     typical_value,
+    warn_if_sorted,
 )
-from hingemix.svm._pegasos._solver import MAX_STEPS, Iterate, Solver
-from hingemix.svm._pegasos._streamed import measure_values, run_epochs, warn_if_sorted
-from hingemix.svm._pegasos._visits import draw_seed, listed_visits, random_visits
 
 
 class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
@@ -72,7 +78,8 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
     curve_points : int, default=0
         How many log-spaced steps ``fit`` records in ``curve_``. Recording changes no iterate.
     random_state : int, RandomState or Generator, default=None
-        Seeds the choice of rows.
+        Seeds the choice of rows. None takes a new seed from the system for each fit, so fits
+        differ. NumPy's global generator is not used.
     n_jobs : int, default=None
         Threads, by default one for each usable core. The result does not depend on it.
     verbose : bool, default=False
@@ -81,8 +88,11 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
     coef_ : ndarray of shape (n_problems, n_features)
+        θ for each problem.
     intercept_ : ndarray of shape (n_problems,)
+        The term of the constant feature in each problem's score.
     n_iter_ : int
         The epochs of the last call.
     t_ : int
@@ -92,8 +102,27 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
         training clock, which excludes recording), ``objective`` (the mean over the problems),
         ``coef`` and ``intercept``. The last point is the fitted model.
     n_features_in_ : int
+        The number of columns of ``X``.
     feature_names_in_ : ndarray of shape (n_features,)
-        Set when ``X`` has column names.
+        Their names, if ``X`` had any.
+
+    See Also
+    --------
+    train : The same steps as one function.
+    LinearSVC : The exact optimum, with ``loss="hinge"`` and ``C = 1 / (lamda * n_samples)``.
+
+    References
+    ----------
+    Shalev-Shwartz, Singer, Srebro and Cotter, "Pegasos: primal estimated sub-gradient solver for
+    SVM", Mathematical Programming 127, 2011.
+
+    Examples
+    --------
+    >>> from hingemix import PegasosClassifier
+    >>> X, y = [[-2, 0], [-1, 1], [1, 0], [2, 1]], ["no", "no", "yes", "yes"]
+    >>> model = PegasosClassifier(0.1, epochs=50, random_state=0).fit(X, y)
+    >>> model.predict([[-3, 0], [3, 0]]).tolist(), model.t_
+    (['no', 'yes'], 200)
     """
 
     _parameter_constraints: ClassVar[dict] = {
@@ -133,10 +162,22 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
 
     @all_or_nothing
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train from θ = 0. Weights are relative: the loss is their weighted mean.
+        """Train from θ = 0.
 
-        A streamed file, or a memory map too large to load, is read in blocks. Each epoch visits
-        them in a new random order, and draws rows within each.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. A streamed file, or a memory map too large to load, is read in blocks. Each
+            epoch visits them in a new random order, and draws rows within each.
+        y : array-like of shape (n_samples,)
+            The labels, of two or more classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Only ratios matter: the loss is the weighted mean.
+
+        Returns
+        -------
+        self
+            The fitted estimator. If the call fails, the estimator stays as it was.
         """
         started = perf_counter()
         self._validate_params()
@@ -180,15 +221,15 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
             raise ValueError("No curve is recorded on data in blocks. Set curve_points=0.")
         with Workers(self.n_jobs) as workers:
             blocks = cast(LocalBlocks, check_blocks(self, X, y, sample_weight, workers, reset=True))
-            census = take_census(blocks, partial(measure_values, self.lamda))
-            classes, (n_rows, n_features) = census.classes, blocks.shape
-            plain_totals, codes = census.totals.sum(axis=0), np.arange(len(classes))
+            summary = summarise_classes(blocks, partial(measure_values, self.lamda))
+            classes, (n_rows, n_features) = summary.classes, blocks.shape
+            plain_totals, codes = summary.totals.sum(axis=0), np.arange(len(classes))
             totals = self._row_weights(plain_totals, classes, codes)
             n_steps = self._count_steps(totals, n_rows)
-            warn_if_sorted(census.totals)
+            warn_if_sorted(summary.totals)
             factors = class_multipliers(self.class_weight, classes, codes, plain_totals)
             factors = factors / (totals.sum() / n_rows)
-            constant = typical_value(*census.measured) if self.fit_intercept else 0.0
+            constant = typical_value(*summary.measured) if self.fit_intercept else 0.0
 
             def problems_of(block: Block) -> Problems:
                 codes = np.searchsorted(classes, block.y)
@@ -224,8 +265,21 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
     ) -> Self:
         """Take one step on each row of a batch, in random order, continuing any earlier run.
 
-        The first call must list every label in ``classes``; a batch need not hold them all.
-        Weights are relative to the mean weight of all the rows seen so far.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows of the batch.
+        y : array-like of shape (n_samples,)
+            Their labels. A batch need not hold every class.
+        classes : array-like of shape (n_classes,), default=None
+            Every label that will occur. The first call needs it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Relative to the mean weight of all the rows seen so far.
+
+        Returns
+        -------
+        self
+            The fitted estimator. If the call fails, the estimator stays as it was.
         """
         self._validate_params()
         if self.class_weight == "balanced":
@@ -265,9 +319,19 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
 
     @by_blocks
     def decision_function(self, X: Any) -> Floats:
-        """Scores of shape (n_samples,) for two classes, and (n_samples, n_classes) for more.
+        """The score of each class.
 
-        Among more than two, a class that has had no weight scores below all the others.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. Dask data, which give a lazy Dask array, and
+            streamed files are read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes, the score of ``classes_[1]`` alone. Among more, a class that has had
+            no weight scores below all the others.
         """
         check_is_fitted(self)
         scores = self._scores(check_features(self, X, reset=False))
@@ -275,7 +339,19 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
 
     @by_blocks
     def predict(self, X: Any) -> np.ndarray:
-        """The class with the highest score."""
+        """The class with the highest score.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. Dask data, which give a lazy Dask array, and
+            streamed files are read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from ``classes_``.
+        """
         check_is_fitted(self)
         return best_classes(check_features(self, X, reset=False), self.classes_, self._scores)
 

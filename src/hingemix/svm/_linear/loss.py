@@ -58,10 +58,10 @@ class Loss:
     def value(self, scores: Floats) -> float:
         return self.native.value(scores)
 
-    def respond(self, scores: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    def best_multipliers(self, scores: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         """Each row's best multiplier, and whether the loss is quadratic there and not linear."""
         multipliers, curved = np.empty(len(scores)), np.empty(len(scores), dtype=bool)
-        self.native.respond(scores, multipliers, curved)
+        self.native.best_multipliers(scores, multipliers, curved)
         return multipliers, curved
 
     def violations(self, scores: Floats, multipliers: Floats) -> Floats:
@@ -97,8 +97,8 @@ class Loss:
         ends = np.searchsorted(rises[:-1], descent * (1 + np.array([-1e-10, 1e-10])))
         return float(kinks[order[ends]].mean())
 
-    def smoothed(self, anchor: Floats, smoothing: float) -> "Loss":
-        """The loss whose multipliers also pay ``smoothing / 2 * (a - anchor)²``."""
+    def smoothed(self, previous: Floats, smoothing: float) -> "Loss":
+        """The loss whose maximum over a also subtracts ``smoothing / 2 * (a - previous)²``."""
         return replace(
-            self, targets=self.targets + smoothing * anchor, softness=self.softness + smoothing
+            self, targets=self.targets + smoothing * previous, softness=self.softness + smoothing
         )

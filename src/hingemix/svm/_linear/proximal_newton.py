@@ -1,29 +1,113 @@
-"""The proximal Newton method, for a piecewise quadratic objective plus the sum of absolute values.
+"""The proximal Newton method, for the L1 penalty.
+
+Problem: minimise ‖θ‖₁ + Σ cᵢ lossᵢ(xᵢᵀθ), for a loss that is smooth and piecewise quadratic.
+
+Method: each step minimises the loss's quadratic model plus the exact penalty, over the features
+that are in use and those most likely to enter, and then backtracks until the objective falls. The
+model is damped as in Levenberg and Marquardt's method, because few rows may be curved.
+That subproblem is a lasso. Coordinate loop finds its signs quickly, but its values slowly when
+features are correlated. So it alternates with exact steps for fixed signs (feature-sign search).
+
+Stopping rule: the relative duality gap is at most ``tol``; see ``newton.NewtonLoop``.
 
 Lee, Sun and Saunders, "Proximal Newton-type methods for minimizing composite functions" (2014).
-Each step minimises the objective's quadratic model plus the exact penalty, over the features that
-are in use and those most likely to enter. The model is damped as in Levenberg and Marquardt's
-method, because few rows may be curved.
+Lee, Battle, Raina and Ng, "Efficient sparse coding algorithms" (2007).
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from hingemix._compute.rows import Floats, Indices, Matrix
-from hingemix.svm._linear import _work
-from hingemix.svm._linear._cholesky import MAX_ORDER
-from hingemix.svm._linear._design import Design
-from hingemix.svm._linear._lasso import Lasso
-from hingemix.svm._linear._objective import RowObjective
-from hingemix.svm._linear._penalty import AbsoluteNorm
+from hingemix._compute.native import core
+from hingemix._compute.rows import Floats, Indices, Matrix, native_rows
+from hingemix.svm._linear import work
+from hingemix.svm._linear.design import MAX_ORDER, Design, factorise
+from hingemix.svm._linear.newton import RowObjective
+from hingemix.svm._linear.problem import AbsoluteNorm
 
+_ROUNDS = 20
+_SWEEPS_PER_ROUND = 30
+_VALUES_PER_CALL = 1e8
+# A budget for the cubes of the orders that one round factorises.
+_FACTORISATION_WORK = 3e7
 _LEAST_NEW_FEATURES = 32
 # Up to this many features, updating the whole Hessian is cheaper than forming parts of it.
 _FEW_FEATURES = 1000
 _SUFFICIENT_DECREASE = 0.01
 _SHORTEST_STEP = 1e-12
+
+
+@dataclass
+class Lasso:
+    """Each method takes the quadratic's gradient at ``start``, and returns the best point found."""
+
+    thresholds: Floats
+    #: The largest error in a slope at which to stop.
+    tolerance: float
+    stop: Callable[[], bool]
+
+    def on_hessian(self, hessian: Floats, gradient: Floats, start: Floats) -> Floats:
+        point, slopes, sweeps = start.copy(), gradient.copy(), _sweeps(hessian)
+        for done in range(_ROUNDS):
+            error = core().lasso_on_hessian(
+                hessian, self.thresholds, point, slopes, sweeps, self.tolerance
+            )
+            # With correlated features, slopes can be small far from the minimum, so step once.
+            if (done and error <= self.tolerance) or self.stop():
+                break
+            self._descend_with_fixed_signs(hessian, point, slopes)
+        return point
+
+    def on_columns(
+        self, columns: Matrix, damping: Floats, gradient: Floats, start: Floats
+    ) -> tuple[Floats, bool]:
+        """For the Hessian ``columns @ columns.T + diag(damping)``; also whether it converged."""
+        point, slopes, image = start.copy(), gradient.copy(), np.zeros(columns.shape[1])
+        rows, diagonal = native_rows(columns), np.empty(len(start))
+        rows.squared_norms(0, diagonal)
+        diagonal += damping
+        for _ in range(_ROUNDS // 2):
+            error = core().lasso_on_columns(
+                *(rows, diagonal, damping, self.thresholds, point, slopes, image),
+                *(_sweeps(columns), self.tolerance),
+            )
+            if error <= self.tolerance or self.stop():
+                break
+        return point, error <= self.tolerance
+
+    def _descend_with_fixed_signs(self, hessian: Floats, point: Floats, slopes: Floats) -> None:
+        """Step until no value crosses zero, or the factorisations have cost enough."""
+        for _ in range(1 + int(_FACTORISATION_WORK / (1 + np.count_nonzero(point)) ** 3)):
+            count = np.count_nonzero(point)
+            self._step_with_fixed_signs(hessian, point, slopes)
+            if np.count_nonzero(point) == count:
+                return
+
+    def _step_with_fixed_signs(self, hessian: Floats, point: Floats, slopes: Floats) -> None:
+        """Move towards the minimum for the present signs, leaving crossing values at zero."""
+        used = np.flatnonzero((point != 0) | (self.thresholds == 0))
+        if not len(used):
+            return
+        old, rows = point[used], hessian[used]
+        signs, block = self.thresholds[used] * np.sign(old), rows.take(used, axis=1)
+        gradient = slopes[used] + signs
+        newton = -factorise(block, np.zeros(len(used)))(gradient)
+        # Stopping at the first crossing always gains; going further often gains more.
+        crossing = signs * newton < 0
+        first = np.min(-old[crossing] / newton[crossing], initial=1.0)
+        changes = np.outer(first ** np.linspace(0, 1, 6), newton)
+        changes = np.where(signs * (old + changes * (1 + 1e-12)) < 0, -old, changes)
+        values = changes @ gradient + ((changes @ block) * changes).sum(axis=1) / 2
+        if values.min() < 0:
+            change = changes[values.argmin()]
+            point[used] += change
+            slopes += change @ rows
+
+
+def _sweeps(matrix: Matrix) -> int:
+    return int(np.clip(_VALUES_PER_CALL / max(1, matrix.size), 1, _SWEEPS_PER_ROUND))
 
 
 class ProximalNewton:
@@ -98,7 +182,7 @@ class ProximalNewton:
         else:
             design = design.compact(chosen[:-1])
             is_thin = design.is_sparse and len(chosen) ** 2 > 2 * design.X.size
-            affordable = _work.factorisation(len(chosen)) < 300 * len(design) * _work.row(design)
+            affordable = work.factorisation(len(chosen)) < 300 * len(design) * work.row(design)
             if len(chosen) > MAX_ORDER or (is_thin and not (self._needs_hessian and affordable)):
                 columns = _weighted_columns(design, np.sqrt(curvatures))
                 point, converged = lasso.on_columns(columns, damping, gradient, theta)

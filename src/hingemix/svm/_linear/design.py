@@ -1,4 +1,7 @@
-"""The matrix of a linear model, behind the few products that the solvers need."""
+"""The design matrix of a linear model, behind the few products that the solvers need.
+
+Also the Cholesky factorisation of such products, and the removal of offsets from columns.
+"""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -21,6 +24,9 @@ _BLAS_ADVANTAGE = 25
 _FEW_FACTORS = 12
 # An offset is subtracted if it is above this, and this many times the spread of its column.
 _LEAST_OFFSET = 1000.0
+#: The largest matrix to factorise: 128 MB, and about half a second.
+MAX_ORDER = 4096
+_COLUMNS_PER_CALL = 256
 
 
 class Design:
@@ -46,7 +52,7 @@ class Design:
             and self.n_features >= 32
             and hasattr(core(), "linear_add_byte_gram")
         )
-        #: Whether a large mean could drown the rest in those products. Bytes are too small to.
+        #: Whether a large mean could cause cancellation in those products. Bytes are too small.
         self.needs_centring = self.suits_blas and X.dtype != np.uint8
         self._span_length = int(max(_VALUES_PER_TASK, 32 * self.n_features) / self.row_length)
 
@@ -138,7 +144,7 @@ class Design:
     def add_gram(self, gram: Floats, factors: Floats, centre: Floats, sign: float = 1) -> None:
         """Add ``sign`` times the sum of ``factor * outer(row - centre)`` to the upper triangle.
 
-        ``centre`` must be zero unless the rows need centring. The lower triangle may be spoilt.
+        ``centre`` must be zero unless the rows need centring. The lower triangle is undefined.
         """
         if self.has_byte_gram and len(distinct := np.unique(factors)) <= _FEW_FACTORS:
             for factor in distinct:
@@ -163,11 +169,11 @@ class Design:
             return block.T @ block
 
         length = max(512, _VALUES_PER_BLOCK // len(gram))
-        for product in self._in_waves(square, spans(len(self), length)):
+        for product in self._in_order(square, spans(len(self), length)):
             (np.add if sign > 0 else np.subtract)(gram, product, out=gram)
 
     def _add_byte_gram(self, gram: Floats, factor: float) -> None:
-        # Threads share out the columns, so their number does not change any sum.
+        # Threads divide the columns, so their number does not change any sum.
         parts = self.workers.count if len(self) * len(gram) ** 2 > 5e7 else 1
         for span in spans(len(self), 4096):
             checkpoint()
@@ -195,7 +201,7 @@ class Design:
             return left @ (left if other is self else other._columns(columns, centre)).T
 
         width = max(512, _VALUES_PER_BLOCK // max(len(self), len(other)))
-        for product in self._in_waves(multiply, spans(self.n_features, width)):
+        for product in self._in_order(multiply, spans(self.n_features, width)):
             products += product
         return products
 
@@ -206,7 +212,7 @@ class Design:
         )
         return block
 
-    def _in_waves(self, task: Callable[[slice], Floats], parts: list[slice]) -> Iterator[Floats]:
+    def _in_order(self, task: Callable[[slice], Floats], parts: list[slice]) -> Iterator[Floats]:
         """Results in order, with no more of them alive than there are threads."""
         for wave in spans(len(parts), self.workers.count):
             checkpoint()
@@ -243,3 +249,18 @@ def subtract_offsets(X: Matrix, selection: Indices) -> tuple[Matrix, Floats | No
 def is_far(values: NDArray, offsets: Any) -> Any:
     """For each column, whether its values all agree with the offset in their leading digits."""
     return np.abs(values - offsets).max(axis=0) * _LEAST_OFFSET < np.abs(offsets)
+
+
+def factorise(matrix: Floats, shift: Floats) -> Callable[[Floats], Floats]:
+    """The inverse of ``matrix + diag(shift)`` as a function. Only the upper triangle is read."""
+    factor = core().LinearCholesky(len(matrix))
+    for done in range(0, len(matrix), _COLUMNS_PER_CALL):
+        checkpoint()
+        factor.factorise(matrix, shift, done + _COLUMNS_PER_CALL)
+
+    def solve(right: Floats) -> Floats:
+        solution = np.array(right, dtype=np.float64)
+        factor.solve(solution)
+        return solution
+
+    return solve
