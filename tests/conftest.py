@@ -57,7 +57,7 @@ class Outcome:
 @pytest.fixture
 def cli(capsys):
     """Runs the command line in this process: cli("study", path, "--json")."""
-    from hingemix.cli._app import main
+    from hingemix.cli import main
 
     def run(*arguments):
         capsys.readouterr()

@@ -1,6 +1,6 @@
 """``python -m hingemix`` is the ``hingemix`` command."""
 
-from hingemix.cli._app import main
+from hingemix.cli import main
 
 if __name__ == "__main__":
     main()

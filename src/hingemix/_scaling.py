@@ -7,8 +7,8 @@ from scipy import sparse
 
 from hingemix._compute.rows import Floats, Matrix
 
-# Subtracting an offset fills a sparse matrix, so one with a smaller share of values has none.
-_LEAST_SHARE_TO_FILL = 1 / 4
+# Subtracting an offset makes a sparse matrix dense, so one of lower density is only divided.
+_LEAST_DENSITY_TO_SHIFT = 1 / 4
 
 
 class Scale(StrEnum):
@@ -25,7 +25,7 @@ def learn_scaling(X: Matrix, scale: str) -> tuple[Floats | None, Floats | None]:
 
     if scale == "none":
         return None, None
-    if sparse.issparse(X) and X.nnz >= _LEAST_SHARE_TO_FILL * X.shape[0] * X.shape[1]:
+    if sparse.issparse(X) and X.nnz >= _LEAST_DENSITY_TO_SHIFT * X.shape[0] * X.shape[1]:
         X = X.toarray()
     if scale == "standard":
         scaler = StandardScaler(with_mean=False).fit(_as_floats(X))

@@ -12,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import adjusted_rand_score
 
 import hingemix
-from hingemix.cli._cluster_columns import choose_columns
+from hingemix.cli._cluster import choose_columns
 from hingemix.io._data import Dataset, Split
 from tests.mixture import plain_em
 from tests.mixture.plain_em import blobs, with_gaps

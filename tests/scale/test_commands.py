@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from hingemix import load
-from hingemix.cli import _scale_options, _streamed_cluster
+from hingemix.cli import _cluster, _options
 from tests.scale.samples import classes, table, write_parquet
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -87,7 +87,7 @@ def test_predictions(options, extra, run, data, request, tmp_path):
 
 @pytest.mark.parametrize("on_cluster", [False, True])
 def test_clusters(on_cluster, run, tmp_path, request, monkeypatch):
-    monkeypatch.setattr(_streamed_cluster, "_SAMPLE_ROWS", 400)
+    monkeypatch.setattr(_cluster, "_SAMPLE_ROWS", 400)
     X, y = classes(2000, 2)
     X += 8 * y[:, None]
     data = tmp_path / "data.npy"
@@ -125,7 +125,7 @@ def test_refusals(options, message, cli, data):
 
 def test_a_scheduler_that_does_not_answer(cli, data, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(_scale_options, "_SECONDS_TO_CONNECT", 0.2)
+    monkeypatch.setattr(_options, "_SECONDS_TO_CONNECT", 0.2)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         outcome = cli("fit", data, "--scheduler", f"tcp://127.0.0.1:{silent.getsockname()[1]}")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import hingemix as hm
-from hingemix.cli._app import main
+from hingemix.cli import main
 from hingemix.io import _atomic
 from hingemix.io._models import model_bytes
 from tests.io.models.zoo import CODES, X, fitted

@@ -6,7 +6,7 @@ from copy import deepcopy
 
 import numpy as np
 
-from hingemix.cli._summary import summarise, summary_facts
+from hingemix.cli._show import summarise, summary_facts
 from hingemix.io._export import export_model
 from hingemix.io._models import PreparedModel, files, load, read_model
 from tests.io.models.test_damage import split

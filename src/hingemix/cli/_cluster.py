@@ -1,15 +1,33 @@
-"""``hingemix cluster``: from a data file to a Gaussian mixture, its clusters and a report."""
+"""``hingemix cluster``: from a data file to a Gaussian mixture, its clusters and a report.
+
+With ``--stream``, all rows are fitted and labelled, and a sample chooses the columns and is drawn.
+"""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
+from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
+from numpy.typing import NDArray
+from scipy import sparse
 
-from hingemix.cli._cluster_columns import choose_columns
-from hingemix.cli._data_options import DataPath, with_data_options
+from hingemix import mixture
+from hingemix._compute.memory import check_size
+from hingemix._compute.stored import StoredArray
+from hingemix._versions import versions
+from hingemix.cli._options import (
+    DataPath,
+    SchedulerOption,
+    StreamOption,
+    as_dask_array,
+    connected,
+    with_data_options,
+)
 from hingemix.cli._output import (
     JsonOption,
     check_output,
@@ -20,19 +38,67 @@ from hingemix.cli._output import (
     print_table,
     to_json,
 )
-from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
-from hingemix.io import Content, check_folder, csv_text, read_data, write_files
+from hingemix.io import (
+    Content,
+    Dataset,
+    Split,
+    check_folder,
+    csv_text,
+    csv_text_of_parts,
+    map_pieces,
+    quoted,
+    read_data,
+    take_rows,
+    write_files,
+)
 
 _MOST_COMPONENTS = 1000
 _MANY_FEATURES = 50
 _OUTPUTS = {"Labels": "labels.csv", "Model": "model.hmx", "Report": "report.html"}
 # Left from an earlier run, these would contradict this run's results.
 _OPTIONAL_FILES = ("criterion.png", "pairs.png")
+_MOST_CODES = 10
+_ROWS_PER_CODE = 10
+_DOMINANT_SHARE = 0.9
+_COUNTER_NAME = re.compile(r"(^|[\W_])(id|index|row|time|timestamp|event)$", re.IGNORECASE)
+_LABEL_NAME = re.compile(r"labels?|class|target|cluster", re.IGNORECASE)
+_CONSTANT, _CODES = "constant", "codes rather than measurements"
+# Further digits would double the size of labels.csv, and are of no use.
+_DECIMALS = 8
+_SAMPLE_ROWS = 50_000
+_SAMPLE_VALUES = 2_000_000
+# Runs of adjacent rows still show that a column is a counter.
+_RUN_LENGTH = 16
 
 
-class Criterion(StrEnum):
+class _Criterion(StrEnum):
     bic = "bic"
     icl = "icl"
+
+
+@dataclass(frozen=True)
+class _Columns:
+    #: The data with only the columns to cluster, as one dense split.
+    data: Dataset
+    #: By name, why each other column is not used.
+    left_out: dict[str, str]
+    #: The values of those that may hold categories.
+    others: dict[str, NDArray]
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns in use."""
+        width = self.data.train.X.shape[1]
+        return list(self.data.feature_names or (f"Feature {j}" for j in range(width)))
+
+    def notes(self) -> list[str]:
+        notes = [f"Columns used: {quoted(self.names)}."] if self.data.feature_names else []
+        for reason in dict.fromkeys(self.left_out.values()):
+            names = [name for name, own in self.left_out.items() if own == reason]
+            notes.append(f"Left out ({reason}): {quoted(names)}.")
+        if set(self.left_out.values()) - {"text", "the target"}:
+            notes.append("To choose the columns yourself, list them with --features.")
+        return notes
 
 
 @with_data_options(without=["test"])
@@ -52,8 +118,8 @@ def cluster(
         ),
     ] = None,
     criterion: Annotated[
-        Criterion, typer.Option(help="What chooses the model. ICL favours separate clusters.")
-    ] = Criterion.bic,
+        _Criterion, typer.Option(help="What chooses the model. ICL favours separate clusters.")
+    ] = _Criterion.bic,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")] = Path("out"),
     starts: Annotated[int, typer.Option(min=1, help="How many sets of starts to draw.")] = 1,
     max_iter: Annotated[int, typer.Option(min=1, help="Most EM iterations for a model.")] = 1000,
@@ -75,10 +141,7 @@ def cluster(
     Example: hingemix cluster digits --components 8-12 --family spherical --out out
     """
     # Imported here, so that other commands and --help do not wait for the solvers or matplotlib.
-    from hingemix.cli import _streamed_cluster as streamed
-    from hingemix.cli._cluster_results import label_columns, remarks, results
     from hingemix.io import Preparation, PreparedModel, model_bytes
-    from hingemix.mixture import find_clusters
     from hingemix.report import cluster_highlights as highlights
     from hingemix.report import cluster_report, ranking_table, report_files
 
@@ -88,9 +151,9 @@ def cluster(
         check_output(out / name, inputs=[data])
     reading.setdefault("target", False)
     dataset = whole = read_data(data, stream=stream, **reading)
-    context.with_resource(connected(scheduler))
+    client = context.with_resource(connected(scheduler))
     if stream:
-        dataset = replace(whole, train=streamed.sample_rows(whole.train))
+        dataset = replace(whole, train=_sample_rows(whole.train))
     columns = choose_columns(dataset, are_named="features" in reading)
     X, notes = columns.data.train.X, [*dataset.notes, *columns.notes()]
     if len(dataset.splits) > 1:
@@ -101,22 +164,26 @@ def cluster(
 
     settings: dict[str, Any] = {"n_init": starts, "max_iter": max_iter, "reg_covar": reg_covar}
     settings |= {"random_state": seed, "verbose": 1, "n_jobs": n_jobs, "device": device}
-    rows = streamed.only_columns(whole, columns.data.feature_names) if stream else X
-    fitted = streamed.to_search(rows, len(sizes) * len(families)) if stream else X
-    found = find_clusters(X, sizes, families, columns.others, criterion.value, fitted, **settings)
+    rows = _select_columns(whole, columns.data.feature_names) if stream else X
+    if stream and len(sizes) * len(families) > 1 and len(rows.spans) > 1:
+        print_notes(["Each model takes its own passes; --components and --family narrow them."])
+    fitted = as_dask_array(rows, client) if stream and client is not None else rows
+    found = mixture.find_clusters(
+        X, sizes, families, columns.others, criterion.value, fitted, **settings
+    )
     found.model.set_params(verbose=0, n_jobs=None, device=None)
     model = PreparedModel(found.model, Preparation.learn(columns.data))
-    source, findings = display_name(data), remarks(found, X)
+    source, findings = display_name(data), _result_notes(found, X)
     if stream:
-        found = replace(found, all_sizes=streamed.count_members(found.model, rows))
-        findings[:0] = streamed.sample_notes(len(X), len(rows))
-    summary = {"data": source, **results(found, columns), "notes": [*notes, *findings]}
+        found = replace(found, all_sizes=_count_members(found.model, rows))
+        findings[:0] = _sample_notes(len(X), len(rows))
+    summary = {"data": source, **_results(found, columns), "notes": [*notes, *findings]}
     report = cluster_report(found, model, X, columns.names, columns.left_out, source, findings)
     files: dict[str, Content | None] = {
         **dict.fromkeys(_OPTIONAL_FILES),
-        "labels.csv": streamed.labels_csv(found, rows)
+        "labels.csv": _streamed_labels_csv(found, rows)
         if stream
-        else csv_text(label_columns(found)),
+        else csv_text(_label_columns(found)),
         "model.hmx": model_bytes(model),
         "results.json": to_json(summary) + "\n",
         **report_files(report),
@@ -159,3 +226,181 @@ def _parse_families(text: str | None) -> list[str]:
     if not all(word.strip() in known for word in words):
         raise ValueError(f"--family takes some of {', '.join(COVARIANCE_TYPES)}; got {text!r}.")
     return list(dict.fromkeys(known[word.strip()] for word in words))
+
+
+def choose_columns(data: Dataset, *, are_named: bool) -> _Columns:
+    """Every numeric column if the user named them; otherwise those that look like measurements."""
+    X, y, text = data.train.X, data.train.y, data.train.text
+    if not X.shape[1]:
+        raise ValueError(f"A mixture needs numbers, but every column is text: {quoted(text)}.")
+    if sparse.issparse(X):
+        check_size(8 * X.shape[0] * X.shape[1], "A mixture needs the sparse rows in dense form")
+        X = X.toarray()
+    left_out, others = dict.fromkeys(text, "text"), dict(text)
+    if y is not None:
+        target = data.target_name or "label"
+        left_out[target], others[target] = "the target", y
+    if (names := data.feature_names) and not are_named:
+        unsuitable = _unsuitable_columns(dict(zip(names, X.T, strict=True)))
+        left_out |= unsuitable
+        others |= {name: X[:, j] for j, name in enumerate(names) if unsuitable.get(name) == _CODES}
+        X = X.compress([name not in unsuitable for name in names], axis=1)
+        names = tuple(name for name in names if name not in unsuitable)
+    return _Columns(
+        Dataset(Split(X), feature_names=names, first_index=data.first_index), left_out, others
+    )
+
+
+def _unsuitable_columns(columns: dict[str, NDArray]) -> dict[str, str]:
+    reasons = {name: why for name, one in columns.items() if (why := _why_unsuitable(name, one))}
+    if len(reasons) == len(columns):
+        reasons = {name: why for name, why in reasons.items() if why == _CONSTANT}
+    if len(reasons) == len(columns):
+        raise ValueError(f"There is nothing to cluster: {quoted(columns)} never vary.")
+    return reasons
+
+
+def _why_unsuitable(name: str, column: NDArray) -> str | None:
+    """A component would collapse onto one value of such a column, or learn the order of rows."""
+    column = column[~np.isnan(column)].astype(np.float64)
+    values, counts = np.unique(column, return_counts=True)
+    if len(values) < 2:
+        return _CONSTANT
+    if counts.max() >= _DOMINANT_SHARE * len(column):
+        return "nearly constant"
+    is_whole, steps = not (values % 1).any(), np.diff(column)
+    is_few = len(values) <= min(_MOST_CODES, len(column) / _ROWS_PER_CODE)
+    if is_whole and (is_few or _LABEL_NAME.fullmatch(name)):
+        return _CODES
+    is_clock = _COUNTER_NAME.search(name) and np.mean(steps >= 0) > 0.99
+    if is_clock or np.mean(steps == 1) >= _DOMINANT_SHARE:
+        return "a counter or clock"
+    return None
+
+
+def _label_columns(found: "mixture.Clustering") -> dict[str, NDArray]:
+    shares = found.responsibilities.round(_DECIMALS)
+    return {
+        "component": found.labels,
+        **{f"responsibility_{k}": column for k, column in enumerate(shares.T)},
+        "uncertainty": found.uncertainty.round(_DECIMALS),
+    }
+
+
+def _results(found: "mixture.Clustering", columns: _Columns) -> dict[str, Any]:
+    model, search = found.model, found.search
+    return {
+        "n_components": model.n_components,
+        "covariance_type": model.covariance_type,
+        **found.scores,
+        "n_parameters": model.n_parameters_,
+        "converged": model.converged_,
+        "rows": found.sizes.sum(),
+        "columns": columns.names,
+        "left_out": columns.left_out,
+        "sizes": found.sizes,
+        "weights": model.weights_,
+        "means": model.means_,
+        "covariances": model.covariances_,
+        "lower_bounds": model.lower_bounds_,
+        "agreement": [asdict(one) for one in found.agreements],
+        "criterion": search.criterion if search else None,
+        "search": _search_rows(search.results_) if search else None,
+        "seed": model.random_state,
+        "versions": versions(),
+    }
+
+
+def _search_rows(table: dict[str, Any]) -> list[dict[str, Any]]:
+    """JSON has no NaN, so a collapsed model's scores are null."""
+    return [
+        {
+            name: None if isinstance(value, float) and np.isnan(value) else value
+            for name, value in zip(table, row, strict=True)
+        }
+        for row in zip(*table.values(), strict=True)
+    ]
+
+
+def _result_notes(found: "mixture.Clustering", X: NDArray) -> list[str]:
+    """What a reader of the results must know."""
+    model, notes = found.model, []
+    if (gaps := np.isnan(X)).any():
+        notes.append(
+            f"Missing cells: {gaps.sum():,}, in {gaps.any(axis=1).sum():,} of the rows. "
+            "Such a row is fitted and labelled by the values that it has."
+        )
+    if n_empty := gaps.all(axis=1).sum():
+        notes.append(f"Rows with no value at all: {n_empty:,}. They go to the largest component.")
+    if found.search is not None:
+        sizes = found.search.results_["n_components"]
+        if model.n_components == sizes.max() > sizes.min():
+            notes.append(
+                f"The best size, {sizes.max()}, is the largest tried, so a larger one may score "
+                "better: raise --components. Several components may be describing one cluster."
+            )
+    if model.collapsed_.any():
+        numbers = ", ".join(map(str, np.flatnonzero(model.collapsed_)))
+        notes.append(f"Collapsed components: {numbers}. The likelihood and BIC are inflated.")
+    if not model.converged_:
+        notes.append("EM did not converge: raise --max-iter.")
+    return notes
+
+
+def _sample_rows(split: Split) -> Split:
+    """Short runs of rows from all over a streamed file, for choosing columns and for figures."""
+    n_rows, width = split.X.shape
+    size = min(_SAMPLE_ROWS, max(1000, _SAMPLE_VALUES // max(1, width)))
+    parts = list(map_pieces(partial(_sample_runs, min(1, size / n_rows)), split, "Sampling"))
+    return Split(
+        np.concatenate([part.X for part in parts]),
+        None if split.y is None else np.concatenate([np.asarray(part.y) for part in parts]),
+        {name: np.concatenate([part.text[name] for part in parts]) for name in split.text},
+    )
+
+
+def _sample_runs(share: float, piece: Split) -> Split:
+    n_rows = len(piece.X)
+    # In a very long file, a piece has less than one run to give.
+    length = min(_RUN_LENGTH, int(np.ceil(share * n_rows)))
+    kept: Any = np.flatnonzero(np.arange(n_rows) % round(length / share) < length)
+    return take_rows(piece, kept)
+
+
+def _sample_notes(n_sampled: int, n_rows: int) -> list[str]:
+    note = (
+        f"All {n_rows:,} rows were fitted and labelled. The choice of columns, the figures, the "
+        f"uncertainty, the agreements and any count of missing cells rest on {n_sampled:,} of them."
+    )
+    return [note] if n_sampled < n_rows else []
+
+
+def _select_columns(data: Dataset, names: tuple[str, ...] | None) -> StoredArray:
+    X, found = data.train.X, data.feature_names
+    if names is None or found is None or names == found:
+        return X
+    position = {name: j for j, name in enumerate(found)}
+    read = partial(_select, X, [position[name] for name in names])
+    return replace(X, read=read, shape=(len(X), len(names)))
+
+
+def _select(X: StoredArray, columns: list[int], rows: slice) -> NDArray:
+    return X[rows].take(columns, axis=1)
+
+
+def _count_members(model: Any, X: StoredArray) -> NDArray:
+    return reduce(np.add, map_pieces(partial(_count, model), Split(X), "Counting"))
+
+
+def _count(model: Any, piece: Split) -> NDArray:
+    return np.bincount(model.predict(piece.X), minlength=model.n_components)
+
+
+def _streamed_labels_csv(found: "mixture.Clustering", X: StoredArray) -> Iterator[str]:
+    pieces = map_pieces(partial(_label, found.model), Split(X), "Labelling")
+    return csv_text_of_parts(_label_columns(replace(found, **piece)) for piece in pieces)
+
+
+def _label(model: Any, piece: Split) -> dict[str, Any]:
+    shares = model.predict_proba(piece.X).astype(np.float64, copy=False)
+    return {"labels": model.predict(piece.X), "responsibilities": shares}

@@ -5,13 +5,12 @@ from typing import Annotated
 
 import typer
 
+from hingemix.cli._options import ModelPath
 from hingemix.cli._output import JsonOption, print_facts, print_json, print_notes
 
 
 def export(
-    model_file: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A file from fit, cluster or hingemix.save.")
-    ],
+    model_file: ModelPath,
     out: Annotated[
         Path,
         typer.Argument(metavar="OUT", help="ONNX if it ends in .onnx, otherwise LIBSVM's text."),

@@ -6,8 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from hingemix.cli._data_options import DataPath, with_data_options
-from hingemix.cli._model_options import configure
+from hingemix.cli._options import (
+    DataPath,
+    ModelPath,
+    SchedulerOption,
+    StreamOption,
+    connected,
+    set_run_settings,
+    with_data_options,
+)
 from hingemix.cli._output import (
     JsonOption,
     check_output,
@@ -16,9 +23,7 @@ from hingemix.cli._output import (
     print_json,
     print_notes,
 )
-from hingemix.cli._scale_options import SchedulerOption, StreamOption, connected
-from hingemix.cli._show import ModelPath
-from hingemix.io import Dataset, Split, read_for_model, write_file
+from hingemix.io import Dataset, Split, csv_text_of_parts, read_for_model, write_file
 
 
 class SplitName(StrEnum):
@@ -60,30 +65,27 @@ def predict(
     Example: hingemix predict digits.hmx digits --out predictions.csv
     """
     # Imported here, so that other commands and --help do not wait for the solvers.
-
-    from hingemix.cli._answers import Answers, csv_pieces, joined
-    from hingemix.cli._prediction_table import wanted_methods
-    from hingemix.cli._scores import score_facts
+    from hingemix.cli._predictions import Predictions, join_tables, score_facts, wanted_methods
     from hingemix.io import read_model
 
     if out is not None:
         check_output(out, inputs=[model_file, data])
     model = read_model(model_file)
-    configure(model.estimator, n_jobs=n_jobs)
+    set_run_settings(model.estimator, n_jobs=n_jobs)
     methods = wanted_methods(model.estimator, decisions, probabilities)
     dataset = read_for_model(data, model.preparation.layout, stream=stream, **reading)
     print_notes(dataset.notes)
     rows = _chosen_split(dataset, split)
-    answers, n_rows = Answers(model, rows, methods), rows.X.shape[0]
+    predictions, n_rows = Predictions(model, rows, methods), rows.X.shape[0]
     with connected(scheduler):
-        tables = answers.tables(in_pieces=stream or scheduler is not None)
+        tables = predictions.tables(in_pieces=stream or scheduler is not None)
         if out is not None:
-            write_file(out, csv_pieces(tables))
+            write_file(out, csv_text_of_parts(tables))
         elif not as_json:
-            print_csv(csv_pieces(tables))
+            print_csv(csv_text_of_parts(tables))
         if as_json:
-            results = {"predictions": joined(tables)} if out is None else {"out": str(out)}
-    scores = answers.scores()
+            results = {"predictions": join_tables(tables)} if out is None else {"out": str(out)}
+    scores = predictions.scores()
     if as_json:
         print_json({"rows": n_rows} | scores | results)
     elif out is None:

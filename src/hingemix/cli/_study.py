@@ -7,7 +7,7 @@ import typer
 
 from hingemix._scaling import Scale
 from hingemix._study import Settings
-from hingemix.cli._data_options import DataPath, with_data_options
+from hingemix.cli._options import DataPath, with_data_options
 from hingemix.cli._output import (
     JsonOption,
     display_name,

@@ -3,6 +3,7 @@ from ._atomic import check_folder as check_folder
 from ._atomic import write_file as write_file
 from ._atomic import write_files as write_files
 from ._csv import csv_text as csv_text
+from ._csv import csv_text_of_parts as csv_text_of_parts
 from ._data import Dataset as Dataset
 from ._data import Split as Split
 from ._data import read_data as read_data

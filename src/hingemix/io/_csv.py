@@ -1,7 +1,8 @@
 """Writes columns as CSV in which text stays text, even when a spreadsheet opens it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 from numpy.typing import NDArray
 
@@ -17,6 +18,12 @@ def csv_text(columns: Mapping[str, NDArray]) -> Iterator[str]:
     for start in range(0, len(next(iter(columns.values()))), _ROWS_PER_PIECE):
         cells = [_cells(column[start : start + _ROWS_PER_PIECE]) for column in columns.values()]
         yield "".join(",".join(row) + "\n" for row in zip(*cells, strict=True))
+
+
+def csv_text_of_parts(tables: Iterable[Mapping[str, NDArray]]) -> Iterator[str]:
+    """The tables, one below the other, under one header."""
+    for number, table in enumerate(tables):
+        yield from islice(csv_text(table), min(number, 1), None)
 
 
 def _cells(column: NDArray) -> Iterator[str]:

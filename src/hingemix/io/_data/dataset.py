@@ -29,6 +29,18 @@ class Split:
         The targets: int64 if all are whole, otherwise float64 or str. None if there are none.
     text : dict of str to ndarray
         A table's text columns by name, as object arrays of str. A missing cell is None.
+
+    Notes
+    -----
+    With ``read_data(..., stream=True)``, the arrays stay in their file. They have ``shape`` and
+    ``dtype``, and ``X[start:stop]`` reads some rows.
+
+    Examples
+    --------
+    >>> from hingemix import read_data
+    >>> train = read_data("digits").train
+    >>> train.X.dtype.name, train.y[:3].tolist(), train.text
+    ('uint8', [0, 1, 2], {})
     """
 
     X: Matrix
@@ -40,7 +52,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The contents of a data file.
+    """The contents of a data file, as `read_data` returns them.
 
     Attributes
     ----------
@@ -58,6 +70,17 @@ class Dataset:
         Each choice that the reader made, as a sentence.
     first_index : int or None
         For LIBSVM text, the index that the first column of ``X`` has in the file: 0 or 1.
+    splits : dict of str to Split
+        The splits that exist, under the keys "train", "validation" and "test".
+
+    Examples
+    --------
+    >>> from hingemix import read_data
+    >>> data = read_data("digits")
+    >>> list(data.splits), data.target_name
+    (['train'], 'digit')
+    >>> data.train.X[0].reshape(data.image_shape).shape
+    (8, 8)
     """
 
     train: Split

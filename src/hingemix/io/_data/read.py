@@ -67,7 +67,7 @@ def read_data(
     first_index: int | None = None,
     stream: bool = False,
 ) -> Dataset:
-    """Read samples and labels from a file.
+    r"""Read samples and labels from a file.
 
     It reads MATLAB files (v4 to v7.3), NumPy's .npz and .npy, IDX folders, LIBSVM text,
     delimited text and Parquet, plain or compressed with gzip, bzip2 or xz. Plain cases need no
@@ -77,7 +77,7 @@ def read_data(
     ----------
     path : str or path-like
         A file, a folder of IDX or Parquet files, or "digits" for scikit-learn's embedded digits.
-    target : str or False, optional
+    target : str, list of str or False, optional
         The column or variable that holds the labels. False reads no labels.
     features : str or list of str, optional
         The columns to use, or the variable that holds the samples. Two variables are the
@@ -122,12 +122,39 @@ def read_data(
     ------
     ValueError
         If the file is damaged, ambiguous or too large for this machine's memory.
+    FileNotFoundError
+        If there is no such file or folder.
+
+    See Also
+    --------
+    load : Read a model, which may take a split of the result as its rows.
+
+    Notes
+    -----
+    Unless ``target`` names it, a table's target is the column called "label", "class", "target"
+    or the like; failing that, the first or last column if it looks like classes. Always name a
+    regression target. Empty columns and row names are left out, and values are never rescaled.
 
     Examples
     --------
     >>> from hingemix import read_data
     >>> read_data("digits").train.X.shape
     (1797, 64)
+
+    A table with decimal commas, a text column and a missing cell:
+
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     path = Path(folder, "trees.csv")
+    ...     _ = path.write_text("height;soil;kind\n1,5;clay;ash\nNA;sand;oak\n2,5;clay;oak\n")
+    ...     data = read_data(path, target="kind")
+    >>> data.train.X.tolist(), data.train.y.tolist()
+    ([[1.5], [nan], [2.5]], ['ash', 'oak', 'oak'])
+    >>> data.train.text["soil"].tolist()
+    ['clay', 'sand', 'clay']
+    >>> data.notes[1]
+    'The decimal mark is a comma.'
     """
     request = Request(
         target=target,

@@ -66,7 +66,7 @@ class _TextSizeLimit:
 
 
 class Encoder:
-    """Collects ``tensors``, each named for where it was first met and stored only once."""
+    """Collects ``tensors``, each stored once and named after its first place in the model."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, NDArray] = {}

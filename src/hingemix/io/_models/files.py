@@ -39,14 +39,35 @@ def save(model: Any, path: str | os.PathLike) -> None:
 
     Parameters
     ----------
-    model : a fitted hingemix estimator, or what `load` returned
+    model : estimator
+        A fitted hingemix estimator, or what `load` returned. Its parameters and all of its
+        fitted state are stored. A kernel SVM's support vectors are rows of the training data.
     path : str or path-like
+        The file to write. Its folder is created if needed.
 
     Raises
     ------
     ValueError
         If the model is not fitted, or holds code or another library's estimator: a callable
         kernel, say, or scikit-learn's trees as members.
+    OSError
+        If the file cannot be written.
+
+    See Also
+    --------
+    load : Read the file.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> from hingemix import SVC, load, save
+    >>> model = SVC(C=10).fit([[0], [1], [4], [5]], ["low", "low", "high", "high"])
+    >>> with TemporaryDirectory() as folder:
+    ...     save(model, Path(folder, "model.hmx"))
+    ...     loaded = load(Path(folder, "model.hmx"))
+    >>> loaded.C, loaded.predict([[0.5], [4.5]]).tolist()
+    (10, ['low', 'high'])
     """
     write_file(path, model_bytes(model))
 
@@ -74,18 +95,37 @@ def load(path: str | os.PathLike) -> Any:
     Parameters
     ----------
     path : str or path-like
+        A ``.hmx`` file from this release or an earlier one.
 
     Returns
     -------
-    estimator
-        If a command fitted it to a table or to scaled features, it is wrapped: the wrapper's
-        methods take raw rows, and match a data frame's columns by name. The estimator itself is
-        then ``.estimator``, and ``.transform(X)`` gives the rows that it sees.
+    estimator or PreparedModel
+        The fitted estimator. If a command fitted it to a table or to scaled features, it is
+        wrapped: the wrapper's methods take raw rows, and match a data frame's columns by name. The
+        estimator itself is then ``.estimator``, and ``.transform(X)`` gives its features.
 
     Raises
     ------
     ValueError
         If the file is damaged, is not a model, or comes from a newer release.
+    OSError
+        If the file cannot be opened.
+
+    See Also
+    --------
+    save : Write such a file.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> from hingemix import LinearSVC, certify, load, save
+    >>> X, y = [[0], [1], [4], [5]], [0, 0, 1, 1]
+    >>> with TemporaryDirectory() as folder:
+    ...     save(LinearSVC().fit(X, y), Path(folder, "model.hmx"))
+    ...     model = load(Path(folder, "model.hmx"))
+    >>> model.predict([[4.5]]).tolist(), certify(model, X, y).converged
+    ([1], True)
     """
     estimator, preparation = _read(Path(path))
     if preparation is None or preparation.is_identity:

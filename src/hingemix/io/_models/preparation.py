@@ -181,19 +181,56 @@ class Preparation:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PreparedModel:
-    """Predicts from raw rows, as ``hingemix predict`` does.
+    r"""Predicts from raw rows, as ``hingemix predict`` does.
 
     It has the estimator's methods for predicting and scoring. They take a data frame, a
     dictionary of columns or a split from ``read_data``, matched by name; or, if no column is text,
     an array with the columns in the training order. It also has the estimator's fitted
     attributes, which describe the features that ``transform`` gives.
+
+    `load` returns one for a model that ``hingemix fit`` or ``hingemix cluster`` fitted to a table
+    or to scaled features.
+
+    Attributes
+    ----------
+    estimator : estimator
+        The fitted estimator itself.
+    preparation : Preparation
+        The columns that the model needs, and how they are filled, scaled and encoded.
+
+    Examples
+    --------
+    >>> import contextlib, io, pathlib, tempfile
+    >>> from hingemix import load
+    >>> from hingemix.cli import main
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     table, file = pathlib.Path(folder, "trees.csv"), f"{folder}/trees.hmx"
+    ...     _ = table.write_text("height,soil,label\n1,clay,ash\n2,clay,ash\n9,sand,oak\n")
+    ...     with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SystemExit):
+    ...         main(["fit", str(table), "--scale", "range", "--C", "10", "--out", file])
+    ...     model = load(file)
+    >>> rows = {"soil": ["sand"], "height": [7]}
+    >>> model.transform(rows).tolist(), model.predict(rows).tolist()
+    ([[0.5, 0.0, 1.0]], ['oak'])
     """
 
     estimator: Any
     preparation: Preparation
 
     def transform(self, X: Any) -> Matrix:
-        """The features that ``estimator`` takes."""
+        """Fill, scale and encode raw rows.
+
+        Parameters
+        ----------
+        X : data frame, dict of columns, Split or array-like of shape (n_samples, n_columns)
+            Named columns are matched by name. An array must be in the training order.
+
+        Returns
+        -------
+        ndarray or CSR matrix of shape (n_samples, n_features)
+            The features that ``estimator`` takes: the numeric columns, and then a 0/1 feature
+            for each category of each text column.
+        """
         layout = self.preparation.layout
         if isinstance(X, Dataset):
             raise ValueError("Pass one split of the data, such as data.train or data.test.")

@@ -1,4 +1,4 @@
-"""The classes that a model file may name. A file can make no other."""
+"""The classes that a model file may name. Loading creates no other."""
 
 from collections.abc import Callable
 from typing import Any

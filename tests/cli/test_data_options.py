@@ -4,7 +4,7 @@ import typer
 from typer.testing import CliRunner
 
 from hingemix import read_data
-from hingemix.cli._data_options import DataPath, with_data_options
+from hingemix.cli._options import DataPath, with_data_options
 
 
 def run(*arguments, without=()):
