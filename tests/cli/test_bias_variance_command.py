@@ -41,8 +41,8 @@ def test_the_results_are_the_librarys(run, tmp_path):
     data = X[:80], y[:80], X[80:], y[80:]
     curve = bagging_curve(SVC(C=50), *data, sizes=[1, 2, 3], n_rounds=5, random_state=4)
     for name in "sizes", "loss", "bias", "variance", "net_variance", "rho":
-        assert_allclose(results[name], getattr(curve, name))
-    assert_allclose(results["law"], curve.law())
+        assert_allclose(results[name], getattr(curve, name), equal_nan=False)
+    assert_allclose(results["law"], curve.law(), equal_nan=False)
     assert results["unbagged"]["bias"] == curve.unbagged.bias
     assert json.loads((tmp_path / "out" / "results.json").read_text()) == results
 
@@ -98,11 +98,15 @@ def test_the_figures_draw_the_curve():
     upper, lower = Figure().subplots(2)
     lines = {line.get_label(): line for line in plot.bias_variance_curve(curve, ax=upper).lines}
     for label, values in ("noise", curve.noise), ("bias²", curve.bias), ("loss", curve.loss):
-        assert_allclose(lines[label].get_xydata(), np.column_stack([[1, 4], values]))
+        assert_allclose(
+            lines[label].get_xydata(), np.column_stack([[1, 4], values]), equal_nan=False
+        )
 
     law, _, measured = plot.variance_law(curve, ax=lower).lines
     B, drawn = law.get_data()
-    assert_allclose(drawn, curve.rho * curve.sigma2 + (1 - curve.rho) * curve.sigma2 / B)
+    assert_allclose(
+        drawn, curve.rho * curve.sigma2 + (1 - curve.rho) * curve.sigma2 / B, equal_nan=False
+    )
     assert_allclose(measured.get_xydata()[:, 1], curve.variance)
 
 

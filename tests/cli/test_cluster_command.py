@@ -153,4 +153,6 @@ def test_mistakes_give_one_message(cli, tmp_path, columns, options, message):
 
 def test_the_data_are_never_overwritten(cli, tmp_path):
     path = write(tmp_path, x=[1.5, 2, 4]).rename(tmp_path / "labels.csv")
+    before = path.read_bytes()
     assert "would overwrite" in cli("cluster", path, "--out", tmp_path).err
+    assert path.read_bytes() == before

@@ -106,9 +106,15 @@ def test_tuning_draws_the_surface_and_keeps_the_best(run, tmp_path):
     assert (tmp_path / "a/b-validation.png").read_bytes().startswith(b"\x89PNG")
 
 
+def notes_of(outcome):
+    """A command that failed would also lack a note."""
+    assert outcome.code == 0, outcome.err
+    return outcome.err
+
+
 def test_tuning_says_when_the_best_value_is_at_the_edge(trees, cli):
     def notes(gammas):
-        return cli("fit", "trees.csv", "--tune", "--C", 1000, "--gamma", gammas).err
+        return notes_of(cli("fit", "trees.csv", "--tune", "--C", 1000, "--gamma", gammas))
 
     assert "best gamma is at the edge" in notes("1e-5,1e3,1e4")
     assert "edge" not in notes("1e-30,1e-5,1e3")
@@ -118,9 +124,9 @@ def test_columns_in_unlike_units_are_pointed_out(trees, cli):
     trees.assign(mass=1000 * trees.mass.where(trees.index > 0), flat=1).to_csv("g.csv", index=False)
     command = "fit", "g.csv", "--fill-missing"
     assert re.search("'mass' spans .* 'height' only .* --scale standard", cli(*command).err)
-    assert "spans" not in cli(*command, "--scale", "standard").err
-    assert "spans" not in cli(*command, "--model", "mixture").err
-    assert "spans" not in cli("fit", "trees.csv").err
+    assert "spans" not in notes_of(cli(*command, "--scale", "standard"))
+    assert "spans" not in notes_of(cli(*command, "--model", "mixture"))
+    assert "spans" not in notes_of(cli("fit", "trees.csv"))
 
 
 @pytest.mark.parametrize("unit", [1e3, 1e-3])
@@ -130,7 +136,7 @@ def test_the_advice_on_a_targets_unit_mends_the_fit(unit, trees, cli):
     plain = cli(*command)
     advised = cli(*command, *re.search(r"Try (\S+) (\S+)\.\n", plain.err).groups())
     assert json.loads(plain.out)["train_r2"] < 0.1 < 0.6 < json.loads(advised.out)["train_r2"]
-    assert "Try" not in advised.err + cli("fit", "trees.csv", "--target", "height").err
+    assert "Try" not in advised.err + notes_of(cli("fit", "trees.csv", "--target", "height"))
 
 
 def test_a_split_is_matched_by_name(trees, run):

@@ -35,7 +35,7 @@ def assert_same_fit(run, data, options, extra):
     assert ours["train_accuracy"] == pytest.approx(expected["train_accuracy"])
     frame = pd.DataFrame({"x0": [50.0], "x1": [200.0], "x2": [0.0], "same": [0.1], "town": ["z"]})
     scores = [load(name).decision_function(frame) for name in ("ours.hmx", "expected.hmx")]
-    np.testing.assert_allclose(*scores, rtol=1e-5)
+    np.testing.assert_allclose(*scores, rtol=1e-5, equal_nan=False)
 
 
 @pytest.mark.parametrize("scale", ["standard", "range"])

@@ -38,6 +38,13 @@ def read_or_refuse(path, **options):
     return data
 
 
+def share_read(count, check, *arguments):
+    """The share of seeds whose file was read. Refusing every file would pass each check."""
+    results = []
+    for_seeds(count, lambda *given: results.append(check(*given)), *arguments)
+    return np.mean([result is not None for result in results])
+
+
 def idx_bytes(array, code):
     header = struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *array.shape)
     return header + array.astype(IDX_TYPES[code]).tobytes()
@@ -54,10 +61,11 @@ def check_idx(rng, name, folder):
         files[victim] = mutate(rng, files[victim])
     for key, stored in files.items():
         (folder / f"train-{key}-idx-ubyte").write_bytes(stored)
-    if read_or_refuse(folder) is not None:
+    if (data := read_or_refuse(folder)) is not None:
         shape = struct.unpack_from(f">{content[3]}I", content, 4)
         expected = np.frombuffer(content, IDX_TYPES[content[2]], offset=4 + 4 * len(shape))
         assert_array_equal(idx.load_folder(folder)[f"train-{victim}"], expected.reshape(shape))
+    return data
 
 
 @cache
@@ -92,7 +100,7 @@ def check_matlab(rng, version, folder):
     content = mutate(rng, original, start=0 if version == "v4" else 124)
     path = folder / "data.mat"
     path.write_bytes(compress_variables(content, original) if version == "v7" else content)
-    read_or_refuse(path)
+    return read_or_refuse(path)
 
 
 def check_numpy(rng, form, folder):
@@ -103,16 +111,16 @@ def check_numpy(rng, form, folder):
         np.savez(stream, X=X, y=pick(rng, Y, Y.astype(str)))
     tokens = (b"9" * 12, b"0", b"-", b",", b"'<U1'", b"O", b"c", b"M", b"V", b"b", b"(", b"1, ")
     path.write_bytes(mutate(rng, stream.getvalue(), pick(rng, (), tokens)))
-    read_or_refuse(path)
+    return read_or_refuse(path)
 
 
 def test_idx(tmp_path):
-    for_seeds(300, check_idx, "idx", tmp_path)
+    assert 0 < share_read(300, check_idx, "idx", tmp_path) < 1
 
 
 @pytest.mark.parametrize("version", ["v4", "v5", "v7"])
 def test_matlab(version, tmp_path):
-    for_seeds(300, check_matlab, version, tmp_path)
+    assert 0 < share_read(300, check_matlab, version, tmp_path) < 1
 
 
 def element(kind, *parts):
@@ -148,4 +156,4 @@ def test_scipy_is_kept_from_bytes_past_a_matlab_array(variable, fault, tmp_path)
 
 @pytest.mark.parametrize("form", ["npy", "npz"])
 def test_numpy(form, tmp_path):
-    for_seeds(200, check_numpy, form, tmp_path)
+    assert 0 < share_read(200, check_numpy, form, tmp_path) < 1

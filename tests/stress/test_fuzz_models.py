@@ -12,7 +12,8 @@ from hingemix.io._models import PreparedModel, files, load, read_model
 from tests.io.models.test_damage import split
 from tests.io.models.test_stored_files import CURRENT, rows_for
 from tests.io.models.zoo import X, outputs
-from tests.stress.seeded import for_seeds, pick
+from tests.stress.seeded import pick
+from tests.stress.test_fuzz_arrays import share_read
 
 _ODDITIES = (
     *(None, True, False, -1, 0, 1, 2, 2**31, 2**70, 0.5, 1e300, 1e-320, [], {}, [[]], [None]),
@@ -66,7 +67,7 @@ def check_model_file(rng, name, folder):
             model = load(path)
         except ValueError as error:
             assert "suspect.hmx" in str(error)
-            return
+            return None
         # A change can strip a model of its preparation, and leave a sound estimator.
         rows = rows_for(source.stem)
         rows = rows if isinstance(model, PreparedModel) else getattr(rows, "X", rows)
@@ -76,7 +77,8 @@ def check_model_file(rng, name, folder):
             summary_facts(summarise(read_model(path)))
         with suppress(ValueError):
             export_model(read_model(path), folder / pick(rng, "out.model", "out.onnx"))
+    return model
 
 
 def test_model_files(tmp_path):
-    for_seeds(500, check_model_file, "model", tmp_path)
+    assert 0 < share_read(500, check_model_file, "model", tmp_path) < 1

@@ -11,8 +11,8 @@ from hingemix import read_data
 from hingemix.io._data.delimited import find_dialect
 from hingemix.io._data.request import Request
 from tests.stress.mutations import mutate
-from tests.stress.seeded import for_seeds, pick
-from tests.stress.test_fuzz_arrays import read_or_refuse
+from tests.stress.seeded import pick
+from tests.stress.test_fuzz_arrays import read_or_refuse, share_read
 
 _TOKENS = [
     *(mark.encode() for mark in "\t\n\r ,;|\"'#%.-:e\ufeff\xa0\x1c\x85\u2028−²٣"),
@@ -70,21 +70,22 @@ def check_text(rng, kind, folder):
             assert_array_equal(data.train.X, X)
             assert_array_equal(data.train.y, y)
             assert header is None or list(data.feature_names) == header[:-1]
-    elif kind == "libsvm":
+        return data
+    if kind == "libsvm":
         path.write_bytes(mutate(rng, b"1 1:0.5 3:2\n-1 2:1e-3 # note\n+1 qid:2 4:7\n-1\n", _TOKENS))
-        read_or_refuse(path)
-    else:
-        path.write_bytes(mutate(rng, content, _TOKENS))
-        (read_or_refuse if kind == "damaged" else find_or_refuse)(path, **draw_options(rng))
+        return read_or_refuse(path)
+    path.write_bytes(mutate(rng, content, _TOKENS))
+    return (read_or_refuse if kind == "damaged" else find_or_refuse)(path, **draw_options(rng))
 
 
 def find_or_refuse(path, **options):
     try:
         dialect = find_dialect(path, Request(**options))
     except ValueError:
-        return
+        return None
     assert dialect.names is None or len(dialect.names) == dialect.width
     assert dialect.first_line == dialect.head[0].line
+    return dialect
 
 
 def test_decimal_commas_between_spaces_beside_labels_with_other_separators(tmp_path):
@@ -107,4 +108,4 @@ def test_commas_that_could_be_either_are_asked_about(tmp_path):
     ("kind", "count"), [("sound", 40), ("damaged", 60), ("dialect", 1000), ("libsvm", 200)]
 )
 def test_text(kind, count, tmp_path):
-    for_seeds(count, check_text, kind, tmp_path)
+    assert share_read(count, check_text, kind, tmp_path) > (0.8 if kind == "sound" else 0)

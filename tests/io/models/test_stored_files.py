@@ -1,8 +1,8 @@
 """Files from each format version must load for ever. Never rewrite them; add new ones.
 
-To store the models that the current version lacks, run from the tests folder:
+To store the models that the current version lacks, run from the repository's root:
 
-    python -m model_files.test_stored_files
+    python -m tests.io.models.test_stored_files
 """
 
 import json
