@@ -182,15 +182,15 @@ HINGEMIX_INLINE Normaliser<T> exponentiate(T* values, Index n_components) {
 
 // Replaces log-densities by 1 for each row's first largest, and 0 for the others.
 template <class T>
-HINGEMIX_INLINE Normaliser<T> harden(T* values, Index n_components) {
+HINGEMIX_INLINE Normaliser<T> assign_to_largest(T* values, Index n_components) {
   Normaliser<T> found;
   find_largest(values, n_components, found);
   for (Index k = 0; k < n_components; ++k) {
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
       T* at = values + k * kStripRows<T> + v * kLanes<T>;
-      const Vec<T> share = load(at) == found.largest[v] ? 1 - found.sum[v] : Vec<T>{};
-      found.sum[v] += share;
-      store(at, share);
+      const Vec<T> responsibility = load(at) == found.largest[v] ? 1 - found.sum[v] : Vec<T>{};
+      found.sum[v] += responsibility;
+      store(at, responsibility);
     }
   }
   return found;

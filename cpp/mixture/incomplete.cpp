@@ -3,7 +3,7 @@
 // With F a component's whitener, the expected value of the missing features is the one that makes
 // |F (x - mean)| smallest, and what is left of that length is the distance in the marginal.
 // So the columns of F for the missing features are orthonormalised, once for each run of rows
-// with the same gaps: q = F u. The conditional covariance is then the sum of u u'.
+// that lack the same features: q = F u. The conditional covariance is then the sum of u u'.
 //
 // reg_covar acts as noise of that variance on each observed value. The noise reaches the missing
 // features only through their regression B on the observed ones, so a row should gain
@@ -25,7 +25,7 @@ constexpr double kHalfLogTwoPi = 0.91893853320467274178, kNegligible = 1e-19;
 // B is left out while reg_covar is less than this part of every conditional variance.
 constexpr double kNegligibleNoise = 1e-4;
 
-// These take whole vectors.
+// These read and write whole vectors, so arrays must be padded.
 HINGEMIX_INLINE double dot(const double* a, const double* b, Index size) {
   Vec<double> sum{};
   for (Index j = 0; j < size; j += kStep) sum += load(a + j) * load(b + j);
@@ -53,7 +53,7 @@ class Conditionals {
         marginal_offsets_(offsets.data(), offsets.data() + n),
         centred_(n * padded),
         whitened_(padded),
-        shares_(round_up(n, kStep)) {
+        responsibilities_(round_up(n, kStep)) {
     require(n > 0 && d > 0 && Index(means.shape(0)) == n && Index(columns.shape(0)) == n &&
                 (diagonal || Index(columns.shape(1)) == d * d),
             "shapes differ");
@@ -61,23 +61,23 @@ class Conditionals {
       std::copy_n(columns.data() + j * d, d, &columns_[j * padded]);
   }
 
-  bool has_same_gaps(const double* row) const {
-    Index n_gaps = 0;
-    for (Index j = 0; j < d; ++j) n_gaps += std::isnan(row[j]);
-    return n_gaps == Index(gaps.size()) &&
-           std::all_of(gaps.begin(), gaps.end(), [&](Index j) { return std::isnan(row[j]); });
+  bool has_same_pattern(const double* row) const {
+    Index n_missing = 0;
+    for (Index j = 0; j < d; ++j) n_missing += std::isnan(row[j]);
+    return n_missing == Index(missing.size()) &&
+           std::all_of(missing.begin(), missing.end(), [&](Index j) { return std::isnan(row[j]); });
   }
 
-  void take_gaps(const double* row) {
-    gaps.clear();
+  void set_pattern(const double* row) {
+    missing.clear();
     for (Index j = 0; j < d; ++j) {
-      if (std::isnan(row[j])) gaps.push_back(j);
+      if (std::isnan(row[j])) missing.push_back(j);
     }
-    if (!diagonal) bases_.assign(n * gaps.size() * 2 * padded, 0.0);
+    if (!diagonal) bases_.assign(n * missing.size() * 2 * padded, 0.0);
     for (Index k = 0; k < n; ++k) {
       marginal_offsets_[k] = offsets_[k];
-      for (Index a = 0; a < Index(gaps.size()); ++a) {
-        const double length = diagonal ? columns_[k * padded + gaps[a]] : orthonormalise(k, a);
+      for (Index a = 0; a < Index(missing.size()); ++a) {
+        const double length = diagonal ? columns_[k * padded + missing[a]] : orthonormalise(k, a);
         marginal_offsets_[k] += kHalfLogTwoPi - std::log(length);
       }
     }
@@ -86,23 +86,24 @@ class Conditionals {
   // Returns the row's largest log-density, and minus the log of its largest responsibility.
   std::pair<double, double> expect(const double* row, Index label) {
     require(label < n, "a label is out of range");
-    std::fill(shares_.begin(), shares_.end(), -std::numeric_limits<double>::infinity());
+    std::fill(responsibilities_.begin(), responsibilities_.end(),
+              -std::numeric_limits<double>::infinity());
     for (Index k = 0; k < n; ++k) {
       if (label < 0 || k == label)
-        shares_[k] = lane_max(marginal_offsets_[k] - complete(k, row) / 2, -1e300);
+        responsibilities_[k] = lane_max(marginal_offsets_[k] - complete(k, row) / 2, -1e300);
     }
-    const double largest = *std::max_element(shares_.begin(), shares_.end());
+    const double largest = *std::max_element(responsibilities_.begin(), responsibilities_.end());
     double sum = 0;
     for (Index k = 0; k < n; k += kStep) {
-      store(&shares_[k], exp_lanes<double>(load(&shares_[k]) - largest));
-      sum += sum_lanes(load(&shares_[k]));
+      store(&responsibilities_[k], exp_lanes<double>(load(&responsibilities_[k]) - largest));
+      sum += sum_lanes(load(&responsibilities_[k]));
     }
-    for (double& share : shares_) share /= sum;
+    for (double& responsibility : responsibilities_) responsibility /= sum;
     return {largest, std::log(sum)};
   }
 
-  double share(Index k) const { return shares_[k]; }
-  // The last row minus the component's mean, with expected values in its gaps.
+  double responsibility(Index k) const { return responsibilities_[k]; }
+  // The last row minus the component's mean, with expected values where it has NaN.
   const double* centred(Index k) const { return &centred_[k * padded]; }
   const double* direction(Index k, Index a) const { return &bases_[basis_at(k, a) + padded]; }
   // An entry of the inverse of a full covariance.
@@ -113,16 +114,16 @@ class Conditionals {
 
   const Index n, d, padded;
   const bool diagonal;
-  std::vector<Index> gaps;
+  std::vector<Index> missing;
 
  private:
-  // Where q is for gap a; u follows it.
-  Index basis_at(Index k, Index a) const { return (k * gaps.size() + a) * 2 * padded; }
+  // Where q is for missing feature a; u follows it.
+  Index basis_at(Index k, Index a) const { return (k * missing.size() + a) * 2 * padded; }
 
   double orthonormalise(Index k, Index a) {
     double* pair = &bases_[basis_at(k, a)];
-    std::copy_n(&columns_[(k * d + gaps[a]) * padded], padded, pair);
-    pair[padded + gaps[a]] = 1;
+    std::copy_n(&columns_[(k * d + missing[a]) * padded], padded, pair);
+    pair[padded + missing[a]] = 1;
     for (Index b = 0; b < a; ++b) {
       const double* earlier = &bases_[basis_at(k, b)];
       add_scaled(pair, -dot(earlier, pair, padded), earlier, 2 * padded);
@@ -136,7 +137,7 @@ class Conditionals {
   double complete(Index k, const double* row) {
     double *c = &centred_[k * padded], *z = whitened_.data();
     for (Index j = 0; j < d; ++j) c[j] = row[j] - means_[k * d + j];
-    for (const Index j : gaps) c[j] = 0;
+    for (const Index j : missing) c[j] = 0;
     if (diagonal) {
       for (Index j = 0; j < d; ++j) z[j] = c[j] * columns_[k * padded + j];
       return dot(z, z, padded);
@@ -148,7 +149,7 @@ class Conditionals {
         sum += c[j] * load(columns + j * padded + i);
       store(z + i, sum);
     }
-    for (Index a = 0; a < Index(gaps.size()); ++a) {
+    for (Index a = 0; a < Index(missing.size()); ++a) {
       const double *q = &bases_[basis_at(k, a)], along = dot(q, z, padded);
       add_scaled(z, -along, q, padded);
       add_scaled(c, -along, q + padded, padded);
@@ -157,7 +158,7 @@ class Conditionals {
   }
 
   const double *offsets_, *means_;
-  std::vector<double> columns_, marginal_offsets_, bases_, centred_, whitened_, shares_;
+  std::vector<double> columns_, marginal_offsets_, bases_, centred_, whitened_, responsibilities_;
 };
 
 // Expected moments about the means, in rows padded to whole vectors.
@@ -188,21 +189,21 @@ class ExpectedMoments {
 
   void add_row(double weight) {
     for (Index k = 0; k < model_.n; ++k) {
-      if (model_.share(k) < kNegligible) continue;
-      const double share = weight * model_.share(k);
-      run_counts_[k] += share;
-      add_scaled(&firsts_[k * model_.padded], share, model_.centred(k), model_.padded);
-      add_square(k, share, model_.centred(k));
+      if (model_.responsibility(k) < kNegligible) continue;
+      const double responsibility = weight * model_.responsibility(k);
+      run_counts_[k] += responsibility;
+      add_scaled(&firsts_[k * model_.padded], responsibility, model_.centred(k), model_.padded);
+      add_square(k, responsibility, model_.centred(k));
     }
   }
 
-  // Adds the conditional covariance, which all rows of a run share.
+  // Adds the conditional covariance, which is the same for all rows of a run.
   void end_run() {
     for (Index k = 0; k < model_.n; ++k) {
       const double count = std::exchange(run_counts_[k], 0);
       counts_[k] += count;
-      for (Index a = 0; count > 0 && a < Index(model_.gaps.size()); ++a) {
-        const Index j = model_.gaps[a];
+      for (Index a = 0; count > 0 && a < Index(model_.missing.size()); ++a) {
+        const Index j = model_.missing[a];
         if (model_.diagonal) {
           seconds_[k * model_.padded + j] +=
               count * (std::pow(model_.deviation(k, j), 2) - reg_covar_);
@@ -246,7 +247,7 @@ class ExpectedMoments {
   // Adds noise * B beside the missing features and noise * B B' among them. B is minus the
   // conditional covariance times the rows of the precision matrix for those features.
   void add_regressed_noise(Index k, double noise) {
-    const std::vector<Index>& missing = model_.gaps;
+    const std::vector<Index>& missing = model_.missing;
     const Index m = missing.size(), d = model_.d, padded = model_.padded;
     regression_.assign((m + 1) * padded, 0.0);
     double *product = &regression_[m * padded], *second = &seconds_[k * d * padded];
@@ -287,24 +288,24 @@ std::pair<double, double> incomplete_moments(
               labels.size() == rows.shape(0),
           "shapes differ");
   ExpectedMoments moments(model, reg_covar);
-  double log_likelihood = 0, total_doubt = 0;
+  double log_likelihood = 0, total_entropy = 0;
   for (Index i = 0; i < Index(rows.shape(0)); ++i) {
     const double *row = rows.data() + i * model.d, weight = weights.data()[i];
-    if (!model.has_same_gaps(row)) {
+    if (!model.has_same_pattern(row)) {
       moments.end_run();
-      model.take_gaps(row);
+      model.set_pattern(row);
     }
-    const auto [largest, doubt] = model.expect(row, labels.data()[i]);
-    log_likelihood += weight * (largest + doubt);
-    total_doubt += weight * doubt;
+    const auto [largest, entropy] = model.expect(row, labels.data()[i]);
+    log_likelihood += weight * (largest + entropy);
+    total_entropy += weight * entropy;
     moments.add_row(weight);
   }
   moments.end_run();
   moments.write(out);
-  return {log_likelihood, total_doubt};
+  return {log_likelihood, total_entropy};
 }
 
-// Finds each row's log-density and responsibilities, and fills its gaps with their expectations.
+// Finds each row's log-density and responsibilities, and replaces each NaN by its expectation.
 void incomplete_scores(Matrix<double> rows, Vector<const double> offsets,
                        Matrix<const double> means, Matrix<const double> columns,
                        Vector<double> log_density, Matrix<double> responsibilities) {
@@ -315,14 +316,14 @@ void incomplete_scores(Matrix<double> rows, Vector<const double> offsets,
           "shapes differ");
   for (Index i = 0; i < Index(rows.shape(0)); ++i) {
     double* row = rows.data() + i * model.d;
-    if (!model.has_same_gaps(row)) model.take_gaps(row);
-    const auto [largest, doubt] = model.expect(row, -1);
-    log_density.data()[i] = largest + doubt;
-    for (const Index j : model.gaps) row[j] = 0;
+    if (!model.has_same_pattern(row)) model.set_pattern(row);
+    const auto [largest, entropy] = model.expect(row, -1);
+    log_density.data()[i] = largest + entropy;
+    for (const Index j : model.missing) row[j] = 0;
     for (Index k = 0; k < model.n; ++k) {
-      responsibilities.data()[i * model.n + k] = model.share(k);
-      for (const Index j : model.gaps)
-        row[j] += model.share(k) * (means.data()[k * model.d + j] + model.centred(k)[j]);
+      responsibilities.data()[i * model.n + k] = model.responsibility(k);
+      for (const Index j : model.missing)
+        row[j] += model.responsibility(k) * (means.data()[k * model.d + j] + model.centred(k)[j]);
     }
   }
 }

@@ -1,4 +1,4 @@
-// Loops over stacks of small matrices, on which NumPy would spend its time in being called.
+// Loops over stacks of small matrices, where NumPy's cost for each call would dominate.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -65,19 +65,19 @@ void whiten_all(Stack<const double> covariances, Stack<double> whiteners,
 }
 
 // Turns each row of `sums`, which holds a count and moments about a centre, into that count, a
-// mean, and a spread about the mean. An empty component stays at its centre.
+// mean, and a scatter matrix about the mean. An empty component stays at its centre.
 // Returns whether every mean's squared distance from its centre is within `limit` variances.
 bool centre_moments(Matrix<const double> sums, Matrix<const double> centres, double limit,
-                    Vector<double> counts, Matrix<double> means, Matrix<double> spreads) {
-  const Index n = centres.shape(0), d = centres.shape(1), size = spreads.shape(1);
+                    Vector<double> counts, Matrix<double> means, Matrix<double> scatters) {
+  const Index n = centres.shape(0), d = centres.shape(1), size = scatters.shape(1);
   require(Index(sums.shape(0)) == n && Index(sums.shape(1)) == 1 + d + size &&
               Index(counts.size()) == n && means.size() == centres.size() &&
-              Index(spreads.shape(0)) == n && (size == d || size == d * d),
+              Index(scatters.shape(0)) == n && (size == d || size == d * d),
           "shapes differ");
   bool near = true;
   for (Index k = 0; k < n; ++k) {
     const double *first = sums.data() + k * (1 + d + size) + 1, *second = first + d;
-    double* spread = spreads.data() + k * size;
+    double* scatter = scatters.data() + k * size;
     counts.data()[k] = first[-1];
     const double scale = 1 / std::max(first[-1], 1e-300);
     for (Index i = 0; i < d; ++i) {
@@ -85,9 +85,9 @@ bool centre_moments(Matrix<const double> sums, Matrix<const double> centres, dou
       const Index diagonal = size == d ? i : i * d + i;
       means.data()[k * d + i] = centres.data()[k * d + i] + shift;
       for (Index j = 0; size > d && j < d; ++j)
-        spread[i * d + j] = second[i * d + j] * scale - shift * (first[j] * scale);
-      if (size == d) spread[i] = second[i] * scale - shift * shift;
-      near &= shift * shift <= limit * spread[diagonal];
+        scatter[i * d + j] = second[i * d + j] * scale - shift * (first[j] * scale);
+      if (size == d) scatter[i] = second[i] * scale - shift * shift;
+      near &= shift * shift <= limit * scatter[diagonal];
     }
   }
   return near;
@@ -101,7 +101,7 @@ void rotate(double* a, double* b, Index count, Index stride, double cosine, doub
   }
 }
 
-// Turns axis i against each later one, for i from `start` to `stop`, by the angle that minimises
+// Rotates axis i with each later one, for i from `start` to `stop`, by the angle that minimises
 // the sum over k and j of scatters[k][j][j] / variances[k][j]. The rows of `axes` are the axes,
 // and `scatters` are expressed in them; both are updated.
 void rotate_axes(Stack<double> scatters, Matrix<const double> variances, Matrix<double> axes,

@@ -1,7 +1,7 @@
 // One component's weighted moments about its centre, over one tile.
 //
-// A component that has a share in most rows takes them one per vector lane. One that has a share
-// in few, as is usual in many dimensions, visits only those, with one feature per lane.
+// If most rows have a responsibility above zero, they are taken one per vector lane. If few do, as
+// is usual in many dimensions, only those are visited, with one feature per lane.
 // Sums are formed in the working precision within a tile, and in float64 across tiles.
 #pragma once
 
@@ -56,8 +56,8 @@ constexpr Index second_moments(Form form, Index d) {
 
 template <class T>
 struct Component {
-  // Strip s has its shares at [s * stride, s * stride + kStripRows) and their signs in masks[s].
-  const T* shares;
+  // Those of strip s start at s * stride. masks[s] has a bit for each that is above zero.
+  const T* responsibilities;
   Index stride;
   const std::uint64_t* masks;
   // A whole vector may be read at any feature.
@@ -106,13 +106,14 @@ class Moments {
     return (n_active + 8) * per_row < (vectors + 4) * (d_ * d_ * 2 / 3 + 2 * d_);
   }
 
-  // Calls visit(shares, features) for each vector of rows.
+  // Calls visit(responsibilities, features) for each vector of rows.
   template <class Visit>
   HINGEMIX_INLINE void for_each_vector(const Component<T>& component, Visit visit) const {
     for (Index s = 0; s < tile_.n_strips; ++s) {
-      const T *shares = component.shares + s * component.stride, *strip = tile_.strip(s);
+      const T *responsibilities = component.responsibilities + s * component.stride,
+              *strip = tile_.strip(s);
       _Pragma("GCC unroll 1") for (int i = 0; i < kStripRows<T>; i += kLanes<T>) {
-        visit(load(shares + i), strip + i);
+        visit(load(responsibilities + i), strip + i);
       }
     }
   }
@@ -138,12 +139,12 @@ class Moments {
   void add_block(const Component<T>& component, Index start) const {
     const T* centre = component.centre + start;
     Vec<T> count{}, first[R] = {}, second[R][R] = {};
-    for_each_vector(component, [&](Vec<T> share, const T* features) {
+    for_each_vector(component, [&](Vec<T> responsibility, const T* features) {
       Vec<T> centred[R];
-      count += share;
+      count += responsibility;
       HINGEMIX_UNROLL for (int i = 0; i < R; ++i) {
         centred[i] = load(features + (start + i) * kStripRows<T>) - centre[i];
-        const Vec<T> weighted = share * centred[i];
+        const Vec<T> weighted = responsibility * centred[i];
         first[i] += weighted;
         HINGEMIX_UNROLL for (int j = 0; j <= i; ++j) {
           if (form == kTriangular || (form == kDiagonal && j == i))
@@ -167,10 +168,11 @@ class Moments {
   void add_rectangle(const Component<T>& component, Index top, Index left) const {
     const T* centre = component.centre;
     Vec<T> second[kBlock][C] = {};
-    for_each_vector(component, [&](Vec<T> share, const T* features) {
+    for_each_vector(component, [&](Vec<T> responsibility, const T* features) {
       Vec<T> weighted[C];
       HINGEMIX_UNROLL for (int j = 0; j < C; ++j) {
-        weighted[j] = share * (load(features + (left + j) * kStripRows<T>) - centre[left + j]);
+        weighted[j] =
+            responsibility * (load(features + (left + j) * kStripRows<T>) - centre[left + j]);
       }
       HINGEMIX_UNROLL for (int i = 0; i < kBlock; ++i) {
         const Vec<T> centred = load(features + (top + i) * kStripRows<T>) - centre[top + i];
@@ -191,7 +193,7 @@ class Moments {
       for (std::uint64_t bits = component.masks[s]; bits; bits &= bits - 1, ++n) {
         const int i = std::countr_zero(bits);
         rows_[n] = tile_.row(s * kStripRows<T> + i);
-        count += shares_[n] = component.shares[s * component.stride + i];
+        count += responsibilities_[n] = component.responsibilities[s * component.stride + i];
       }
     }
     *component.count += count;
@@ -205,7 +207,7 @@ class Moments {
       HINGEMIX_UNROLL for (int v = 0; v < V; ++v) {
         const Index j = start + v * kLanes<T>;
         const Vec<T> centred = load(rows_[n] + j) - load(component.centre + j);
-        const Vec<T> weighted = shares_[n] * centred;
+        const Vec<T> weighted = responsibilities_[n] * centred;
         first[v] += weighted;
         second[v] += weighted * centred;
       }
@@ -226,16 +228,17 @@ class Moments {
   void add_products(const Component<T>& component, Index n_active) {
     constexpr int lanes = kLanes<T>;
     const Index d = d_, padded = padded_;
-    // Rows are centred and scaled by the root of their share, which both factors then carry.
+    // Rows are centred and scaled by the root of their responsibility, which both factors then
+    // carry.
     for (Index n = 0; n < n_active; n += lanes)
-      store(shares_ + n, root_lanes<T>(load(shares_ + n)));
+      store(responsibilities_ + n, root_lanes<T>(load(responsibilities_ + n)));
     for (Index j = 0; j < padded; j += lanes) {
       const Vec<T> centre = j < d ? load(component.centre + j) : Vec<T>{};
       Vec<T> first{};
       T* panel = scaled(j);
       for (Index n = 0; n < n_active; ++n) {
-        const Vec<T> row = j < d ? shares_[n] * (load(rows_[n] + j) - centre) : Vec<T>{};
-        first += shares_[n] * row;
+        const Vec<T> row = j < d ? responsibilities_[n] * (load(rows_[n] + j) - centre) : Vec<T>{};
+        first += responsibilities_[n] * row;
         store(panel + n * kPanel, row);
       }
       if (j < d) add_lanes<T>(component.first + j, first, d - j);
@@ -277,7 +280,7 @@ class Moments {
   const Index d_, padded_;
   Buffer<T> scaled_;
   const T* rows_[kTileRows<T>];
-  T shares_[kTileRows<T>] = {};
+  T responsibilities_[kTileRows<T>] = {};
 };
 
 }  // namespace hingemix::mixture

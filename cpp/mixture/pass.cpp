@@ -1,4 +1,5 @@
-// The fused EM pass: responsibilities live only as long as their tile.
+// One pass of EM over complete rows. It computes the responsibilities of one tile, adds that
+// tile's moments, and discards them.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
@@ -10,7 +11,7 @@
 namespace hingemix::mixture {
 namespace {
 
-// How a row without a label is shared among the components.
+// How the responsibilities of a row without a label are found.
 enum Rule {
   kPosterior,  // by Bayes' rule
   kLargest,    // wholly to the most probable
@@ -47,8 +48,8 @@ void apply_labels(const Index* labels, Index count, Index n_components, T* value
 
 // Scales relative densities to weighted responsibilities, and notes which are not zero.
 template <class T>
-void share_out(const Normaliser<T>& found, const T* weights, Index n_components, T* values,
-               std::uint64_t* masks) {
+void to_responsibilities(const Normaliser<T>& found, const T* weights, Index n_components,
+                         T* values, std::uint64_t* masks) {
   Vec<T> scale[kStripVectors];
   HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
     scale[v] = load(weights + v * kLanes<T>) / found.sum[v];
@@ -57,9 +58,9 @@ void share_out(const Normaliser<T>& found, const T* weights, Index n_components,
     std::uint64_t mask = 0;
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
       T* at = values + k * kStripRows<T> + v * kLanes<T>;
-      const Vec<T> share = (load(at) > kNegligible<T> ? load(at) : Vec<T>{}) * scale[v];
-      mask |= positive_lanes<T>(share) << (v * kLanes<T>);
-      store(at, share);
+      const Vec<T> responsibility = (load(at) > kNegligible<T> ? load(at) : Vec<T>{}) * scale[v];
+      mask |= positive_lanes<T>(responsibility) << (v * kLanes<T>);
+      store(at, responsibility);
     }
     masks[k * kTileStrips<T>] = mask;
   }
@@ -68,7 +69,7 @@ void share_out(const Normaliser<T>& found, const T* weights, Index n_components,
 // Sums over rows of the largest log-density, and of minus the log of the largest responsibility.
 template <class T>
 struct Likelihood {
-  Vec<double> largest{}, doubt{};
+  Vec<double> largest{}, entropy{};
 
   void add(const Normaliser<T>& found, const T* weights) {
     T tops[kStripRows<T>], logs[kStripRows<T>];
@@ -78,7 +79,7 @@ struct Likelihood {
     }
     HINGEMIX_UNROLL for (int i = 0; i < kStripRows<T>; i += kLanes<double>) {
       largest += load_as<double>(weights + i) * load_as<double>(tops + i);
-      doubt += load_as<double>(weights + i) * load_as<double>(logs + i);
+      entropy += load_as<double>(weights + i) * load_as<double>(logs + i);
     }
   }
 };
@@ -117,7 +118,7 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
   Tile<T> tile(table, stop - start);
   Moments<T> moments(tile, model.form);
   Likelihood<T> likelihood;
-  const Buffer<T> shares(n * tile.capacity), padded_centres(n * d + kLanes<T>);
+  const Buffer<T> responsibilities(n * tile.capacity), padded_centres(n * d + kLanes<T>);
   const Buffer<std::uint64_t> masks(n * kTileStrips<T>);
   store(std::copy_n(centres.data(), n * d, padded_centres.data()), Vec<T>{});
 
@@ -130,7 +131,7 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
       for (Index i = 0; weights && i < count; ++i)
         row_weights[i] = weights->data()[first + i] / unit;
 
-      T* values = shares.data() + s * stride;
+      T* values = responsibilities.data() + s * stride;
       tile.transpose(s);
       if (rule == kEvenly) {
         std::fill_n(values, stride, T(0));
@@ -138,22 +139,24 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
         log_densities(model, tile.strip(s), values);
       }
       if (labels) apply_labels(labels->data() + first, count, n, values);
-      const Normaliser<T> found = rule == kLargest ? harden(values, n) : exponentiate(values, n);
+      const Normaliser<T> found =
+          rule == kLargest ? assign_to_largest(values, n) : exponentiate(values, n);
       likelihood.add(found, row_weights);
-      share_out(found, row_weights, n, values, masks.data() + s);
+      to_responsibilities(found, row_weights, n, values, masks.data() + s);
     }
     for (Index k = 0; k < n; ++k) {
       double* sums = out.data() + k * per_component;
-      moments.add({shares.data() + k * strip_rows, stride, masks.data() + k * kTileStrips<T>,
-                   padded_centres.data() + k * d, sums, sums + 1, sums + 1 + d});
+      moments.add({responsibilities.data() + k * strip_rows, stride,
+                   masks.data() + k * kTileStrips<T>, padded_centres.data() + k * d, sums, sums + 1,
+                   sums + 1 + d});
     }
   }
 
   for (Index k = 0; form == kTriangular && k < n; ++k)
     mirror_lower_triangle(out.data() + k * per_component + 1 + d, d);
   for (Index at = 0; weights && at < n * per_component; ++at) out.data()[at] *= unit;
-  const double doubt = unit * sum_lanes(likelihood.doubt);
-  return {unit * sum_lanes(likelihood.largest) + doubt, doubt};
+  const double entropy = unit * sum_lanes(likelihood.entropy);
+  return {unit * sum_lanes(likelihood.largest) + entropy, entropy};
 }
 
 // For the rows from `start`: the log-density, the most probable component, and the

@@ -31,6 +31,7 @@ def assert_same(ours, native):
     assert ours.means_.dtype == native.means_.dtype
     for name in ("weights_", "means_", "covariances_", "lower_bounds_"):
         expected = getattr(native, name)
+        assert np.isfinite(expected).all()
         error = closeness * np.abs(expected).max()
         np.testing.assert_allclose(getattr(ours, name), expected, atol=error, rtol=0, err_msg=name)
 
@@ -104,7 +105,9 @@ def test_the_search(device):
         GaussianMixtureSearch([2, 3], ["VVV", "EEE", "VII"], device=name, **settings).fit(X)
         for name in (device, None)
     )
-    np.testing.assert_allclose(ours.results_["icl"], native.results_["icl"], rtol=1e-8)
+    np.testing.assert_allclose(
+        ours.results_["icl"], native.results_["icl"], rtol=1e-8, equal_nan=False
+    )
     assert ours.best_estimator_.device == device
 
 

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
-from hingemix.mixture._families import CODES
+from hingemix.mixture import COVARIANCE_TYPES
 
 SCIKIT_LEARN_TYPES = ("full", "tied", "diag", "spherical")
-ALL_TYPES = (*SCIKIT_LEARN_TYPES, *CODES)
+ALL_TYPES = COVARIANCE_TYPES
 
 
 def blobs(n_rows, d, n_components, seed=0, spread=3.0):

@@ -22,7 +22,7 @@ def fitted(covariance_type, d=4):
 
 def assert_same_parameters(one, other, tolerance=1e-9):
     for ours, theirs in zip(plain_em.parameters(one), plain_em.parameters(other), strict=True):
-        assert_allclose(ours, theirs, atol=tolerance)
+        assert_allclose(ours, theirs, atol=tolerance, equal_nan=False)
 
 
 @pytest.mark.parametrize("covariance_type", ALL_TYPES)
@@ -233,7 +233,7 @@ def test_sample(covariance_type):
     assert_array_equal(model.sample(3)[0], model.sample(3)[0])
 
 
-def test_icl_adds_the_doubt_to_bic():
+def test_icl_adds_the_entropy_to_bic():
     model, X = fitted("full")
     shares = softmax(plain_em.log_joint(X, *plain_em.parameters(model)), axis=1)
     assert model.icl(X) == pytest.approx(model.bic(X) - 2 * np.log(shares.max(axis=1)).sum())

@@ -35,6 +35,7 @@ IRIS = {
 
 
 def assert_constraint(covariances, code):
+    assert np.linalg.eigvalsh(covariances).min() > 0
     d = covariances.shape[1]
     volumes = np.linalg.det(covariances) ** (1 / d)
     shapes = covariances / volumes[:, None, None]
@@ -76,7 +77,9 @@ def test_matches_the_whole_reference_table(data_dir):
     path = data_dir.parent / "reference" / "mclust.csv"
     if not path.exists():
         pytest.skip(f"{path} is missing")
-    for row in csv.DictReader(path.read_text().splitlines()):
+    rows = list(csv.DictReader(path.read_text().splitlines()))
+    assert {row["model"] for row in rows} == set(CODES)
+    for row in rows:
         expected = float(row["log_likelihood"]), int(row["free_parameters"])
         assert_matches_mclust(row["data"], row["model"], *expected)
 

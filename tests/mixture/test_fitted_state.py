@@ -78,7 +78,7 @@ def test_a_warm_start_does_not_take_variances_for_a_matrix():
 @pytest.mark.parametrize("method", ["predict", "score_samples", "icl", "impute", "predict_proba"])
 @pytest.mark.parametrize("kind", ["complete", "missing", "integers"])
 def test_a_method_needs_its_output_and_one_block(method, kind, monkeypatch):
-    monkeypatch.setattr("hingemix.mixture._scoring._VALUES_PER_SCORED_BLOCK", 20_000)
+    monkeypatch.setattr("hingemix.mixture._distribution._VALUES_PER_SCORED_BLOCK", 20_000)
     means = np.random.default_rng(0).normal(size=(20, 2))
     model = GaussianMixture.from_parameters([0.05] * 20, means, np.eye(2), covariance_type="tied")
     X, results = blobs(100_000, 2, 1)[0], []

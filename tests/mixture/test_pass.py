@@ -8,13 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 from hingemix import GaussianMixture
-from hingemix._compute import em_pass
 from hingemix._compute.native import core
 from hingemix._compute.threads import Workers
-from hingemix.mixture import _rows
-from hingemix.mixture._layouts import as_matrices
-from hingemix.mixture._mixture import Mixture
-from hingemix.mixture._rows import Rows
+from hingemix.mixture import _em_pass, _sources
+from hingemix.mixture._parameters import Mixture, as_matrices
+from hingemix.mixture._sources import Rows
 from tests.mixture import plain_em
 
 
@@ -41,11 +39,11 @@ def assert_matches_plain_step(X, mixture, covariance_type, weights=None, labels=
     start = mixture.weights, mixture.means, as_matrices(mixture.covariances, n_components)
     shares, means, spreads, bound = plain_em.em_step(X.astype(float), *start, weights, labels)
     tolerance = 2e-4 if X.dtype == np.float32 else 1e-10
-    close = {"rtol": tolerance, "atol": tolerance}
+    close = {"rtol": tolerance, "atol": tolerance, "equal_nan": False}
     assert_allclose(found.weights, shares, **close)
     assert_allclose(found.means, means, **close)
     expected = plain_em.constrain(spreads, shares, covariance_type)
-    assert_allclose(as_matrices(found.spreads, n_components), expected, **close)
+    assert_allclose(as_matrices(found.scatters, n_components), expected, **close)
     assert_allclose(found.log_likelihood / found.counts.sum(), bound, **close)
 
 
@@ -110,12 +108,14 @@ def test_statistics_of_blocks_add_up(covariance_type):
     whole = source(X).statistics(mixture)
     first, second, third = (source(part).statistics(mixture) for part in np.split(X, [1, 100]))
     added = first + second + third
-    for name in ["counts", "means", "spreads", "log_likelihood"]:
-        assert_allclose(getattr(added, name), getattr(whole, name), rtol=1e-9, atol=1e-9)
+    for name in ["counts", "means", "scatters", "log_likelihood"]:
+        assert_allclose(
+            getattr(added, name), getattr(whole, name), rtol=1e-9, atol=1e-9, equal_nan=False
+        )
 
 
 def test_rows_with_gaps_in_many_blocks(monkeypatch):
-    monkeypatch.setattr(_rows, "_VALUES_PER_BLOCK", 100)
+    monkeypatch.setattr(_sources, "_VALUES_PER_BLOCK", 100)
     X, labels = plain_em.blobs(200, 3, 2)
     assert_matches_plain_step(plain_em.with_gaps(X, 0.2), true_mixture(X, labels, "full"), "full")
 
@@ -125,7 +125,7 @@ def test_whiten(level, d):
     factors = np.random.default_rng(d).normal(size=(3, d, d + 5))
     covariances = factors @ factors.transpose(0, 2, 1)
     covariances[2, -1, -1] = -1
-    whiteners, log_determinants = em_pass.whiten(covariances)
+    whiteners, log_determinants = _em_pass.whiten(covariances)
     assert_allclose(whiteners[:2], np.linalg.inv(np.linalg.cholesky(covariances[:2])), atol=1e-11)
     assert_allclose(log_determinants[:2], np.linalg.slogdet(covariances[:2])[1])
     assert np.isnan(log_determinants[2])

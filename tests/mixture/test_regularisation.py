@@ -25,6 +25,7 @@ def test_variances_are_those_of_the_observed_cells_plus_reg_covar(covariance_typ
 
 
 @quiet
+@pytest.mark.filterwarnings("ignore:Component.* collapsed")
 @pytest.mark.parametrize("covariance_type", ["full", "tied", "diag", "spherical"])
 @pytest.mark.parametrize("d", [3, 9])
 def test_reg_covar_is_noise_on_the_observed_cells(level, covariance_type, d):

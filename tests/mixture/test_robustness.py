@@ -47,7 +47,7 @@ def test_a_distant_start_costs_no_digits(level, covariance_type, missing):
         GaussianMixture(**settings, max_iter=1).fit(X.astype(np.float32).astype(dtype))
         for dtype in (np.float32, np.float64)
     )
-    assert_allclose(narrow.covariances_, wide.covariances_, rtol=1e-4, atol=1e-4)
+    assert_allclose(narrow.covariances_, wide.covariances_, rtol=1e-4, atol=1e-4, equal_nan=False)
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "tied"])

@@ -23,7 +23,9 @@ def assert_same_fit(ours, theirs, tolerance):
     for name in [*ARRAYS, *history, "lower_bound_"]:
         found, expected = np.asarray(getattr(ours, name)), np.asarray(getattr(theirs, name))
         assert found.shape == expected.shape
-        assert_allclose(found, expected, rtol=tolerance, atol=tolerance, err_msg=name)
+        assert_allclose(
+            found, expected, rtol=tolerance, atol=tolerance, equal_nan=False, err_msg=name
+        )
     assert (ours.n_iter_, ours.converged_) == (theirs.n_iter_, theirs.converged_)
 
 
@@ -69,7 +71,7 @@ def test_warm_start_continues(covariance_type):
     settings = {"covariance_type": covariance_type, "tol": 0, "random_state": 0}
     stepped = GaussianMixture(3, max_iter=2, warm_start=True, **settings).fit(X).fit(X)
     whole = GaussianMixture(3, max_iter=4, **settings).fit(X)
-    assert_allclose(stepped.covariances_, whole.covariances_, atol=1e-12)
+    assert_allclose(stepped.covariances_, whole.covariances_, atol=1e-12, equal_nan=False)
 
 
 def test_no_iterations_gives_the_start():

@@ -95,6 +95,7 @@ def test_the_order_of_tasks_changes_nothing(seed, monkeypatch):
         return GaussianMixtureSearch([2, 3, 4], random_state=0, n_jobs=1).fit(X).results_["bic"]
 
     expected = scores()
+    assert np.isfinite(expected).mean() > 0.9
     monkeypatch.setattr(
         Workers, "map", lambda _, task, items: [task(item) for item in [*items][::-1]][::-1]
     )

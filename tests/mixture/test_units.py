@@ -9,8 +9,9 @@ from scipy.special import logsumexp, softmax
 from sklearn.metrics import adjusted_rand_score
 
 from hingemix import GaussianMixture, GaussianMixtureSearch
+from hingemix.mixture import CODES
 from tests.mixture import plain_em
-from tests.mixture.plain_em import ALL_TYPES, CODES, blobs, with_gaps
+from tests.mixture.plain_em import ALL_TYPES, blobs, with_gaps
 
 
 def log_joint_by_differences(X, weights, means, covariances):

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.usefixtures("small_blocks")
 def assert_same_mixture(ours, expected, rtol=1e-8):
     assert ours.n_iter_ == expected.n_iter_
     for name in ("weights_", "means_", "covariances_", "lower_bounds_"):
-        np.testing.assert_allclose(getattr(ours, name), getattr(expected, name), rtol, rtol)
+        np.testing.assert_allclose(
+            getattr(ours, name), getattr(expected, name), rtol, rtol, equal_nan=False
+        )
 
 
 @pytest.mark.parametrize("family", ["full", "tied", "diag", "spherical", "VEV"])
@@ -43,7 +45,9 @@ def test_weights_gaps_and_labels(family):
     for method in ("score", "bic", "icl"):
         ours = getattr(model, method)(in_blocks(X, 3000), sample_weight=weights)
         assert ours == pytest.approx(getattr(expected, method)(X, sample_weight=weights))
-    np.testing.assert_allclose(model.impute(in_blocks(X, 3000)), expected.impute(X), atol=1e-7)
+    np.testing.assert_allclose(
+        model.impute(in_blocks(X, 3000)), expected.impute(X), atol=1e-7, equal_nan=False
+    )
 
 
 @pytest.mark.parametrize("kind", ["memmap", "npz", "parquet"])
@@ -70,7 +74,7 @@ def test_the_search():
     options = {"n_components": [1, 2], "covariance_types": ["VVV", "EII"], "random_state": 0}
     search = GaussianMixtureSearch(**options).fit(in_blocks(X, 2500))
     expected = GaussianMixtureSearch(**options).fit(X)
-    np.testing.assert_allclose(search.results_["bic"], expected.results_["bic"])
+    np.testing.assert_allclose(search.results_["bic"], expected.results_["bic"], equal_nan=False)
 
 
 def test_partial_fit():
@@ -100,13 +104,14 @@ def test_on_dask_no_row_comes_to_the_caller(client, tmp_path, monkeypatch):
     X, _ = classes(20_000, 3, 3)
     expected = GaussianMixture(3, n_init=2, random_state=0).fit(X)
     # Only this process lacks it, and a sample of rows could not be made or unpickled without it.
-    monkeypatch.delattr("hingemix.mixture._sampling.Picked")
+    monkeypatch.delattr("hingemix.mixture._sampling.RowCopies")
     rows = watched(X, 4000, tmp_path / "log")
     model = GaussianMixture(3, n_init=2, random_state=0).fit(rows)
     assert_same_mixture(model, expected)
     assert model.bic(rows) == pytest.approx(expected.bic(X))
     np.testing.assert_array_equal(model.predict(rows).compute(), expected.predict(X))
     holders = set(map(int, (tmp_path / "log").read_text().split()))
+    assert holders
     assert holders <= set(client.run(os.getpid).values())
 
 
@@ -131,4 +136,4 @@ def test_small_units_and_constant_columns_in_blocks():
     with pytest.warns(UserWarning, match="left out column 1"):
         search = GaussianMixtureSearch(**options).fit(in_blocks(np.insert(X, 1, 7, axis=1), 700))
     expected = GaussianMixtureSearch(**options).fit(X)
-    np.testing.assert_allclose(search.results_["bic"], expected.results_["bic"])
+    np.testing.assert_allclose(search.results_["bic"], expected.results_["bic"], equal_nan=False)

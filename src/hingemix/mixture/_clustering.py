@@ -28,6 +28,8 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Clustering:
+    """A fitted mixture, and what it says about the rows that were labelled."""
+
     model: GaussianMixture
     #: None if the size and the family were given.
     search: GaussianMixtureSearch | None
@@ -57,29 +59,30 @@ def find_clusters(
     families: Sequence[str],
     others: Mapping[str, NDArray],
     criterion: str,
-    everything: Any,
+    all_rows: Any,
     **settings: Any,
 ) -> Clustering:
-    """Fit ``everything``, and label ``X``, which is either the same or a sample of it.
+    """Fit ``all_rows``, and label ``X``, which is either the same rows or a sample of them.
 
-    ``settings`` are parameters that the mixture and the search share.
+    ``others`` holds columns to compare with the clusters. ``settings`` are parameters that the
+    mixture and the search share.
     """
     is_given = len(sizes) == len(families) == 1
     # A given model is searched for too, since the search has the better starts.
     search = GaussianMixtureSearch(sizes, families, criterion=criterion, **settings)
     try:
-        model = search.fit(everything).best_estimator_
+        model = search.fit(all_rows).best_estimator_
     except AllCollapsed:
         if not is_given:
             raise
         settings["reg_covar"] = search.reg_covar or GaussianMixture().reg_covar
-        model = GaussianMixture(sizes[0], covariance_type=families[0], **settings).fit(everything)
+        model = GaussianMixture(sizes[0], covariance_type=families[0], **settings).fit(all_rows)
     responsibilities = model.predict_proba(X).astype(np.float64, copy=False)
     labels = model.predict(X)
     scores = {
-        "log_likelihood": len(everything) * model.score(everything),
-        "bic": model.bic(everything),
-        "icl": model.icl(everything),
+        "log_likelihood": len(all_rows) * model.score(all_rows),
+        "bic": model.bic(all_rows),
+        "icl": model.icl(all_rows),
     }
     compared = (_compare(name, one, labels, model.n_components) for name, one in others.items())
     agreements = sorted(filter(None, compared), key=lambda one: -one.adjusted_rand_index)
@@ -89,7 +92,7 @@ def find_clusters(
 
 
 def _compare(name: str, column: NDArray, labels: Indices, n_components: int) -> Agreement | None:
-    """Over the rows where the column has a value. None unless it has a few categories."""
+    """Compares the rows where the column has a value. None unless it has a few categories."""
     is_text = column.dtype.kind in "OU"
     known = np.not_equal(column.astype(object), np.array(None)) if is_text else ~np.isnan(column)
     values = set(column[known].tolist())

@@ -1,8 +1,9 @@
-"""The methods of a fitted mixture, which depend only on its parameters."""
+"""A fitted mixture as a probability distribution: scores, samples, marginals and conditionals."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import cycle
 from numbers import Integral, Real
 from typing import Any, Self
@@ -14,23 +15,132 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.rows import Floats, Indices
-from hingemix._compute.threads import Workers, single_threaded_blas
-from hingemix.mixture import _inputs
-from hingemix.mixture._families import CODES, SCIKIT_LEARN_CODES, Family
-from hingemix.mixture._layouts import as_matrices, compact, diagonals
-from hingemix.mixture._maximiser import Maximiser
-from hingemix.mixture._mixture import Mixture
-from hingemix.mixture._rows import Rows, blocks_of
-from hingemix.mixture._scoring import Scorer
+from hingemix._compute.threads import Workers, single_threaded_blas, spans
+from hingemix.mixture import _em_pass, _inputs
+from hingemix.mixture._em import MStep
+from hingemix.mixture._em_pass import Scores
+from hingemix.mixture._families import COVARIANCE_TYPES, SCIKIT_LEARN_CODES, Family
+from hingemix.mixture._parameters import (
+    Mixture,
+    as_matrices,
+    attribute_shape,
+    compact,
+    diagonals,
+    from_attribute,
+    to_attribute,
+)
+from hingemix.mixture._sources import Rows, blocks_of, is_native, split_by_missing
 
-COVARIANCE_TYPES = (*SCIKIT_LEARN_CODES, *CODES)
+# The temporary arrays of one block hold about this many values.
+_VALUES_PER_SCORED_BLOCK = 1 << 21
 
-# Constraints on volume and on eigenvectors do not survive the removal of features.
-_AFTER_REMOVAL = {"EVI": "VVI"} | dict.fromkeys(("EVE", "VVE", "EEV", "VEV", "EVV"), "VVV")
+
+class Scorer:
+    """Scores rows block by block, so that a method needs only its output and one block.
+
+    A row with missing values is scored by the marginal distribution of its other features.
+    """
+
+    def __init__(self, rows: Rows, mixture: Mixture) -> None:
+        self._rows, self._mixture, precision = rows, mixture, rows.precision
+        # With a shared covariance, the quadratic term is computed once for all components.
+        linear = self._quadratic = None
+        if mixture.is_shared:
+            origin = (mixture.weights @ mixture.means).astype(precision).astype(np.float64)
+            if (linear := mixture.linear_densities(origin, precision)) is not None:
+                self._quadratic = mixture.centred_at(origin).densities(precision)
+        self._densities = mixture.densities(precision) if linear is None else linear
+
+    def labels(self) -> Indices:
+        """The most probable component of each row."""
+        labels = np.empty(len(self._rows.X), np.int64)
+        for span, block in self._blocks():
+            labels[span] = self._score(block).labels
+        return labels
+
+    def responsibilities(self) -> NDArray:
+        responsibilities = self._empty_responsibilities(len(self._rows.X))
+        for span, block in self._blocks():
+            self._score(block, responsibilities[span])
+        return responsibilities
+
+    def log_densities(self) -> NDArray:
+        """In the working precision, and never minus infinity."""
+        values = np.empty(len(self._rows.X), self._rows.precision)
+        for span, block in self._blocks():
+            np.maximum(self._log_densities(block)[0], np.finfo(values.dtype).min, out=values[span])
+        return values
+
+    def imputed(self) -> NDArray:
+        """A copy of the rows in which a missing value is its expectation, given the row."""
+        X = self._rows.X
+        filled = X.astype(np.float32 if X.dtype == np.float32 else np.float64)
+        for span, block in self._blocks() if self._rows.has_missing else []:
+            positions, _, values = self._score_incomplete(block)
+            filled[span][positions] = values
+        return filled
+
+    def totals(self, *, with_entropy: bool) -> tuple[float, float, float]:
+        """The total weight, the log-likelihood, and if asked for the classification entropy."""
+        weight = likelihood = entropy = 0.0
+        for _, block in self._blocks(with_responsibilities=with_entropy):
+            weights = np.ones(len(block.X)) if block.weights is None else block.weights
+            responsibilities = self._empty_responsibilities(len(block.X)) if with_entropy else None
+            log_density, labels = self._log_densities(block, responsibilities)
+            weight += float(weights.sum())
+            likelihood += float((weights * log_density).sum())
+            if responsibilities is not None:
+                entropy -= float(
+                    (weights * np.log(responsibilities[np.arange(len(labels)), labels])).sum()
+                )
+        return weight, likelihood, entropy
+
+    def _blocks(self, *, with_responsibilities: bool = False) -> Iterator[tuple[slice, Rows]]:
+        rows = self._rows
+        needs_copy = not is_native(rows.X)
+        width = 8 + rows.shape[1] * (needs_copy or rows.has_missing)
+        width += len(self._mixture.weights) * (with_responsibilities or rows.has_missing)
+        for span in spans(len(rows.X), max(1, _VALUES_PER_SCORED_BLOCK // width)):
+            block = rows.take(span)
+            yield span, replace(block, X=block.X.astype(np.float64)) if needs_copy else block
+
+    def _empty_responsibilities(self, n_rows: int) -> NDArray:
+        offsets = self._densities.offsets
+        return np.empty((n_rows, len(offsets)), offsets.dtype)
+
+    def _log_densities(
+        self, block: Rows, responsibilities: NDArray | None = None
+    ) -> tuple[Floats, Indices]:
+        """The log-densities and the labels."""
+        if self._quadratic is None:
+            return self._score(block, responsibilities)[:2]
+        quadratic = _em_pass.scores(block.X, self._quadratic, block.workers).log_density
+        return self._score(block, responsibilities, quadratic)[:2]
+
+    def _score(
+        self, block: Rows, responsibilities: NDArray | None = None, quadratic: Floats | None = None
+    ) -> Scores:
+        """With a shared covariance, the log-densities are complete only given ``quadratic``."""
+        found = _em_pass.scores(block.X, self._densities, block.workers, responsibilities)
+        if quadratic is not None:
+            np.add(found.log_density, quadratic, out=found.log_density)
+        if block.has_missing:
+            positions, part, _ = self._score_incomplete(block)
+            found.log_density[positions], found.labels[positions] = part.log_density, part.labels
+            if responsibilities is not None:
+                responsibilities[positions] = part.responsibilities
+        return found
+
+    def _score_incomplete(self, block: Rows) -> tuple[Indices, Scores, Floats]:
+        """The positions of the incomplete rows, their scores, and their imputed values."""
+        positions = split_by_missing(block.X)[1]
+        values = np.ascontiguousarray(block.X[positions], np.float64)
+        densities = self._mixture.densities(np.float64)
+        return positions, _em_pass.score_and_fill(values, densities, block.workers), values
 
 
 class MixtureDistribution(DensityMixin, BaseEstimator):
-    """The half of ``GaussianMixture`` that does not fit."""
+    """The methods of ``GaussianMixture`` that depend only on the fitted parameters."""
 
     covariance_type: str
     random_state: Any
@@ -51,17 +161,27 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         Parameters
         ----------
         weights : array-like of shape (n_components,)
+            The mixing proportions, which add up to 1.
         means : array-like of shape (n_components, n_features)
             In one dimension, means and variances may both be flat.
         covariances : array-like
             In the shape of ``covariances_`` for ``covariance_type``.
         covariance_type : str, default="full"
+            The family. The covariances must meet its constraint, to within 1%.
         **params
             Other parameters of the estimator, such as ``random_state``.
 
         Returns
         -------
         GaussianMixture
+            It has no history of a fit, such as ``converged_``.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> model.means_.tolist()
+        [[0.0], [1.0]]
         """
         if covariance_type not in COVARIANCE_TYPES:
             raise ValueError(
@@ -72,7 +192,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         weights = _inputs.check_mixing_weights(weights, n_components)
         means = np.reshape(means, (-1, 1)) if np.ndim(means) < 2 else np.asarray(means)
         d = max(1, means.shape[1])
-        shape = _inputs.attribute_shape(covariance_type, n_components, d)
+        shape = attribute_shape(covariance_type, n_components, d)
         if d == 1 and np.size(covariances) == math.prod(shape):
             covariances = np.reshape(covariances, shape)
         mixture = Mixture.from_covariances(
@@ -81,52 +201,234 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
             _inputs.check_definite(covariances, "covariances", covariance_type, n_components, d),
         )
         _inputs.check_family(mixture.covariances, covariance_type)
-        return cls._holding(mixture, covariance_type, **params)
+        return cls._from_mixture(mixture, covariance_type, **params)
 
     def predict(self, X: ArrayLike) -> Indices:
-        """The most probable component of each row."""
+        """Find the most probable component of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+
+        Returns
+        -------
+        ndarray of int, of shape (n_samples,)
+            The number of each row's component.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> model.predict([[-1], [2]]).tolist()
+        [0, 1]
+        """
         with self._scoring(X) as scorer:
             return scorer.labels()
 
     def predict_proba(self, X: ArrayLike) -> NDArray:
-        """The responsibilities, of shape (n_samples, n_components)."""
+        """Compute the responsibilities: each component's probability, given the row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            Each row adds up to 1.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> model.predict_proba([[0]]).round(4).tolist()
+        [[0.6225, 0.3775]]
+        """
         with self._scoring(X) as scorer:
             return scorer.responsibilities()
 
     def score_samples(self, X: ArrayLike) -> NDArray:
-        """The log-density of each row; of its observed features, if it has NaN."""
+        """Compute the log-density of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            A row with missing values gets the log-density of its other features.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> model.score_samples([[0]]).round(3).tolist()
+        [-1.138]
+        """
         with self._scoring(X) as scorer:
             return scorer.log_densities()
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """The mean log-density of the rows. ``y`` is ignored."""
+        """Compute the mean log-density of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+        y : None
+            Ignored. It is there for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as a repeated row. By default every row has the weight 1.
+
+        Returns
+        -------
+        float
+            Higher is better.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> round(model.score([[0], [1]]), 3)
+        -1.138
+        """
         weight, likelihood, _ = self._totals(X, sample_weight)
         return likelihood / weight
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Akaike's information criterion. Lower is better."""
+        """Compute Akaike's information criterion, −2 ln L + 2 p.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as a repeated row. By default every row has the weight 1.
+
+        Returns
+        -------
+        float
+            Lower is better. L is the likelihood, and p is ``n_parameters_``.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> round(model.aic([[0], [1]]), 2)
+        14.55
+        """
         return -2 * self._totals(X, sample_weight)[1] + 2 * self.n_parameters_
 
     def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The Bayesian information criterion. Lower is better; weights count as repeats."""
+        """Compute the Bayesian information criterion, −2 ln L + p ln n.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as a repeated row. By default every row has the weight 1.
+
+        Returns
+        -------
+        float
+            Lower is better. L is the likelihood, p the number of free parameters, and n the total
+            weight of the rows.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> round(model.bic([[0], [1]]), 2)
+        8.02
+        """
         weight, likelihood, _ = self._totals(X, sample_weight)
         return bic(likelihood, self.n_parameters_, weight)
 
     def icl(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The integrated completed likelihood, which favours separate clusters. Lower is better.
+        """Compute the integrated completed likelihood, which favours separate clusters.
 
-        It is the BIC less twice the sum of the logarithm of each row's largest responsibility.
+        It is the BIC minus twice the sum of the logarithms of each row's largest responsibility.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as a repeated row. By default every row has the weight 1.
+
+        Returns
+        -------
+        float
+            Lower is better.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> round(model.icl([[0], [1]]), 2)
+        9.91
         """
-        weight, likelihood, doubt = self._totals(X, sample_weight, with_doubt=True)
-        return bic(likelihood - doubt, self.n_parameters_, weight)
+        weight, likelihood, entropy = self._totals(X, sample_weight, with_entropy=True)
+        return bic(likelihood - entropy, self.n_parameters_, weight)
 
     def impute(self, X: ArrayLike) -> NDArray:
-        """A copy of ``X`` with each NaN replaced by its expectation, given the rest of its row."""
+        """Replace each NaN by its expectation, given the rest of its row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            A copy of ``X`` without NaN.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([1], [[0, 5]], [[[1, 0.5], [0.5, 1]]])
+        >>> model.impute([[2, float("nan")]]).round(3).tolist()
+        [[2.0, 6.0]]
+        """
         with self._scoring(X) as scorer:
             return scorer.imputed()
 
     def sample(self, n_samples: int = 1) -> tuple[Floats, Indices]:
-        """Draw rows by ``random_state``; returns them and their components, sorted by component."""
+        """Draw rows from the mixture, using ``random_state``.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            How many rows to draw.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The rows, sorted by component.
+        labels : ndarray of int, of shape (n_samples,)
+            The component of each.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> model.sample(5)[0].shape
+        (5, 1)
+        """
         check_is_fitted(self)
         if not isinstance(n_samples, Real) or n_samples % 1 or n_samples < 1:
             raise ValueError(f"n_samples must be a whole number of at least 1; got {n_samples!r}.")
@@ -143,30 +445,37 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         return X, np.repeat(np.arange(len(counts)), counts)
 
     def marginal(self, features: Sequence[int | str] | int | str) -> Self:
-        """The mixture of some features alone.
+        """Make the mixture of some features alone.
 
         Parameters
         ----------
-        features : sequence of int or str
+        features : int, str or a sequence of them
             Positions, or names if the model was fitted to a data frame.
 
         Returns
         -------
         GaussianMixture
             Its features are in the order given.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([1], [[0, 5]], [[[1, 0.5], [0.5, 1]]])
+        >>> model.marginal([1]).means_.tolist()
+        [[5.0]]
         """
         mixture, kept = self._mixture(), self._positions(features)
         covariances = mixture.covariances[:, kept]
         if not mixture.is_diagonal:
             covariances = covariances[:, :, kept]
-        return self._reduced(mixture.weights, mixture.means[:, kept], covariances, kept)
+        return self._of_features(mixture.weights, mixture.means[:, kept], covariances, kept)
 
     def conditional(self, features: Sequence[int | str] | int | str, values: ArrayLike) -> Self:
-        """The mixture of the other features, given the values of some.
+        """Make the mixture of the other features, given the values of some.
 
         Parameters
         ----------
-        features : sequence of int or str
+        features : int, str or a sequence of them
             Positions, or names if the model was fitted to a data frame.
         values : array-like of shape (len(features),)
             A series, a dictionary or a frame of one row is read by name, if it has those names.
@@ -175,6 +484,13 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         -------
         GaussianMixture
             Its features are the others, in their original order.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([1], [[0, 5]], [[[1, 0.5], [0.5, 1]]])
+        >>> model.conditional([0], [2]).means_.round(3).tolist()
+        [[6.0]]
         """
         mixture, given = self._mixture(), self._positions(features)
         kept = np.setdiff1d(np.arange(self.n_features_in_), given)
@@ -186,7 +502,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         rows = Rows(row, None, None, np.float64, True, Workers(1))
         weights = Scorer(rows, mixture).responsibilities()[0]
         if mixture.is_diagonal:
-            return self._reduced(
+            return self._of_features(
                 weights, mixture.means[:, kept], mixture.covariances[:, kept], kept
             )
         # The least-squares problem on the whitener's columns avoids a difference of covariances.
@@ -194,7 +510,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         root = np.linalg.inv(r)
         whitened = mixture.whiteners[:, :, given] @ (values - mixture.means[:, given])[:, :, None]
         means = mixture.means[:, kept] - (root @ q.transpose(0, 2, 1) @ whitened)[:, :, 0]
-        return self._reduced(weights, means, root @ root.transpose(0, 2, 1), kept)
+        return self._of_features(weights, means, root @ root.transpose(0, 2, 1), kept)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_")
@@ -205,16 +521,18 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         return tags
 
     @classmethod
-    def _holding(cls, mixture: Mixture, covariance_type: str, **params: Any) -> Self:
+    def _from_mixture(cls, mixture: Mixture, covariance_type: str, **params: Any) -> Self:
         n_components, d = mixture.means.shape
         model = cls(**{**params, "n_components": n_components, "covariance_type": covariance_type})
         model.n_features_in_ = d
-        model._store(mixture, Maximiser(Family.named(covariance_type), 0.0), np.float64)
+        model._store(mixture, MStep(Family.named(covariance_type), 0.0), np.float64)
         return model
 
-    def _store(self, mixture: Mixture, maximiser: Maximiser, dtype: DTypeLike) -> None:
+    def _store(self, mixture: Mixture, m_step: MStep, dtype: DTypeLike) -> None:
+        """Sets the attributes that hold the parameters."""
+
         def attribute(values: Floats) -> NDArray:
-            shaped = _inputs.to_attribute(values, self.covariance_type, len(mixture.weights))
+            shaped = to_attribute(values, self.covariance_type, len(mixture.weights))
             return np.array(shaped, dtype, order="C")
 
         whiteners = mixture.whiteners
@@ -228,13 +546,13 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         self.covariances_ = attribute(mixture.covariances)
         self.precisions_cholesky_ = attribute(factors)
         self.precisions_ = attribute(precisions)
-        self.n_parameters_ = maximiser.n_parameters(*mixture.means.shape)
+        self.n_parameters_ = m_step.n_parameters(*mixture.means.shape)
 
     def _fitted_type(self) -> str:
         """The type of the attributes. A new ``covariance_type`` waits for the next fit."""
         # Attributes that were set by hand go with the parameter.
         for name in getattr(self, "_covariance_type", self.covariance_type), self.covariance_type:
-            if np.shape(self.covariances_) == _inputs.attribute_shape(name, *np.shape(self.means_)):
+            if np.shape(self.covariances_) == attribute_shape(name, *np.shape(self.means_)):
                 return name
         raise ValueError(
             f"covariances_ has the shape {np.shape(self.covariances_)}, which does not go with "
@@ -243,17 +561,17 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
 
     def _covariances(self) -> Floats:
         d = np.shape(self.means_)[1]
-        return _inputs.from_attribute(self.covariances_, self._fitted_type(), d)
+        return from_attribute(self.covariances_, self._fitted_type(), d)
 
     def _mixture(self) -> Mixture:
         """The attributes as parameters."""
         check_is_fitted(self)
         covariances, d = self._covariances(), self.means_.shape[1]
         covariance_type = self._fitted_type()
-        whiteners = _inputs.from_attribute(self.precisions_cholesky_, covariance_type, d)
+        whiteners = from_attribute(self.precisions_cholesky_, covariance_type, d)
         if whiteners.ndim == 3:
             whiteners = whiteners.transpose(0, 2, 1)
-        if covariance_type in CODES:
+        if covariance_type not in SCIKIT_LEARN_CODES:
             whiteners = compact(whiteners)
             covariances = diagonals(covariances) if whiteners.ndim == 2 else covariances
         return Mixture(
@@ -272,10 +590,10 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
             yield Scorer(rows, mixture)
 
     def _totals(
-        self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_doubt: bool = False
+        self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_entropy: bool = False
     ) -> tuple[float, float, float]:
         with self._scoring(X, sample_weight) as scorer:
-            return scorer.totals(with_doubt=with_doubt)
+            return scorer.totals(with_entropy=with_entropy)
 
     def _positions(self, features: Sequence[int | str] | int | str) -> Indices:
         d, names = self.n_features_in_, list(getattr(self, "feature_names_in_", []))
@@ -304,7 +622,9 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
                 raise ValueError(f"values has names, but not all of {', '.join(names)}.")
         return np.atleast_1d(values)
 
-    def _reduced(self, weights: Floats, means: Floats, covariances: Floats, kept: Indices) -> Self:
+    def _of_features(
+        self, weights: Floats, means: Floats, covariances: Floats, kept: Indices
+    ) -> Self:
         try:
             mixture = Mixture.from_covariances(weights, means, covariances)
         except np.linalg.LinAlgError:
@@ -312,8 +632,10 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
             margin = 4 * len(kept) * np.finfo(self.covariances_.dtype).eps * diagonals(covariances)
             covariances = covariances + as_matrices(margin, len(margin))
             mixture = Mixture.from_covariances(weights, means, covariances)
-        covariance_type = _AFTER_REMOVAL.get(self._fitted_type(), self._fitted_type())
-        model = self._holding(
+        covariance_type = self._fitted_type()
+        if covariance_type not in SCIKIT_LEARN_CODES:
+            covariance_type = Family.named(covariance_type).of_fewer_features().code
+        model = self._from_mixture(
             mixture, covariance_type, random_state=self.random_state, n_jobs=self.n_jobs
         )
         if hasattr(self, "feature_names_in_"):
@@ -322,10 +644,10 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
 
 
 def _root(covariance: Floats) -> Floats:
-    """Turns standard normal rows into the draws of NumPy's ``multivariate_normal``."""
+    """A square root of the covariance: the one that NumPy's ``multivariate_normal`` uses."""
     if covariance.ndim == 1:
         return np.sqrt(covariance)
-    # Singular values are only as exact as the largest, which would swamp a feature in tiny units.
+    # Singular values are only as exact as the largest, so a feature in tiny units needs scaling.
     deviations = np.sqrt(covariance.diagonal())
     is_uneven = deviations.max() > 1e4 * deviations.min() > 0
     units = deviations if is_uneven else np.ones(len(covariance))

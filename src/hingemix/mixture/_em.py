@@ -1,36 +1,197 @@
-"""The EM loop (Dempster, Laird and Rubin 1977), which sees its data only as statistics.
+"""The EM algorithm for a Gaussian mixture. It sees the data only through their statistics.
 
-The E-step is a source's ``statistics``: the rows shared out by the responsibilities
-wᵢₖ ∝ πₖ N(xᵢ | μₖ, Σₖ). The M-step maximises Σᵢ Σₖ wᵢₖ ln(πₖ N(xᵢ | μₖ, Σₖ)) given them.
+Problem. Maximise Σᵢ vᵢ ln Σₖ πₖ N(xᵢ | μₖ, Σₖ), where vᵢ is a row's weight and the Σₖ belong to a
+covariance family. A row with missing values counts by its marginal density.
+
+Method. The E-step is a source's ``statistics``: counts, means and scatter matrices under the
+responsibilities wᵢₖ ∝ πₖ N(xᵢ | μₖ, Σₖ). ``MStep`` then maximises
+Σᵢ Σₖ vᵢ wᵢₖ ln(πₖ N(xᵢ | μₖ, Σₖ)). ``Run`` alternates the two. ``OverrelaxedRun`` takes longer
+steps, and ``IncrementalSource`` keeps the statistics of earlier batches.
+
+Stopping rule. The mean log-likelihood changes by less than ``tol``, or ``max_iter`` is reached.
+
+Papers. Dempster, Laird and Rubin (1977), "Maximum likelihood from incomplete data via the EM
+algorithm". Salakhutdinov and Roweis (2003), "Adaptive overrelaxed bound optimization methods".
+Neal and Hinton (1998), "A view of the EM algorithm that justifies incremental, sparse, and other
+variants".
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hingemix._compute.rows import Floats
-from hingemix.mixture._layouts import Layout, log_determinants
-from hingemix.mixture._maximiser import Maximiser
-from hingemix.mixture._mixture import Mixture
-from hingemix.mixture._rows import Rows
+from hingemix._compute.rows import Floats, Indices
+from hingemix.mixture._families import Family
+from hingemix.mixture._parameters import (
+    Layout,
+    Mixture,
+    diagonals,
+    log_determinants,
+    outer_products,
+)
 from hingemix.mixture._statistics import Statistics
 
-# Below 2, steps of this many times their length still converge.
+if TYPE_CHECKING:
+    from hingemix.mixture._sources import Rows
+
+# Keeps an empty component's weight above zero.
+_LEAST_WEIGHT = 1e-18
+# The inverse of a smaller variance could overflow.
+_LEAST_RIDGE = 1e-300
+# Parts of a column's variance: what rounding its values can leave, and what counts as none.
+_ROUNDING_VARIANCE, _ZERO_VARIANCE = 1e-32, 1e-28
+# Beyond this part of a variance, reg_covar can merge clusters that are clearly apart.
+_LARGE_REGULARISATION = 0.25
+# Fractions of each variance that are added, in turn, until rounding leaves a matrix definite.
+_JITTERS = (0.0, *np.logspace(-14, 0, 8))
+
+# Over-relaxed steps are this many times as long as EM's. Any factor below 2 converges.
 _RELAXATION = 1.8
-# Above this change in the mean log-likelihood, EM needs no help and its path is not straight.
-_CRAWL = 0.02
-# A collapse behind missing values is followed for this many iterations at most, and only while
-# each takes this much off a log-determinant.
-_MOST_STEPS_AHEAD = 100
+# Steps are over-relaxed only once the mean log-likelihood changes by less than this.
+_SLOW_CHANGE = 0.02
+# With missing values, the test for a collapse runs this many more iterations at most. It stops
+# when no log-determinant falls by this much.
+_MOST_EXTRA_STEPS = 100
 _LEAST_SHRINKAGE = 0.02
 
 
+class MStep:
+    """The M-step of one family.
+
+    ``reg_covar`` is added to the scatter matrices before the family sees them, so that its
+    constraint holds exactly. Parameters named in ``fixed`` keep their current values.
+    """
+
+    def __init__(self, family: Family, reg_covar: float, fixed: Collection[str] = ()) -> None:
+        self.family, self.reg_covar, self.fixed = family, reg_covar, fixed
+        self._ridge: Floats | None = None
+
+    def __call__(self, statistics: Statistics, current: Mixture | None = None) -> Mixture:
+        proportions = statistics.weights + _LEAST_WEIGHT
+        weights, means, scatters = (
+            proportions,
+            statistics.means,
+            statistics.in_layout(self.family.layout).scatters,
+        )
+        if self.fixed and current is not None:
+            if "weights" in self.fixed:
+                weights = current.weights
+            if "means" in self.fixed:
+                means = current.means
+                scatters = scatters + outer_products(
+                    statistics.means - means, proportions, scatters
+                )
+            if "covariances" in self.fixed:
+                return replace(current, weights=weights, means=means)
+        if self._ridge is None:
+            self._ridge = self._choose_ridge(statistics)
+        for jitter in _JITTERS:
+            regularised = (
+                scatters + self._ridge if jitter == 0 else self._jittered(scatters, jitter)
+            )
+            try:
+                with np.errstate(all="ignore"):
+                    covariances, axes = self.family.covariances(regularised, proportions, current)
+                    return Mixture.from_covariances(weights, means, covariances, axes)
+            except np.linalg.LinAlgError:
+                continue
+        raise ValueError("The covariances are out of floating-point range. Rescale the data.")
+
+    def collapsed(
+        self,
+        statistics: Statistics,
+        precision: DTypeLike,
+        fitted: Mixture | None = None,
+        *,
+        has_missing: bool = False,
+    ) -> NDArray[np.bool_]:
+        """Which components are empty, or have a variance that is zero but for regularisation."""
+        weights, scatters = statistics.weights, statistics.in_layout(self.family.layout).scatters
+        empty = weights < 1e-12
+        if "covariances" in self.fixed:
+            return empty
+        variances = statistics.column_variances()
+        rounding = 1e-6 if precision == np.float32 else 1e-11
+        # A variance under reg_covar counts only if it is also small for its column.
+        floors = np.maximum(
+            np.minimum(self.reg_covar, 1e-4 * variances),
+            self._zero_variances(statistics, variances, has_missing),
+        )
+        floors = np.maximum(floors, rounding * diagonals(scatters))
+        if fitted is not None:
+            # A large component counts little in a common shape. So one that grows without bound
+            # can take every row that varies in some direction, while the common shape collapses.
+            sizes = fitted.log_determinants
+            weights = weights * np.exp((sizes.min() - sizes) / len(variances))
+        return empty | self.family.collapsed(scatters, weights, floors)
+
+    def has_variance_under_reg_covar(self, statistics: Statistics) -> bool:
+        """Whether ``reg_covar`` is more than some variance that the family estimates."""
+        if not self.reg_covar or "covariances" in self.fixed:
+            return False
+        scatters = statistics.in_layout(self.family.layout).scatters
+        floors = np.full(scatters.shape[:2], float(self.reg_covar))
+        return bool(self.family.collapsed(scatters, statistics.weights, floors).any())
+
+    def swamped_columns(self, statistics: Statistics, *, has_missing: bool) -> Indices:
+        """The columns that vary within the components, but little beside ``reg_covar``."""
+        within = statistics.within_variances()
+        # A sphere has one variance for all columns.
+        fitted = np.full_like(within, within.mean()) if self.family.is_spherical else within
+        is_small = self.reg_covar > _LARGE_REGULARISATION * fitted
+        if "covariances" in self.fixed or not is_small.any():
+            return np.empty(0, np.int64)
+        zero = self._zero_variances(statistics, statistics.column_variances(), has_missing)
+        return np.flatnonzero(is_small & (within > zero))
+
+    def _zero_variances(
+        self, statistics: Statistics, variances: Floats, has_missing: bool
+    ) -> Floats:
+        """For each column, the variance up to which rounding alone may be the cause."""
+        zero = 1e-18 * statistics.within_variances() + _ZERO_VARIANCE * variances
+        zero += (4e-16 * statistics.means[statistics.counts.argmax()]) ** 2
+        if has_missing and self._ridge is not None:
+            # Missing values return the rounding error of reg_covar, or the ridge used without it.
+            ridge = self._ridge if self._ridge.ndim == 1 else self._ridge.diagonal()
+            zero += ridge * (1e4 if self.reg_covar < _LEAST_RIDGE else 1e-13)
+        return zero
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        """The number of parameters that are estimated."""
+        counts = {
+            "weights": n_components - 1,
+            "means": n_components * d,
+            "covariances": self.family.n_parameters(n_components, d),
+        }
+        return sum(count for name, count in counts.items() if name not in self.fixed)
+
+    def _choose_ridge(self, statistics: Statistics) -> Floats:
+        """What is added to every scatter matrix, in the family's layout."""
+        ridge = np.full(statistics.means.shape[1], float(self.reg_covar))
+        if self.reg_covar < _LEAST_RIDGE:
+            # Too small to change a valid fit, but it keeps a collapsed one finite.
+            variances = statistics.column_variances()
+            varies = variances > 1e-270
+            ridge = _ROUNDING_VARIANCE * np.where(
+                varies, variances, variances.max() if varies.any() else 1.0
+            )
+        return ridge if self.family.layout is Layout.DIAGONAL else np.diag(ridge)
+
+    def _jittered(self, scatters: Floats, jitter: float) -> Floats:
+        sizes = np.abs(diagonals(scatters))
+        # The second term is for eigenvalues, whose error follows the largest variance.
+        extra = 2 * jitter * sizes + jitter**2 * sizes.max(axis=1, keepdims=True)
+        if scatters.ndim == 3:
+            extra = extra[:, :, None] * np.eye(scatters.shape[1])
+        return scatters + extra + self._ridge
+
+
 class Source(Protocol):
-    """All that fitting asks of the data, wherever they are."""
+    """What EM needs of the data, whether they are in memory, in blocks or on a device."""
 
     @property
     def shape(self) -> tuple[int, int]: ...
@@ -40,11 +201,11 @@ class Source(Protocol):
         """The type in which a pass does its arithmetic."""
 
     @property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         """Whether some values may be missing."""
 
     def statistics(self, mixture: Mixture, reg_covar: float = 0.0) -> Statistics:
-        """One E-step, with spreads in the layout of the mixture's covariances.
+        """One E-step, with scatter matrices in the layout of the mixture's covariances.
 
         A missing value takes its variance from the mixture, which already includes ``reg_covar``.
         That part is left out, because the M-step adds it again.
@@ -53,8 +214,8 @@ class Source(Protocol):
     def constants(self) -> Floats:
         """The value of each column that is constant to within rounding, and NaN for the others."""
 
-    def sample(self, size: int, random: np.random.RandomState) -> Rows:
-        """Rows in memory that stand for all, about ``size`` of them at most."""
+    def sample(self, size: int, random: np.random.RandomState) -> "Rows":
+        """A representative sample in memory, of about ``size`` rows at most."""
 
     def summarise_sample(self, size: int, random: np.random.RandomState, function: Callable) -> Any:
         """``function(sample, random)``, computed where the rows are."""
@@ -65,7 +226,7 @@ class Run:
     """EM from one start. It can be continued."""
 
     source: Source
-    maximise: Maximiser
+    m_step: MStep
     mixture: Mixture
     #: What the last E-step found.
     statistics: Statistics | None = None
@@ -78,9 +239,9 @@ class Run:
 
     def step(self) -> None:
         """One iteration."""
-        statistics = self.source.statistics(self.mixture, self.maximise.reg_covar)
+        statistics = self.source.statistics(self.mixture, self.m_step.reg_covar)
         self._record(statistics)
-        self.mixture = self.maximise(statistics, self.mixture)
+        self.mixture = self.m_step(statistics, self.mixture)
 
     def _record(self, statistics: Statistics) -> None:
         bound = statistics.log_likelihood / statistics.total
@@ -99,32 +260,37 @@ class Run:
         return self
 
     def collapsed(self) -> NDArray[np.bool_]:
-        """A flag for each component."""
+        """For each component, whether it has collapsed."""
         if self.statistics is None:
             return np.zeros(len(self.mixture.weights), dtype=bool)
         flags = self._collapsed_now()
-        if self.source.has_gaps and not flags.any():
-            return self._collapsed_ahead()
+        if self.source.has_missing and not flags.any():
+            return self._collapsed_in_the_limit()
         return flags
 
     def _collapsed_now(self) -> NDArray[np.bool_]:
         assert self.statistics is not None
-        return self.maximise.collapsed(
-            self.statistics, self.source.precision, self.mixture, has_gaps=self.source.has_gaps
+        return self.m_step.collapsed(
+            self.statistics,
+            self.source.precision,
+            self.mixture,
+            has_missing=self.source.has_missing,
         )
 
-    def _collapsed_ahead(self) -> NDArray[np.bool_]:
-        """Missing values make a variance shrink gradually, and under ``reg_covar`` the likelihood
-        no longer shows it. So a copy of the run goes on while such a variance shrinks."""
+    def _collapsed_in_the_limit(self) -> NDArray[np.bool_]:
+        """Continues a copy of the run while a variance under ``reg_covar`` is shrinking.
+
+        Missing values make a collapse gradual, and the likelihood stops showing it there.
+        """
         run = replace(self, lower_bounds=[])
-        for _ in range(_MOST_STEPS_AHEAD):
+        for _ in range(_MOST_EXTRA_STEPS):
             assert run.statistics is not None
-            if not self.maximise.has_variance_under_reg_covar(run.statistics):
+            if not self.m_step.has_variance_under_reg_covar(run.statistics):
                 break
-            before = run.statistics.spreads
+            before = run.statistics.scatters
             run.step()
             with np.errstate(all="ignore"):
-                fall = log_determinants(before) - log_determinants(run.statistics.spreads)
+                fall = log_determinants(before) - log_determinants(run.statistics.scatters)
             if run._collapsed_now().any() or not (fall > _LEAST_SHRINKAGE).any():
                 break
         return run._collapsed_now()
@@ -132,35 +298,35 @@ class Run:
 
 @dataclass
 class OverrelaxedRun(Run):
-    """EM that lengthens its steps where it crawls (Salakhutdinov and Roweis 2003).
+    """EM with longer steps where it is slow.
 
-    It is the statistics that are extrapolated, so the family's constraint still holds. A step
-    that lowers the likelihood is replaced by the plain one.
+    The statistics are extrapolated, not the parameters, so the family's constraint still holds.
+    A step that lowers the likelihood is replaced by the plain one.
     """
 
     #: The statistics that ``mixture`` was in fact computed from.
     target: Statistics | None = None
 
     def step(self) -> None:
-        statistics = self.source.statistics(self.mixture, self.maximise.reg_covar)
+        statistics = self.source.statistics(self.mixture, self.m_step.reg_covar)
         is_lower = statistics.log_likelihood / statistics.total < self.lower_bound
         if is_lower and self.statistics is not None and self.target is not self.statistics:
-            self.mixture, self.target = self.maximise(self.statistics, self.previous), None
-            statistics = self.source.statistics(self.mixture, self.maximise.reg_covar)
+            self.mixture, self.target = self.m_step(self.statistics, self.previous), None
+            statistics = self.source.statistics(self.mixture, self.m_step.reg_covar)
         self._record(statistics)
-        if self.target is not None and self.change < _CRAWL:
+        if self.target is not None and self.change < _SLOW_CHANGE:
             self.change /= _RELAXATION
-            self.target = statistics.beyond(self.target, _RELAXATION - 1)
+            self.target = statistics.extrapolated(self.target, _RELAXATION - 1)
         else:
             self.target = statistics
-        self.mixture = self.maximise(self.target, self.mixture)
+        self.mixture = self.m_step(self.target, self.mixture)
 
 
 @dataclass
-class AfterPast:
-    """A batch together with the statistics of earlier ones (Neal and Hinton 1998).
+class IncrementalSource:
+    """A batch together with the statistics of earlier ones, for ``partial_fit``.
 
-    The likelihood that it reports is the batch's, scaled to the whole weight.
+    Its log-likelihood is that of the batch, scaled to the weight of all rows so far.
     """
 
     batch: Source
@@ -176,8 +342,8 @@ class AfterPast:
         return self.batch.precision
 
     @property
-    def has_gaps(self) -> bool:
-        return self.batch.has_gaps
+    def has_missing(self) -> bool:
+        return self.batch.has_missing
 
     def statistics(self, mixture: Mixture, reg_covar: float = 0.0) -> Statistics:
         new = self.batch.statistics(mixture, reg_covar)
@@ -192,7 +358,7 @@ class AfterPast:
             was_constant & np.isclose(past.weights @ past.means, values, 1e-15, 0), values, np.nan
         )
 
-    def sample(self, size: int, random: np.random.RandomState) -> Rows:
+    def sample(self, size: int, random: np.random.RandomState) -> "Rows":
         return self.batch.sample(size, random)
 
     def summarise_sample(self, size: int, random: np.random.RandomState, function: Callable) -> Any:

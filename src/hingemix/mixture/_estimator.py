@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.blocks import comes_in_blocks
+from hingemix._compute.blocks import Block, comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
@@ -22,18 +22,16 @@ from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._streaming import by_blocks, check_blocks, for_one_block, require_weight
 from hingemix._validation import all_or_nothing
 from hingemix.mixture import _inputs
-from hingemix.mixture._blocks import check_source, totals_in_blocks
-from hingemix.mixture._device import open_device, placed_on
-from hingemix.mixture._distribution import COVARIANCE_TYPES, MixtureDistribution
-from hingemix.mixture._em import AfterPast, Run, Source
-from hingemix.mixture._families import Family
-from hingemix.mixture._layouts import Layout, as_matrices
-from hingemix.mixture._maximiser import Maximiser
-from hingemix.mixture._mixture import Mixture
+from hingemix.mixture._distribution import MixtureDistribution
+from hingemix.mixture._em import IncrementalSource, MStep, Run, Source
+from hingemix.mixture._families import COVARIANCE_TYPES, Family
+from hingemix.mixture._parameters import Layout, Mixture, as_matrices, attribute_shape
+from hingemix.mixture._sources import open_device, placed_on
 from hingemix.mixture._starts import first_statistics, sample_size
 from hingemix.mixture._statistics import Statistics
 
-# Starts often reach one mixture in different orders. The earliest wins, whatever the rounding.
+# Starts often reach the same mixture with its components in different orders. A later start must
+# be better by this much, so that rounding does not choose among them.
 _TIE = 1e-7
 _INITIAL = {"weights": "weights_init", "means": "means_init", "covariances": "precisions_init"}
 
@@ -47,6 +45,7 @@ class GaussianMixture(MixtureDistribution):
     Parameters
     ----------
     n_components : int, default=1
+        The number of Gaussians.
     covariance_type : str, default="full"
         "full", "tied", "diag", "spherical", or one of mclust's codes: "EII", "VII", "EEI", "VEI",
         "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV". The letters say
@@ -57,6 +56,7 @@ class GaussianMixture(MixtureDistribution):
         Added to each component's variances before the family's constraint is applied. The fit
         warns if it is large beside the variance of a column.
     max_iter : int, default=100
+        The most iterations from one start. With 0, the start is the result.
     n_init : int, default=1
         The number of starts. The best is kept; one with a collapsed component only if all have.
         Every second start measures distances in standardised units.
@@ -64,12 +64,16 @@ class GaussianMixture(MixtureDistribution):
         How centres are chosen; each row then starts in its nearest. "random" draws them apart,
         as "k-means++" does. Large data are represented by a sample.
     weights_init : array-like of shape (n_components,), default=None
+        The initial mixing proportions. By default they come from the start.
     means_init : array-like of shape (n_components, n_features), default=None
+        The initial means. They take the place of the centres of ``init_params``.
     precisions_init : array-like, default=None
         Inverse covariances, in the shape of ``covariances_``.
     fixed : collection of {"weights", "means", "covariances"}, default=()
         Parameters that keep their initial values.
     random_state : int, RandomState or None, default=None
+        Seeds the starts and ``sample``. None uses NumPy's global generator, so results differ
+        from call to call unless ``numpy.random.seed`` is set.
     warm_start : bool, default=False
         Whether ``fit`` starts from the last fit.
     verbose : int or bool, default=0
@@ -84,28 +88,49 @@ class GaussianMixture(MixtureDistribution):
     Attributes
     ----------
     weights_ : ndarray of shape (n_components,)
+        The mixing proportions.
     means_ : ndarray of shape (n_components, n_features)
-    covariances_, precisions_, precisions_cholesky_ : ndarray
+        The mean of each component.
+    covariances_ : ndarray
         Of shape (n_components, n_features, n_features) for "full" and for every code,
         (n_features, n_features) for "tied", (n_components, n_features) for "diag" and
         (n_components,) for "spherical".
+    precisions_ : ndarray
+        The inverses of the covariances, in the same shape.
+    precisions_cholesky_ : ndarray
+        Upper triangular factors U of the precisions U Uᵀ, in the same shape.
     converged_ : bool
+        Whether the best start met ``tol``.
     n_iter_ : int
+        The number of iterations from the best start.
     lower_bounds_ : list of float
         The mean log-likelihood before each iteration's update.
     lower_bound_ : float
         The last of them.
     collapsed_ : ndarray of bool, of shape (n_components,)
-        The components that are empty, or whose rows have no spread in some direction.
+        The components that are empty, or whose rows do not vary in some direction.
     n_parameters_ : int
         The number of free parameters.
     n_features_in_ : int
+        The number of columns of ``X``.
     feature_names_in_ : ndarray of str
         Only if ``X`` had column names.
+
+    See Also
+    --------
+    GaussianMixtureSearch : Chooses ``n_components`` and ``covariance_type``.
+
+    References
+    ----------
+    .. [1] A. P. Dempster, N. M. Laird and D. B. Rubin (1977). Maximum likelihood from incomplete
+       data via the EM algorithm. Journal of the Royal Statistical Society B, 39(1).
+    .. [2] G. Celeux and G. Govaert (1995). Gaussian parsimonious clustering models. Pattern
+       Recognition, 28(5).
 
     Examples
     --------
     >>> from sklearn.datasets import load_iris
+    >>> from hingemix import GaussianMixture
     >>> model = GaussianMixture(2, covariance_type="VEV", random_state=0).fit(load_iris().data)
     >>> round(model.bic(load_iris().data))
     562
@@ -179,22 +204,31 @@ class GaussianMixture(MixtureDistribution):
         *,
         known_labels: ArrayLike | None = None,
     ) -> Self:
-        """Fit the mixture.
+        """Fit the mixture by EM.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            NaN marks a value that is missing at random. Dask arrays, streamed files and memory
-            maps too large to load are fitted in blocks.
-        y : ignored
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+        y : None
+            Ignored. It is there for scikit-learn's pipelines.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of 2 counts as a repeated row.
+            A weight of 2 counts as a repeated row. By default every row has the weight 1.
         known_labels : array-like of shape (n_samples,), default=None
             The component of each row, or -1 where it is unknown.
 
         Returns
         -------
-        self
+        GaussianMixture
+            This estimator. If the fit fails, it is left as it was.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture(2, random_state=0).fit([[0], [2], [20], [22]])
+        >>> sorted(model.means_.ravel().round(3).tolist())
+        [1.0, 21.0]
         """
         self._validate_params()
         device = open_device(self.device, X)
@@ -215,7 +249,32 @@ class GaussianMixture(MixtureDistribution):
         *,
         known_labels: ArrayLike | None = None,
     ) -> Indices:
-        """``fit``, then each row's component: its known label, or else the most probable."""
+        """Fit the mixture, and label the same rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+        y : None
+            Ignored. It is there for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as a repeated row. By default every row has the weight 1.
+        known_labels : array-like of shape (n_samples,), default=None
+            The component of each row, or -1 where it is unknown.
+
+        Returns
+        -------
+        ndarray of int, of shape (n_samples,)
+            Each row's known label, or else its most probable component.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> X, known = [[0], [2], [20], [22]], [1, -1, 0, -1]
+        >>> GaussianMixture(2).fit_predict(X, known_labels=known).tolist()
+        [1, 1, 0, 0]
+        """
         labels = self.fit(X, y, sample_weight, known_labels=known_labels).predict(X)
         known = _inputs.check_labels(known_labels, len(labels), self.n_components)
         return labels if known is None else np.where(known < 0, labels, known)
@@ -229,10 +288,34 @@ class GaussianMixture(MixtureDistribution):
         *,
         known_labels: ArrayLike | None = None,
     ) -> Self:
-        """Add a batch of rows to those seen so far. The parameters are those of ``fit``.
+        """Add a batch of rows to those seen so far.
 
         The first batch is fitted as by ``fit``, so it should hold rows of every component. Later
         batches add their statistics to those kept from before.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+        y : None
+            Ignored. It is there for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as a repeated row. By default every row has the weight 1.
+        known_labels : array-like of shape (n_samples,), default=None
+            The component of each row, or -1 where it is unknown.
+
+        Returns
+        -------
+        GaussianMixture
+            This estimator. If the batch is refused, it is left as it was.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture().partial_fit([[0], [2]]).partial_fit([[4], [6]])
+        >>> model.means_.round(3).tolist()
+        [[3.0]]
         """
         self._validate_params()
         device = open_device(self.device, X)
@@ -241,11 +324,11 @@ class GaussianMixture(MixtureDistribution):
             source: Source = self._check_rows(X, sample_weight, known_labels, workers, resume)
             source = placed_on(device, source)
             if resume and getattr(self, "_seen", None):
-                counts, means, spreads = self._seen
-                past = Statistics(counts, means, spreads)
-                if spreads.shape != self._family().layout.shape(*means.shape):
+                counts, means, scatters = self._seen
+                past = Statistics(counts, means, scatters)
+                if scatters.shape != self._family().layout.shape(*means.shape):
                     raise ValueError("covariance_type has changed since the last fit; fit anew.")
-                source = AfterPast(source, past, self._family().layout)
+                source = IncrementalSource(source, past, self._family().layout)
             run = self._fit_source(source, resume=resume, same_rows=False)
         warn_of_swamped_columns(self, run)
         self._warn(of_convergence=False)
@@ -260,7 +343,7 @@ class GaussianMixture(MixtureDistribution):
         resume: bool,
         min_rows: int = 1,
     ) -> Source:
-        source = check_source(
+        source = _inputs.check_source(
             self, X, workers, sample_weight, known_labels, reset=not resume, min_rows=min_rows
         )
         if not resume and source.shape[0] < self.n_components:
@@ -277,55 +360,55 @@ class GaussianMixture(MixtureDistribution):
     impute = by_blocks(MixtureDistribution.impute)
 
     def _totals(
-        self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_doubt: bool = False
+        self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_entropy: bool = False
     ) -> tuple[float, float, float]:
         if not comes_in_blocks(X):
-            return super()._totals(X, sample_weight, with_doubt=with_doubt)
+            return super()._totals(X, sample_weight, with_entropy=with_entropy)
         check_is_fitted(self)
         with Workers(self.n_jobs) as workers:
             blocks = check_blocks(self, X, None, sample_weight, workers, reset=False)
-            totals = blocks.sum(partial(totals_in_blocks, for_one_block(self), with_doubt))
+            totals = blocks.sum(partial(_totals_of_block, for_one_block(self), with_entropy))
         require_weight(totals[0])
         return totals
 
     def _fit_source(self, source: Source, *, resume: bool, same_rows: bool = True) -> Run:
-        """Fit to anything that gives statistics."""
+        """Runs EM from each start, and stores and returns the best run."""
         family = self._family()
-        maximiser = Maximiser(family, self.reg_covar, self._fixed_names(resume))
-        starts = [self._resumed(family)] if resume else self._starts(source, maximiser)
+        m_step = MStep(family, self.reg_covar, self._fixed_names(resume))
+        starts = [self._resumed(family)] if resume else self._starts(source, m_step)
         bound = getattr(self, "lower_bound_", -math.inf) if resume and same_rows else -math.inf
         n_steps = self.max_iter * (1 if resume else self.n_init)
         with progress_bar(self.verbose, "EM", n_steps) as advance:
             runs = (
-                Run(source, maximiser, start, lower_bound=bound).iterate(
+                Run(source, m_step, start, lower_bound=bound).iterate(
                     self.tol, self.max_iter, advance
                 )
                 for start in starts
             )
-            judged = ((run, run.collapsed(), n * _TIE) for n, run in enumerate(runs))
+            outcomes = ((run, run.collapsed(), n * _TIE) for n, run in enumerate(runs))
             best, collapsed, _ = max(
-                judged, key=lambda one: (not one[1].any(), one[0].lower_bound - one[2])
+                outcomes, key=lambda one: (not one[1].any(), one[0].lower_bound - one[2])
             )
-        if source.has_gaps and _has_constant_column(best):
+        if source.has_missing and _has_constant_column(best):
             collapsed = np.ones_like(collapsed)
-        self._adopt(best, collapsed)
+        self._store_run(best, collapsed)
         return best
 
-    def _adopt(self, run: Run, collapsed: NDArray[np.bool_]) -> None:
-        self._store(run.mixture, run.maximise, run.source.precision)
+    def _store_run(self, run: Run, collapsed: NDArray[np.bool_]) -> None:
+        self._store(run.mixture, run.m_step, run.source.precision)
         self.converged_ = bool(run.change < self.tol)
         self.n_iter_ = len(run.lower_bounds)
         self.lower_bound_, self.lower_bounds_ = run.lower_bound, run.lower_bounds
         self.collapsed_ = collapsed
-        # What partial_fit adds to.
+        # The statistics that partial_fit adds to. Model files hold them under this name.
         self._seen: list[Floats] = []
         if run.statistics is not None:
             seen, layout = run.statistics, self._family().layout
-            if layout is not Layout.DIAGONAL and seen.spreads.ndim == 2:
+            if layout is not Layout.DIAGONAL and seen.scatters.ndim == 2:
                 # For a single feature, the search fits a simpler family that is the same model.
-                seen = replace(seen, spreads=as_matrices(seen.spreads, len(seen.counts)))
+                seen = replace(seen, scatters=as_matrices(seen.scatters, len(seen.counts)))
             seen = seen.in_layout(layout)
-            self._seen = [seen.counts.copy(), seen.means.copy(), seen.spreads.copy()]
+            self._seen = [seen.counts.copy(), seen.means.copy(), seen.scatters.copy()]
 
     def _family(self) -> Family:
         return Family.named(self.covariance_type)
@@ -345,21 +428,21 @@ class GaussianMixture(MixtureDistribution):
             raise ValueError("n_components has changed since the model was fitted; fit it anew.")
         # Sizes that differ, so that only types with the same attributes have the same shape.
         before, now = self._fitted_type(), self.covariance_type
-        if _inputs.attribute_shape(before, 2, 3) != _inputs.attribute_shape(now, 2, 3):
+        if attribute_shape(before, 2, 3) != attribute_shape(now, 2, 3):
             raise ValueError("covariance_type has changed since the model was fitted; fit it anew.")
         return mixture.in_layout(family.layout)
 
-    def _starts(self, source: Source, maximiser: Maximiser) -> Iterator[Mixture]:
+    def _starts(self, source: Source, m_step: MStep) -> Iterator[Mixture]:
         n_components, d = self.n_components, source.shape[1]
         given = _inputs.check_initial(self, d)
-        if "covariances" in maximiser.fixed:
+        if "covariances" in m_step.fixed:
             _inputs.check_family(given["covariances"], self.covariance_type)
         if len(given) == len(_INITIAL):
-            yield Mixture.from_covariances(**given).in_layout(maximiser.family.layout)
+            yield Mixture.from_covariances(**given).in_layout(m_step.family.layout)
             return
         random = check_random_state(self.random_state)
-        diagonal = maximiser.family.layout is Layout.DIAGONAL
-        fixed = {name: given[name] for name in maximiser.fixed}
+        diagonal = m_step.family.layout is Layout.DIAGONAL
+        fixed = {name: given[name] for name in m_step.fixed}
         summary = partial(
             first_statistics, n_components, self.init_params, given.get("means"), diagonal, fixed
         )
@@ -368,10 +451,10 @@ class GaussianMixture(MixtureDistribution):
             statistics = source.summarise_sample(
                 sample_size(n_components, d), random, partial(summary, number % 2 == 1)
             )
-            start = maximiser(statistics)
+            start = m_step(statistics)
             if "covariances" in given:
                 start = Mixture.from_covariances(start.weights, start.means, given["covariances"])
-            yield replace(start, **given).in_layout(maximiser.family.layout)
+            yield replace(start, **given).in_layout(m_step.family.layout)
 
     def _warn(self, *, of_convergence: bool = True) -> None:
         if self.collapsed_.any():
@@ -395,10 +478,10 @@ class GaussianMixture(MixtureDistribution):
 def _has_constant_column(run: Run) -> bool:
     """Whether the family must estimate the variance of a constant column.
 
-    The statistics may not show it, since missing values hand back what the family made of it.
+    The statistics may not show it, because missing values take their variance from the model.
     """
-    m_step = run.maximise
-    if run.statistics is None or m_step.family.code[1] == "I" or "covariances" in m_step.fixed:
+    m_step = run.m_step
+    if run.statistics is None or m_step.family.is_spherical or "covariances" in m_step.fixed:
         return False
     variances = run.statistics.column_variances()
     is_possible = variances.min() < 1e3 * m_step.reg_covar + 1e-10 * variances.max()
@@ -409,7 +492,7 @@ def warn_of_swamped_columns(model: GaussianMixture, run: Run) -> None:
     """Say where ``reg_covar`` is too large for the data's units."""
     if run.statistics is None:
         return
-    columns = run.maximise.swamped_columns(run.statistics, has_gaps=run.source.has_gaps)
+    columns = run.m_step.swamped_columns(run.statistics, has_missing=run.source.has_missing)
     if len(columns):
         least = run.statistics.within_variances()[columns].min()
         warnings.warn(
@@ -426,3 +509,10 @@ def name_columns(model: Any, columns: Indices) -> str:
     listed = ", ".join(repr(names[j]) for j in columns[:5])
     more = f" and {len(columns) - 5:,} more" if len(columns) > 5 else ""
     return f"column{'s' * (len(columns) > 1)} {listed}{more}"
+
+
+def _totals_of_block(model: Any, with_entropy: bool, block: Block) -> tuple[float, float, float]:
+    """One block's part of the sums behind ``score`` and the information criteria."""
+    if block.weights is not None and not block.weights.any():
+        return 0.0, 0.0, 0.0
+    return model._totals(block.X, block.weights, with_entropy=with_entropy)

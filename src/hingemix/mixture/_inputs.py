@@ -1,28 +1,87 @@
-"""Checks what callers pass to a mixture, and converts between its attributes and layouts."""
+"""Checks the data and the parameters that callers pass to a mixture."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, validate_data
 
-from hingemix._compute.em_pass import whiten
+from hingemix._compute.blocks import Block, Largest, comes_in_blocks
 from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
-from hingemix._validation import check_weights
-from hingemix.mixture._families import CODES, Family
-from hingemix.mixture._layouts import all_definite, as_matrices, diagonals
-from hingemix.mixture._maximiser import Maximiser
-from hingemix.mixture._mixture import Mixture
-from hingemix.mixture._rows import Rows, blocks_of, is_native
+from hingemix._streaming import block_weights, check_blocks, require_weight
+from hingemix._validation import check_largest_weight, check_weights
+from hingemix.mixture._em import MStep
+from hingemix.mixture._families import SCIKIT_LEARN_CODES, Family
+from hingemix.mixture._parameters import (
+    Mixture,
+    all_definite,
+    as_matrices,
+    attribute_shape,
+    diagonals,
+    from_attribute,
+    invert,
+)
+from hingemix.mixture._sampling import BlockTotals
+from hingemix.mixture._sources import (
+    BlockRows,
+    BlockSettings,
+    Rows,
+    blocks_of,
+    is_native,
+)
 from hingemix.mixture._statistics import Statistics
 
 # Beyond these, weighted squares leave the range of float64, and of float32.
 _LARGEST_VALUE = 1e101
 _FLOAT32_RANGE = (1e-6, 1e15)
+
+
+def check_source(
+    estimator: BaseEstimator,
+    X: Any,
+    workers: Workers,
+    sample_weight: ArrayLike | None,
+    known_labels: ArrayLike | None = None,
+    *,
+    reset: bool,
+    min_rows: int = 1,
+) -> Rows | BlockRows:
+    """Checked data to fit, in memory or in blocks."""
+    n_components = 0 if known_labels is None else estimator.n_components
+    if not comes_in_blocks(X):
+        rows = check_rows(estimator, X, workers, sample_weight, reset=reset, min_rows=min_rows)
+        rows.labels = check_labels(known_labels, len(rows.X), n_components)
+        if reset:
+            require_observed(observed_columns(rows))
+        return rows
+    blocks = check_blocks(estimator, X, known_labels, sample_weight, workers, reset=reset)
+    if blocks.shape[0] < min_rows:
+        raise ValueError(f"X has {blocks.shape[0]} sample; a mixture needs {min_rows} or more.")
+    block_totals, largest, heaviest, has_missing, observed = blocks.sum(
+        partial(_check_block, n_components)
+    )
+    require_weight(heaviest)
+    check_largest_weight(heaviest)
+    if reset:
+        require_observed(observed)
+    precision = choose_precision(estimator, blocks.dtype, largest, reset=reset)
+    return BlockRows(blocks, BlockSettings(precision, bool(has_missing)), block_totals)
+
+
+def _check_block(n_components: int, block: Block) -> tuple:
+    """Checks one block's values, and measures it. The results of all blocks add up."""
+    X = check_array(block.X, dtype=[np.float64, np.float32, np.uint8], ensure_all_finite=False)
+    largest, has_missing = check_values(X)
+    labels = check_labels(block.y, len(X), n_components)
+    weights = block_weights(block)
+    rows = Rows(X, weights, labels, np.float64, has_missing, Workers(1))
+    observed = observed_columns(rows) & weights.any()
+    return [BlockTotals.of(rows)], Largest(largest), Largest(weights.max()), has_missing, observed
 
 
 def check_rows(
@@ -52,16 +111,16 @@ def check_rows(
     )
     if not to_score and not is_native(X):
         X = X.copy()
-    largest, has_gaps = check_values(X)
+    largest, has_missing = check_values(X)
     weights = None if sample_weight is None else check_weights(sample_weight, len(X))
     precision = choose_precision(estimator, X.dtype, largest, reset=reset)
-    return Rows(X, weights, None, precision, has_gaps, workers)
+    return Rows(X, weights, None, precision, has_missing, workers)
 
 
 def check_values(X: NDArray) -> tuple[float, bool]:
     """The largest size of a value, and whether any is missing."""
     low, high = float(X.min()), float(X.max())
-    if has_gaps := math.isnan(low):
+    if has_missing := math.isnan(low):
         low, high = float(np.fmin.reduce(X, axis=None)), float(np.fmax.reduce(X, axis=None))
     largest = 0.0 if math.isnan(low) else max(-low, high)
     if math.isinf(largest):
@@ -71,23 +130,24 @@ def check_values(X: NDArray) -> tuple[float, bool]:
             f"X holds the value {high if high == largest else low:g}; the limit is "
             f"±{_LARGEST_VALUE:g}. Rescale the data."
         )
-    return largest, has_gaps
+    return largest, has_missing
 
 
 def choose_precision(
     estimator: BaseEstimator, dtype: np.dtype, largest: float, *, reset: bool
 ) -> DTypeLike:
-    narrow = dtype == np.float32 and largest <= _FLOAT32_RANGE[1]
+    """float32 for float32 data whose squares it can hold, unless the model is in float64."""
+    is_float32 = dtype == np.float32 and largest <= _FLOAT32_RANGE[1]
     if reset:
-        narrow &= not 0 < largest < _FLOAT32_RANGE[0]
+        is_float32 &= not 0 < largest < _FLOAT32_RANGE[0]
     else:
-        narrow &= estimator.means_.dtype == np.float32
-    return np.float32 if narrow else np.float64
+        is_float32 &= estimator.means_.dtype == np.float32
+    return np.float32 if is_float32 else np.float64
 
 
 def observed_columns(rows: Rows) -> NDArray[np.bool_]:
     """Which features have a value in some row with weight."""
-    unseen = np.full(rows.shape[1], rows.has_gaps)
+    unseen = np.full(rows.shape[1], rows.has_missing)
     for block in map(rows.take, blocks_of(rows.X)):
         if not unseen.any():
             break
@@ -138,34 +198,10 @@ def check_mixing_weights(values: ArrayLike, n_components: int) -> Floats:
     return weights
 
 
-def attribute_shape(covariance_type: str, n_components: int, d: int) -> tuple[int, ...]:
-    """The shape of ``covariances_``: scikit-learn's for its names, and matrices for the codes."""
-    shapes = {"tied": (d, d), "diag": (n_components, d), "spherical": (n_components,)}
-    return shapes.get(covariance_type, (n_components, d, d))
-
-
 def check_room(covariance_type: str, n_components: int, d: int) -> None:
-    """A model holds its covariances, their inverses and the factors of those."""
+    """Refuses a model whose covariances, precisions and Cholesky factors exceed the memory."""
     n_bytes = 3 * 8 * math.prod(attribute_shape(covariance_type, n_components, d))
     check_size(n_bytes, f"X has {d:,} features, for covariances of the type {covariance_type!r}")
-
-
-def from_attribute(values: NDArray, covariance_type: str, d: int) -> Floats:
-    """From the shape of ``covariances_`` to a layout."""
-    values = np.asarray(values, np.float64)
-    if values.ndim == 1:
-        return values[:, None].repeat(d, axis=1)
-    return values[None] if covariance_type == "tied" else values
-
-
-def to_attribute(values: Floats, covariance_type: str, n_components: int) -> Floats:
-    """From a layout to the shape of ``covariances_``."""
-    if covariance_type == "spherical":
-        return diagonals(values)[:, 0]
-    if covariance_type == "diag":
-        return diagonals(values)
-    matrices = as_matrices(values, 1 if covariance_type == "tied" else n_components)
-    return matrices[0] if covariance_type == "tied" else matrices
 
 
 def check_definite(
@@ -189,13 +225,13 @@ def check_definite(
 
 
 def check_family(covariances: Floats, covariance_type: str) -> None:
-    """A family's M-step leaves its own covariances as they are."""
-    if covariance_type not in CODES:
+    """Covariances belong to a family if its M-step leaves them as they are."""
+    if covariance_type in SCIKIT_LEARN_CODES:
         # The shapes that go with scikit-learn's names can hold nothing else.
         return
     n_components, d = covariances.shape[:2]
     weights, means = np.ones(n_components), np.zeros((n_components, d))
-    nearest = Maximiser(Family(covariance_type), 0.0)(
+    nearest = MStep(Family.named(covariance_type), 0.0)(
         Statistics(weights, means, covariances),
         Mixture.from_covariances(weights, means, covariances),
     )
@@ -222,11 +258,3 @@ def check_initial(estimator: BaseEstimator, d: int) -> dict[str, Any]:
             )
         )
     return given
-
-
-def invert(values: Floats) -> Floats:
-    """The inverses of definite matrices or of diagonals."""
-    if values.ndim == 2:
-        return 1 / values
-    whiteners = whiten(values)[0]
-    return whiteners.transpose(0, 2, 1) @ whiteners

@@ -1,5 +1,21 @@
-"""Starting points for EM: partitions of a sample of the rows."""
+"""Starting points for EM. Each is the statistics of a partition of a sample of the rows.
 
+Problem. EM finds a local optimum, so it needs a start whose groups are near the true clusters.
+
+Method. ``first_statistics`` gives the start of one fit: k-means, seeded by greedy k-means++.
+``search_starts`` gives several for each size of a search, because k-means cuts across long, thin
+clusters. It also divides the rows into many small Gaussians, and merges those in the order that
+loses the least likelihood. Parts of one long cluster merge cheaply, and separate clusters do not.
+
+Stopping rule. k-means ends when the centres' squared movement is 1e-4 of the mean variance, or
+after 300 steps. Merging ends at the smallest size that is asked for.
+
+Papers. Lloyd (1982), "Least squares quantization in PCM". Arthur and Vassilvitskii (2007),
+"k-means++: the advantages of careful seeding". Fraley (1998), "Algorithms for model-based Gaussian
+hierarchical clustering".
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,27 +24,43 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
 
-from hingemix._compute import em_pass
-from hingemix._compute.em_pass import DIAGONAL, LARGEST, LINEAR, Densities
 from hingemix._compute.rows import Floats, Indices
-from hingemix.mixture._inputs import invert
-from hingemix.mixture._layouts import as_matrices, diagonals, log_determinants
-from hingemix.mixture._rows import Rows
+from hingemix.mixture import _em_pass
+from hingemix.mixture._em import MStep
+from hingemix.mixture._em_pass import DIAGONAL, LARGEST, LINEAR, Densities, whiten
+from hingemix.mixture._families import Family
+from hingemix.mixture._parameters import (
+    Layout,
+    Mixture,
+    as_matrices,
+    diagonals,
+    invert,
+    log_determinants,
+    pool,
+)
+from hingemix.mixture._sources import Rows
 from hingemix.mixture._statistics import Statistics
 
-_MOST_AMPLE_VALUES = 1 << 20
+_MOST_SAMPLE_VALUES = 1 << 20
 _MOST_LLOYD_STEPS = 300
 # Lloyd's steps end when the centres' squared movement is this part of the mean variance.
 _LLOYD_TOLERANCE = 1e-4
 # A squared distance under this part of ‖x‖² loses its digits in ‖x‖² + ‖z‖² − 2x·z.
 _CANCELLATION = 1e-10
 
+# The agglomerative start begins with this many small Gaussians, after this many steps of EM.
+_SMALL_GROUPS_PER_COMPONENT = 3
+_LEAST_SMALL_GROUPS = 24
+_SMALL_GROUP_EM_STEPS = 8
+# Beyond this, a small Gaussian has too few rows for a whole matrix, and merging two takes too long.
+_MOST_FEATURES_FOR_MATRICES = 100
+
 
 def sample_size(n_components: int, d: int) -> int:
     """Enough rows to place the components, however many rows there are."""
     # With fewer rows for each coordinate of a centre, k-means fits noise and EM ends lower.
-    ample = min(16 * n_components * d, _MOST_AMPLE_VALUES // d)
-    return max(8192, ample, n_components * max(64, 2 * d))
+    wanted = min(16 * n_components * d, _MOST_SAMPLE_VALUES // d)
+    return max(8192, wanted, n_components * max(64, 2 * d))
 
 
 def first_statistics(
@@ -41,7 +73,7 @@ def first_statistics(
     rows: Rows,
     random: np.random.RandomState,
 ) -> Statistics:
-    """Of the rows grouped by the nearest of ``means`` or, without those, by ``method``."""
+    """The statistics of groups formed by the nearest of ``means`` or else by ``method``."""
     sample = Sample(rows)
     units = sample.deviations if standardise else 1.0
     points = sample.points / units if standardise else sample.points
@@ -50,64 +82,64 @@ def first_statistics(
     else:
         groups = sample.nearest(points, (means - sample.origin) / units)
     found = sample.statistics(groups, n_components, diagonal=diagonal)
-    if rows.has_gaps:
+    if rows.has_missing:
         extra = sample.missing_variances(groups, n_components)
-        found.spreads += extra if diagonal else as_matrices(extra, n_components)
+        found.scatters += extra if diagonal else as_matrices(extra, n_components)
     is_order_free = means is None and (rows.labels is None or (rows.labels < 0).all())
-    return _matched(found, **fixed) if fixed and is_order_free else found
+    return _match_to_fixed(found, **fixed) if fixed and is_order_free else found
 
 
-def _matched(
+def _match_to_fixed(
     groups: Statistics, weights: Floats | None = None, covariances: Floats | None = None
 ) -> Statistics:
-    """The groups in the order that is likeliest under fixed parameters. EM could not swap them."""
+    """The groups in the order that suits the fixed parameters best. EM cannot reorder them."""
     n_groups = len(groups.counts)
     costs = np.zeros((n_groups, n_groups))
     if weights is not None:
         costs -= np.log(np.maximum(weights, 1e-300))[:, None]
     if covariances is not None and len(covariances) == n_groups:
-        precisions, spreads = invert(covariances), groups.spreads
-        if precisions.ndim != spreads.ndim:
-            precisions, spreads = diagonals(precisions), diagonals(spreads)
-        traces = precisions.reshape(n_groups, -1) @ spreads.reshape(n_groups, -1).T
+        precisions, scatters = invert(covariances), groups.scatters
+        if precisions.ndim != scatters.ndim:
+            precisions, scatters = diagonals(precisions), diagonals(scatters)
+        traces = precisions.reshape(n_groups, -1) @ scatters.reshape(n_groups, -1).T
         costs += (log_determinants(covariances)[:, None] + traces) / 2
     return groups.take(linear_sum_assignment(costs * groups.weights)[1])
 
 
 class Sample:
-    """Rows to start from, centred and with each gap filled by its column's mean."""
+    """Rows to start from, centred and with each missing value set to its column's mean."""
 
     def __init__(self, rows: Rows) -> None:
         if rows.weights is not None and not rows.weights.all():
             rows = rows.take(np.flatnonzero(rows.weights))
         self.weights = np.ones(len(rows.X)) if rows.weights is None else rows.weights
-        self.shares = self.weights / self.weights.sum()
+        self.fractions = self.weights / self.weights.sum()
         X = np.array(rows.X, dtype=np.float64, order="C")
-        self._is_missing = np.isnan(X) if rows.has_gaps else None
-        if rows.has_gaps:
-            _fill_gaps(X, self.shares)
-        self.origin = X[0] + self.shares @ (X - X[0])
+        self._is_missing = np.isnan(X) if rows.has_missing else None
+        if rows.has_missing:
+            _fill_with_means(X, self.fractions)
+        self.origin = X[0] + self.fractions @ (X - X[0])
         self.points = X - self.origin
-        self.rows = replace(rows, X=X, precision=np.float64, has_gaps=False)
+        self.rows = replace(rows, X=X, precision=np.float64, has_missing=False)
 
     @cached_property
     def deviations(self) -> Floats:
         """Each column's standard deviation, or 1 if it is constant to within rounding."""
-        deviations = np.sqrt(self.shares @ self.points**2)
+        deviations = np.sqrt(self.fractions @ self.points**2)
         return np.where(deviations > 4e-16 * np.abs(self.origin), deviations, 1)
 
     def missing_variances(self, groups: Indices, n_groups: int) -> Floats:
         """What each group's variances lack, if a missing value varies as its column does."""
         assert self._is_missing is not None
         missing = np.array(
-            [np.bincount(groups, self.shares * one, n_groups) for one in self._is_missing.T]
+            [np.bincount(groups, self.fractions * one, n_groups) for one in self._is_missing.T]
         )
         variances = (
-            self.shares @ self.points**2 / np.maximum(self.shares @ ~self._is_missing, 1e-300)
+            self.fractions @ self.points**2 / np.maximum(self.fractions @ ~self._is_missing, 1e-300)
         )
         return (
             missing.T
-            / np.maximum(np.bincount(groups, self.shares, n_groups), 1e-300)[:, None]
+            / np.maximum(np.bincount(groups, self.fractions, n_groups), 1e-300)[:, None]
             * variances
         )
 
@@ -122,20 +154,20 @@ class Sample:
     ) -> Indices:
         """Groups by one of the methods that ``init_params`` names."""
         if method == "random_from_data" and self.rows.labels is None:
-            enough = np.count_nonzero(self.shares) >= n_groups
-            chosen = random.choice(len(points), n_groups, replace=not enough, p=self.shares)
+            enough = np.count_nonzero(self.fractions) >= n_groups
+            chosen = random.choice(len(points), n_groups, replace=not enough, p=self.fractions)
             return self.nearest(points, points[chosen])
         if method == "kmeans":
             return self.k_means(points, n_groups, random)
-        return self.nearest(points, self._separated_centres(points, n_groups, random))
+        return self.nearest(points, self._k_means_plus_plus(points, n_groups, random))
 
     def k_means(self, points: Floats, n_groups: int, random: np.random.RandomState) -> Indices:
         """Lloyd's algorithm, on ``self.points`` or on a linear image of them."""
-        rows, centres = self.rows, self._separated_centres(points, n_groups, random)
-        tolerance = _LLOYD_TOLERANCE * (self.shares @ (points * points)).mean()
+        rows, centres = self.rows, self._k_means_plus_plus(points, n_groups, random)
+        tolerance = _LLOYD_TOLERANCE * (self.fractions @ (points * points)).mean()
         directly = _would_cancel(centres)
         for _ in range(_MOST_LLOYD_STEPS):
-            sums = em_pass.moments(
+            sums = _em_pass.moments(
                 points,
                 rows.weights,
                 rows.labels,
@@ -153,21 +185,21 @@ class Sample:
     def nearest(self, points: Floats, centres: Floats) -> Indices:
         """Each point's nearest centre, or its label if that is known."""
         rows = self.rows
-        found = em_pass.scores(points, _closeness(centres, _would_cancel(centres)), rows.workers)
+        found = _em_pass.scores(points, _closeness(centres, _would_cancel(centres)), rows.workers)
         if rows.labels is None:
             return found.labels
         return np.where(rows.labels < 0, found.labels, rows.labels)
 
-    def _separated_centres(
+    def _k_means_plus_plus(
         self, points: Floats, n_groups: int, random: np.random.RandomState
     ) -> Floats:
-        """Greedy k-means++ (Arthur and Vassilvitskii 2007), after the means of known labels."""
+        """Greedy k-means++. A group with known labels starts at the mean of their rows."""
         centres, placed = self._labelled_centres(points, n_groups)
         if not placed.any():
-            centres[0], placed[0] = points[_draw(self.shares, 1, random)[0]], True
+            centres[0], placed[0] = points[_draw(self.fractions, 1, random)[0]], True
         norms = np.einsum("ij,ij->i", points, points)
 
-        unresolved, directly = _CANCELLATION * (self.shares @ norms), False
+        least_accurate, directly = _CANCELLATION * (self.fractions @ norms), False
 
         def distances(candidates: Floats) -> Floats:
             if directly:
@@ -179,12 +211,12 @@ class Sample:
 
         closest = distances(centres[placed]).min(axis=0)
         for k in np.flatnonzero(~placed):
-            if not directly and self.shares @ closest < unresolved:
+            if not directly and self.fractions @ closest < least_accurate:
                 directly = True
                 closest = distances(centres[placed]).min(axis=0)
-            candidates = points[_draw(self.shares * closest, 2 + int(np.log(n_groups)), random)]
+            candidates = points[_draw(self.fractions * closest, 2 + int(np.log(n_groups)), random)]
             outcomes = np.minimum(distances(candidates), closest)
-            best = (outcomes @ self.shares).argmin()
+            best = (outcomes @ self.fractions).argmin()
             centres[k], placed[k], closest = candidates[best], True, outcomes[best]
         return centres
 
@@ -197,16 +229,20 @@ class Sample:
         return centres, placed
 
 
-def _fill_gaps(X: Floats, shares: Floats) -> None:
-    gaps = np.isnan(X)
+def _fill_with_means(X: Floats, fractions: Floats) -> None:
+    is_missing = np.isnan(X)
     # The mean is taken about an observed value, so that a constant column stays exactly constant.
-    first = np.nan_to_num(X[gaps.argmin(axis=0), np.arange(X.shape[1])])
-    np.copyto(X, first, where=gaps)
-    np.copyto(X, first + (shares @ (X - first)) / np.maximum(shares @ ~gaps, 1e-300), where=gaps)
+    first = np.nan_to_num(X[is_missing.argmin(axis=0), np.arange(X.shape[1])])
+    np.copyto(X, first, where=is_missing)
+    np.copyto(
+        X,
+        first + (fractions @ (X - first)) / np.maximum(fractions @ ~is_missing, 1e-300),
+        where=is_missing,
+    )
 
 
 def _draw(masses: Floats, count: int, random: np.random.RandomState) -> Indices:
-    """By the inverse distribution function, under which a weight of 2 acts as a repeated row."""
+    """Draws by the inverse distribution function, so a weight of 2 acts as a repeated row."""
     ends = np.cumsum(masses)
     return np.minimum(np.searchsorted(ends, random.uniform(size=count) * ends[-1]), len(ends) - 1)
 
@@ -223,3 +259,123 @@ def _closeness(centres: Floats, directly: bool) -> Densities:
         return Densities(DIAGONAL, np.zeros(len(centres)), centres, np.ones_like(centres))
     offsets = -0.5 * np.einsum("ij,ij->i", centres, centres)
     return Densities(LINEAR, offsets, np.zeros((1, centres.shape[1])), centres)
+
+
+def search_starts(
+    sample: Sample, sizes: Sequence[int], random: np.random.RandomState, *, diagonal: bool
+) -> dict[int, list[Statistics]]:
+    """For each size, the statistics of several different partitions of the rows."""
+    n_rows, d = sample.points.shape
+    deviations = sample.deviations
+    standardised = sample.points / deviations
+    use_diagonals = diagonal or d > _MOST_FEATURES_FOR_MATRICES
+    spaces = (
+        [standardised]
+        if use_diagonals
+        else [standardised, _whitened(standardised, sample.fractions)]
+    )
+
+    found: dict[int, list[Statistics]] = {size: [] for size in sizes}
+    n_small = max(_LEAST_SMALL_GROUPS, _SMALL_GROUPS_PER_COMPONENT * max(sizes))
+    n_small = max(min(n_small, n_rows // 4), max(sizes))
+    floor = 1e-6 * deviations**2
+    for points in spaces:
+        groups = sample.k_means(points, n_small, random)
+        small = _after_em_steps(
+            sample, sample.statistics(groups, n_small, diagonal=use_diagonals), floor
+        )
+        for size, merged in _agglomerate(small, _Prior(small, n_rows, floor), set(sizes)).items():
+            if use_diagonals and not diagonal:
+                mixture = _shrunk_mixture(merged, n_rows, floor).in_layout(Layout.FULL)
+                merged = sample.rows.statistics(mixture)
+            found[size].append(merged)
+    for size in sizes:
+        for points in (standardised, sample.points):
+            groups = sample.k_means(points, size, random)
+            found[size].append(sample.statistics(groups, size, diagonal=diagonal))
+    return {size: distinct(starts) for size, starts in found.items()}
+
+
+def _whitened(points: Floats, fractions: Floats) -> Floats:
+    correlations = (points.T * fractions) @ points + 1e-6 * np.eye(points.shape[1])
+    return points @ whiten(correlations[None])[0][0].T
+
+
+def distinct(starts: list[Statistics]) -> list[Statistics]:
+    """The starts without near repeats, in whatever order a repeat has its components."""
+    kept: list[Statistics] = []
+    for start in starts:
+        if not any(_alike(start, other) for other in kept):
+            kept.append(start)
+    return kept
+
+
+def _alike(one: Statistics, other: Statistics) -> bool:
+    squares = (one.means[:, None] - other.means) ** 2
+    close = (squares - 0.01 * diagonals(one.scatters)[:, None]).max(axis=2) <= 0
+    return bool(close.any(axis=0).all() and close.any(axis=1).all())
+
+
+def _after_em_steps(sample: Sample, small: Statistics, floor: Floats) -> Statistics:
+    """A few steps of EM, which give the small Gaussians the local shape of the data."""
+    for _ in range(_SMALL_GROUP_EM_STEPS):
+        small = sample.rows.statistics(_shrunk_mixture(small, len(sample.points), floor))
+    return small
+
+
+def _shrunk_mixture(small: Statistics, n_rows: int, floor: Floats) -> Mixture:
+    scatters = _shrunk(small.scatters, small.weights, _Prior(small, n_rows, floor))
+    family = Family.named("VVI" if scatters.ndim == 2 else "VVV")
+    return MStep(family, 0.0)(replace(small, scatters=scatters))
+
+
+class _Prior:
+    """The average scatter matrix, with the weight of d + 1 rows. Small groups shrink towards it."""
+
+    def __init__(self, small: Statistics, n_rows: int, floor: Floats) -> None:
+        typical = pool(small.scatters, small.weights)
+        variances = diagonals(typical)
+        self.weight = (len(floor) + 1) / n_rows
+        # With few rows for each feature, the correlations are mostly noise.
+        shrinkage = min(1, 2 * self.weight)
+        extra = shrinkage * variances + floor
+        self.scatter = (1 - shrinkage) * typical + (
+            extra if typical.ndim == 2 else as_matrices(extra, 1)
+        )
+
+
+def _shrunk(scatters: Floats, weights: Floats, prior: _Prior) -> Floats:
+    own = (weights / (weights + prior.weight)).reshape(-1, *[1] * (scatters.ndim - 1))
+    return own * scatters + (1 - own) * prior.scatter
+
+
+def _agglomerate(small: Statistics, prior: _Prior, sizes: set[int]) -> dict[int, Statistics]:
+    """The groups at each of ``sizes``, from always merging the pair that loses least likelihood."""
+    total = small.counts.sum()
+
+    def costs(groups: Statistics) -> Floats:
+        weights = groups.counts / total
+        return weights * log_determinants(_shrunk(groups.scatters, weights, prior))
+
+    def merge_costs(one: int, others: Indices) -> Floats:
+        both = small.take(np.full(len(others), one)) + small.take(others)
+        return np.nan_to_num(costs(both) - own[one] - own[others], nan=1e300)
+
+    small = small.take(unmerged := np.arange(len(small.counts)))
+    own, table = costs(small), np.full((len(unmerged), len(unmerged)), np.inf)
+    for one in range(1, len(unmerged)):
+        table[one, :one] = merge_costs(one, unmerged[:one])
+    found = {}
+    while True:
+        if len(unmerged) in sizes:
+            found[len(unmerged)] = small.take(unmerged)
+        if len(unmerged) == min(sizes):
+            return found
+        one, other = divmod(int(table.argmin()), len(table))
+        both = small.take(np.array([one])) + small.take(np.array([other]))
+        small.counts[one], small.means[one] = both.counts[0], both.means[0]
+        small.scatters[one], own[one] = both.scatters[0], costs(both)[0]
+        unmerged = unmerged[unmerged != other]
+        table[[one, other]] = table[:, [one, other]] = np.inf
+        if len(others := unmerged[unmerged != one]):
+            table[one, others] = merge_costs(one, others)

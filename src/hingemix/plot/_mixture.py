@@ -11,7 +11,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 
-from hingemix.mixture import SCIKIT_LEARN_CODES, as_matrices
+from hingemix.mixture import Family
 from hingemix.plot._axes import BLUE, GREY, PALETTE, axes_or_new, plain
 
 Feature = int | str
@@ -55,9 +55,14 @@ def criterion_curves(search: Any, *, zoom: bool = False, ax: Axes | None = None)
     sizes, scores = results["n_components"], results[search.criterion]
     names = np.array(results["covariance_type"])
     for name in dict.fromkeys(results["covariance_type"]):
-        code, own = SCIKIT_LEARN_CODES.get(name, name), names == name
-        style = {"color": _FAMILY_COLOURS[code[:2]], "lw": 1.1, "ms": 3.5, "label": name}
-        ax.plot(sizes[own], scores[own], _FAMILY_LINES[code[2]], **style)  # type: ignore[arg-type]
+        code, own = Family.named(name).code, names == name
+        style = {
+            "color": _FAMILY_COLOURS.get(code[:2], "black"),
+            "lw": 1.1,
+            "ms": 3.5,
+            "label": name,
+        }
+        ax.plot(sizes[own], scores[own], _FAMILY_LINES.get(code[2:], "x-"), **style)  # type: ignore[arg-type]
     best = search.best_score_
     ax.plot(sizes[search.best_index_], best, "o", ms=12, mfc="none", mec="black", mew=1.2)
     if zoom and (span := np.nanquantile(scores, 0.25) - best) > 0:
@@ -254,7 +259,7 @@ class _Marginal:
         model = getattr(model, "best_estimator_", model)
         kept = model._positions([names.index(f) if f in names else f for f in features])
         mixture = model._mixture()
-        covariances = as_matrices(mixture.covariances, len(mixture.weights))
+        covariances = mixture.matrices
         return cls(
             [plain(names[j]) if names else f"Feature {j}" for j in kept],
             np.asarray(X, dtype=float)[:, kept],

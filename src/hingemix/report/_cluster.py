@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hingemix import plot
 from hingemix.io import PreparedModel, listing
-from hingemix.mixture import Clustering, Family, GaussianMixtureSearch, diagonals
+from hingemix.mixture import Clustering, Family, GaussianMixtureSearch
 from hingemix.report._document import (
     Block,
     Figure,
@@ -92,7 +92,7 @@ def _features_by_separation(found: Clustering) -> list[int]:
     """The features, by the share of their variance that lies between the components."""
     mixture = found.model._mixture()
     between = mixture.weights @ (mixture.means - mixture.weights @ mixture.means) ** 2
-    within = (mixture.weights[:, None] * diagonals(mixture.covariances)).sum(axis=0)
+    within = (mixture.weights[:, None] * mixture.variances).sum(axis=0)
     return np.argsort(-between / within, kind="stable").tolist()
 
 
@@ -113,18 +113,9 @@ def _method(found: Clustering) -> list[Block]:
             "responsibility for a row is the probability that it produced the row, and the row's "
             "label is the most responsible component. A family's three letters say whether the "
             "components' volume, shape and orientation are Equal, Variable or the Identity. In the "
-            f"family {name}, the components are {_describe(Family.named(name).code)}."
+            f"family {name}, the components are {Family.named(name).description}."
         ),
     ]
-
-
-def _describe(code: str) -> str:
-    volume, shape, orientation = ({"E": "equal", "V": "variable"}.get(letter) for letter in code)
-    if shape is None:
-        return f"spheres of {volume} volume"
-    if orientation is None:
-        return f"ellipsoids along the axes, of {volume} volume and {shape} shape"
-    return f"ellipsoids of {volume} volume, {shape} shape and {orientation} orientation"
 
 
 def _choice(search: GaussianMixtureSearch) -> list[Block]:

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 import hingemix as hm
 from hingemix.io._models.schemas import SCHEMAS
-from hingemix.mixture._distribution import COVARIANCE_TYPES
+from hingemix.mixture import COVARIANCE_TYPES
 from tests.io.models.zoo import (
     BYTES,
     CODES,

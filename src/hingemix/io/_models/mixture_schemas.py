@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 
 from hingemix.io._models.state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
-from hingemix.mixture import (
-    COVARIANCE_TYPES,
-    GaussianMixture,
-    attribute_shape,
-    diagonals,
-    from_attribute,
-)
+from hingemix.mixture import COVARIANCE_TYPES, GaussianMixture, attribute_shape
 
 
 def mixture(model: Any, state: State) -> None:
@@ -24,7 +18,8 @@ def mixture(model: Any, state: State) -> None:
     covariance_type = _fitted_type(model, state)
     for name in ("covariances_", "precisions_", "precisions_cholesky_"):
         values = state.array(name, FLOATS, attribute_shape(covariance_type, k, d))
-        least = diagonals(from_attribute(values, covariance_type, d)).min()
+        is_diagonal = covariance_type in ("diag", "spherical")
+        least = (values if is_diagonal else values.diagonal(axis1=-2, axis2=-1)).min()
         state.require(least > 0, name, "has a diagonal that is not positive")
     state.integer("n_parameters_")
     # A mixture that was made from its parameters has no history.

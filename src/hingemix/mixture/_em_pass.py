@@ -1,4 +1,4 @@
-"""The native loops of EM, cut into tasks whose results are added in a fixed order."""
+"""Calls the native loops of EM. A pass is cut into tasks, which are added in a fixed order."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,14 +11,14 @@ from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint, spans
 
-#: Forms of a log-density, and rules that share out a row. cpp/mixture/ defines them.
+#: Forms of a log-density, and rules for a row's responsibilities. cpp/mixture/ defines them.
 LINEAR, DIAGONAL, TRIANGULAR = range(3)
 POSTERIOR, LARGEST, EVENLY = range(3)
 
 _OPERATIONS_PER_TASK = 1 << 24
 _MOST_OPERATIONS_PER_TASK = 1 << 31
 _TILE_ROWS = 512
-_BYTES_PER_WAVE = 1 << 21
+_BYTES_PER_BATCH = 1 << 21
 _LAPACK_FROM_WIDTH = 80
 
 
@@ -37,12 +37,12 @@ class Moments(NamedTuple):
     #: For each component: its count, then its first and second moments about its centre.
     sums: Floats
     log_likelihood: float
-    #: The sum of minus the logarithm of each row's largest responsibility.
-    doubt: float
+    #: The classification entropy of ICL: the sum of −ln of each row's largest responsibility.
+    entropy: float
 
 
 class Scores(NamedTuple):
-    """What a mixture says of each row."""
+    """One result for each row."""
 
     log_density: Floats
     labels: Indices
@@ -58,15 +58,15 @@ def moments(
     centres: NDArray,
     workers: Workers,
 ) -> Moments:
-    """One fused pass over complete rows."""
+    """One pass over complete rows. The responsibilities are used at once and not stored."""
     width = 1 + X.shape[1] + (0 if densities.form == LINEAR else densities.factors.shape[1])
 
     def over(span: slice) -> Moments:
         sums = np.empty((len(centres), width))
-        likelihood, doubt = core().em_moments(
+        likelihood, entropy = core().em_moments(
             X, span.start, span.stop, weights, labels, rule, *densities, centres, sums
         )
-        return Moments(sums, likelihood, doubt)
+        return Moments(sums, likelihood, entropy)
 
     return _add_up(over, _tasks(len(X), densities), 8 * len(centres) * width, workers)
 
@@ -79,8 +79,9 @@ def incomplete_moments(
     reg_covar: float,
     workers: Workers,
 ) -> Moments:
-    """The expected moments about the means of rows with NaN, best sorted by their gaps.
+    """The expected moments about the means of rows with NaN.
 
+    It is fastest if rows that lack the same features are adjacent.
     The second moments lack the part of ``reg_covar`` that the missing values already carry.
     """
     model = _by_columns(densities)
@@ -88,54 +89,56 @@ def incomplete_moments(
 
     def over(span: slice) -> Moments:
         sums = np.empty(shape)
-        likelihood, doubt = core().incomplete_moments(
+        likelihood, entropy = core().incomplete_moments(
             X[span], weights[span], labels[span], *model, reg_covar, sums
         )
-        return Moments(sums, likelihood, doubt)
+        return Moments(sums, likelihood, entropy)
 
     return _add_up(over, _incomplete_tasks(X, densities), 8 * shape[0] * shape[1], workers)
 
 
 def scores(
-    X: NDArray, densities: Densities, workers: Workers, shares: NDArray | None = None
+    X: NDArray, densities: Densities, workers: Workers, responsibilities: NDArray | None = None
 ) -> Scores:
-    """The scores of complete rows. Responsibilities are written to ``shares``, if it is given."""
+    """The scores of complete rows. It also fills ``responsibilities``, if given."""
     n_rows = len(X)
     log_density, labels = np.empty(n_rows), np.empty(n_rows, np.int64)
 
     def over(span: slice) -> None:
-        part = None if shares is None else shares[span]
+        part = None if responsibilities is None else responsibilities[span]
         core().em_scores(X, span.start, *densities, log_density[span], labels[span], part)
 
     workers.map(over, _tasks(n_rows, densities))
-    return Scores(log_density, labels, shares)
+    return Scores(log_density, labels, responsibilities)
 
 
 def score_and_fill(X: Floats, densities: Densities, workers: Workers) -> Scores:
     """The scores of rows with NaN, which is replaced in place by its expectation."""
     model = _by_columns(densities)
-    log_density, shares = np.empty(len(X)), np.empty((len(X), len(densities.offsets)))
+    log_density, responsibilities = np.empty(len(X)), np.empty((len(X), len(densities.offsets)))
     workers.map(
-        lambda span: core().incomplete_scores(X[span], *model, log_density[span], shares[span]),
+        lambda span: core().incomplete_scores(
+            X[span], *model, log_density[span], responsibilities[span]
+        ),
         _incomplete_tasks(X, densities),
     )
-    return Scores(log_density, shares.argmax(axis=1), shares)
+    return Scores(log_density, responsibilities.argmax(axis=1), responsibilities)
 
 
 def centre(sums: Floats, centres: NDArray, limit: float) -> tuple[Floats, Floats, Floats, bool]:
-    """Counts, means and flat spreads from moments about ``centres``.
+    """Counts, means and flattened scatter matrices from moments about ``centres``.
 
     The flag says whether each mean's squared shift is within ``limit`` variances.
     """
     n_components, d = centres.shape
     counts, means = np.empty(n_components), np.empty((n_components, d))
-    spreads = np.empty((n_components, sums.shape[1] - 1 - d))
+    scatters = np.empty((n_components, sums.shape[1] - 1 - d))
     centres = np.ascontiguousarray(centres, np.float64)
     return (
         counts,
         means,
-        spreads,
-        core().centre_moments(sums, centres, limit, counts, means, spreads),
+        scatters,
+        core().centre_moments(sums, centres, limit, counts, means, scatters),
     )
 
 
@@ -160,10 +163,10 @@ def whiten(covariances: Floats) -> tuple[Floats, Floats]:
     return whiteners, log_determinants
 
 
-def rotate_axes(spreads: Floats, variances: Floats, axes: Floats) -> None:
+def rotate_axes(scatters: Floats, variances: Floats, axes: Floats) -> None:
     """One sweep of plane rotations, in place, that lowers ``sum(diagonals / variances)``."""
-    for span in spans(len(axes), max(1, _OPERATIONS_PER_TASK // spreads.size)):
-        core().rotate_axes(spreads, variances, axes, span.start, span.stop)
+    for span in spans(len(axes), max(1, _OPERATIONS_PER_TASK // scatters.size)):
+        core().rotate_axes(scatters, variances, axes, span.start, span.stop)
 
 
 def _by_columns(densities: Densities) -> tuple[Floats, Floats, Floats]:
@@ -192,16 +195,16 @@ def _incomplete_tasks(X: Floats, densities: Densities) -> list[slice]:
 def _add_up(
     over: Callable[[slice], Moments], tasks: list[slice], bytes_each: int, workers: Workers
 ) -> Moments:
-    """Works in waves, so that the sums waiting to be added do not grow with the rows."""
+    """Runs a few tasks at a time, so that the sums that wait to be added take little memory."""
     if len(tasks) == 1:
         checkpoint()
         return over(tasks[0])
-    sums, likelihood, doubt = None, 0.0, 0.0
-    per_thread = min(max(_BYTES_PER_WAVE // bytes_each, 1), 64)
-    for wave in spans(len(tasks), per_thread * workers.count):
-        for part in workers.map(over, tasks[wave]):
+    sums, likelihood, entropy = None, 0.0, 0.0
+    per_thread = min(max(_BYTES_PER_BATCH // bytes_each, 1), 64)
+    for batch in spans(len(tasks), per_thread * workers.count):
+        for part in workers.map(over, tasks[batch]):
             sums = part.sums if sums is None else np.add(sums, part.sums, out=sums)
             likelihood += part.log_likelihood
-            doubt += part.doubt
+            entropy += part.entropy
     assert sums is not None
-    return Moments(sums, likelihood, doubt)
+    return Moments(sums, likelihood, entropy)

@@ -1,4 +1,4 @@
-"""The pass of ``em_pass.moments`` on a PyTorch device. It sends one array and fetches one.
+"""The pass of ``_em_pass.moments`` on a PyTorch device. It sends one array and fetches one.
 
 As in the native pass, a mean is subtracted before anything is multiplied, and sums are formed in
 the working precision within a tile of rows and in float64 across tiles. Tiles also turn each
@@ -16,10 +16,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hingemix._compute.em_pass import DIAGONAL, EVENLY, LINEAR, TRIANGULAR, Densities, Moments
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import spans
 from hingemix._compute.torch_device import Device
+from hingemix.mixture._em_pass import DIAGONAL, EVENLY, LINEAR, TRIANGULAR, Densities, Moments
 
 _TILE_ROWS = 512
 # Waiting now and then keeps the queue short enough for Ctrl-C.
@@ -47,8 +47,11 @@ class _Model(NamedTuple):
 
 
 class DevicePass:
-    """Passes over complete rows. They stay on the device if they fit in half of its memory, and
-    are otherwise sent again, block by block, in every pass."""
+    """Passes over complete rows.
+
+    The rows stay on the device if they fit in half of its memory. Otherwise every pass sends them
+    again, block by block.
+    """
 
     def __init__(
         self, device: Device, X: NDArray, weights: Floats | None, labels: Indices | None
@@ -56,7 +59,7 @@ class DevicePass:
         self._device, self._X, self._weights, self._labels = device, X, weights, labels
         # Weights are scaled to at most 1, which the working precision can hold.
         self._unit = 1.0 if weights is None else float(weights.max()) or 1.0
-        self._stays = X.nbytes + 16 * len(X) <= device.free_bytes // 2
+        self._fits_on_device = X.nbytes + 16 * len(X) <= device.free_bytes // 2
         self._kept: dict[int, _Tiles] = {}
         # One pass at a time, so that the memory for blocks does not grow with the threads.
         self._lock = threading.Lock()
@@ -81,8 +84,8 @@ class DevicePass:
                 if count % _BLOCKS_BETWEEN_WAITS == 0:
                     device.wait()
             found = self._unit * device.download(totals)
-        largest, doubt = found[-2:].tolist()
-        return Moments(found[:-2].reshape(n_components, width), largest + doubt, doubt)
+        largest, entropy = found[-2:].tolist()
+        return Moments(found[:-2].reshape(n_components, width), largest + entropy, entropy)
 
     def _send_model(self, densities: Densities, centres: NDArray) -> _Model:
         """In one transfer."""
@@ -104,7 +107,7 @@ class DevicePass:
         size = _TILE_ROWS * max(1, self._device.block_values() // ((d + 4) * _TILE_ROWS))
         for span in spans(n_rows, size):
             tiles = self._kept.get(span.start) or self._send_rows(span)
-            if self._stays:
+            if self._fits_on_device:
                 self._kept[span.start] = tiles
             for run in spans(len(tiles.X), n_tiles):
                 yield _Tiles(*(part[run] for part in tiles))
@@ -144,22 +147,22 @@ def _add_block(
         values.masked_fill_((labels >= 0) & (labels != components), -torch.inf)
 
     largest = values.amax(1, keepdim=True)
-    shares = values.sub_(largest).exp_()
-    total = shares.sum(1, keepdim=True)
+    responsibilities = values.sub_(largest).exp_()
+    total = responsibilities.sum(1, keepdim=True)
     likelihood += (torch.stack([largest, total.log()]) * tiles.weights).sum((1, 2, 3))
-    shares.masked_fill_(shares <= _NEGLIGIBLE[shares.dtype], 0)
-    shares *= tiles.weights.to(shares.dtype) / total
+    responsibilities.masked_fill_(responsibilities <= _NEGLIGIBLE[responsibilities.dtype], 0)
+    responsibilities *= tiles.weights.to(responsibilities.dtype) / total
 
-    d, counts = model.centres.shape[1], _across_tiles(shares.sum(-1, dtype=torch.float64))
+    d, counts = model.centres.shape[1], _across_tiles(responsibilities.sum(-1, dtype=torch.float64))
     sums[:, 0].add_(counts)
     if model.form == LINEAR:
         # One product serves all components, in float64 because it is about another centre.
-        first = _across_tiles(device.product(shares.double(), centred[:, 0].double().mT))
+        first = _across_tiles(device.product(responsibilities.double(), centred[:, 0].double().mT))
         shifts = (model.centres.double() - model.means.double())[..., 0]
         sums[:, 1:].add_(first - counts[:, None] * shifts)
         return
     torch.sub(tiles.X, model.centres, out=centred)
-    weighted = centred * shares[:, :, None]
+    weighted = centred * responsibilities[:, :, None]
     sums[:, 1 : 1 + d].add_(_across_tiles(weighted.sum(-1)))
     if model.form == DIAGONAL:
         sums[:, 1 + d :].add_(_across_tiles(weighted.mul_(centred).sum(-1)))
@@ -173,8 +176,10 @@ def _log_densities(device: Device, model: _Model, centred: Tensor) -> Tensor:
         values = device.product(model.factors, centred[:, 0])
     else:
         is_diagonal = model.form == DIAGONAL
-        white = centred * model.factors if is_diagonal else device.product(model.factors, centred)
-        values = white.square_().sum(2).mul_(-0.5)
+        whitened = (
+            centred * model.factors if is_diagonal else device.product(model.factors, centred)
+        )
+        values = whitened.square_().sum(2).mul_(-0.5)
     # A distance that overflows gives this log-density rather than NaN.
     floor = torch.finfo(values.dtype).min / 4
     return values.add_(model.offsets).nan_to_num_(floor).clamp_(min=floor)
