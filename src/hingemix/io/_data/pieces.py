@@ -11,7 +11,7 @@ from hingemix._compute.threads import Workers, spans
 from hingemix._progress import progress_bar
 from hingemix.io._data.dataset import Split
 
-_Result = TypeVar("Result")
+Result = TypeVar("Result")
 
 _ROWS_PER_PIECE = 20_000
 _BLOCKS_PER_THREAD = 4
@@ -26,7 +26,7 @@ def take_rows(split: Split, rows: slice | Indices) -> Split:
     return Split(split.X[rows], None if split.y is None else split.y[rows], text)
 
 
-def map_pieces(function: Callable[[Split], _Result], split: Split, title: str) -> Iterator[_Result]:
+def map_pieces(function: Callable[[Split], Result], split: Split, title: str) -> Iterator[Result]:
     """``function`` of each piece, in the order of the rows, under a progress bar with this title.
 
     It runs on the Dask cluster if one was chosen. Only a few results are held at a time.
