@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 from unittest import mock
 
 import pytest
@@ -24,8 +25,10 @@ def cluster():
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             memory_limit=0,
         )
-    with running:
-        yield running
+    yield running
+    # Older Dask gives a worker five seconds to end, which a busy machine can miss.
+    with suppress(TimeoutError):
+        running.close()
 
 
 @pytest.fixture
