@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import normalize
 
 from benchmarks import datasets
 from benchmarks.workload import Peer, Row, expect, workload
@@ -113,6 +114,23 @@ def other_shapes():
     yield linear_row("hinge, 500 × 10,000", *noisy_halfspace(500, 10_000), loss="hinge")
     yield linear_row("a9a, sparse", *datasets.libsvm("a9a")[:2])
     yield linear_row("L1 penalty, reuters, sparse", *datasets.libsvm("reuters")[:2], penalty="l1")
+
+
+def sparse_halfspace(n_rows, n_features, per_row):
+    """Rows of length 1, with values in random columns, as hashed text has."""
+    random = np.random.default_rng(0)
+    rows = np.repeat(np.arange(n_rows, dtype=np.int32), per_row)
+    columns = random.integers(n_features, size=len(rows), dtype=np.int32)
+    X = sparse.csr_array((random.random(len(rows)), (rows, columns)), (n_rows, n_features))
+    signal = (X := normalize(X)) @ random.normal(size=n_features)
+    return X, (signal + random.normal(0, 0.3, n_rows) > 0).astype(int)
+
+
+@workload("L5")
+def wide_or_costly_sparse():
+    yield linear_row("2,000 × 1,000,000, sparse", *sparse_halfspace(2000, 1_000_000, 100))
+    X, y, *_ = datasets.libsvm("reuters")
+    yield linear_row("hinge, C = 100, reuters, sparse", X, y, loss="hinge", C=100)
 
 
 @workload("S1-linear")

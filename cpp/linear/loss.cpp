@@ -48,10 +48,9 @@ void best_multipliers(const Loss& loss, Input scores, Vector<double> multipliers
   for_vectors(loss.size(), [&](Index at, Index count, auto read) {
     const Doubles side = read(loss.sides);
     const Doubles best = loss.best_multipliers(read(loss.targets) - read(scores), side);
-    const auto flags =
-        __builtin_convertvector(loss.is_curved(best, side) & 1, Vec<std::uint8_t, kWidth>);
+    const auto flags = loss.is_curved(best, side);
     std::memcpy(multipliers.data() + at, &best, count * sizeof(double));
-    std::memcpy(curved.data() + at, &flags, count);
+    for (Index k = 0; k < count; ++k) curved.data()[at + k] = flags[k] & 1;
   });
 }
 

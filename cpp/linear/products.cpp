@@ -1,5 +1,7 @@
 // Products with selected rows of a matrix.
 #include <algorithm>
+#include <bit>
+#include <span>
 
 #include "linear/selection.hpp"
 
@@ -32,29 +34,60 @@ void dot(const Rows& rows, Selection selection, Vector<const double> weights, do
   });
 }
 
-// out += scale * sum of factors[k] * row k
+// sums += the rows times their factors. Four rows share each load and store of the sums.
+template <class T>
+void add_four(const T* const (&x)[4], const double (&factor)[4], Index length, double* sums) {
+  Index j = 0;
+  for (; j + kLanes<double> <= length; j += kLanes<double>) {
+    const auto term = [&](int r) { return factor[r] * load_as<double>(x[r] + j); };
+    store(sums + j, load(sums + j) + (term(0) + term(1) + term(2) + term(3)));
+  }
+  for (; j < length; ++j)
+    sums[j] +=
+        factor[0] * x[0][j] + factor[1] * x[1][j] + factor[2] * x[2][j] + factor[3] * x[3][j];
+}
+
+// out += sum of factors[k] * x, where x is scale * row k and then `constant`.
 void add(const Rows& rows, Selection selection, Vector<const double> factors, double scale,
-         Vector<double> out) {
-  require(Index(out.size()) == rows.n_columns() && factors.size() == selection.size(),
+         double constant, Vector<double> out) {
+  require(Index(out.size()) == rows.n_columns() + 1 && factors.size() == selection.size(),
           "shapes differ");
   const Index *indices = selection.data(), count = selection.size();
   const double* factor = factors.data();
   double* sums = out.data();
   require_selection(rows, selection);
-  rows.visit([=](const auto& view) {
+  rows.visit([=]<class View>(const View view) {
     // Most factors are zero, in no pattern: list the others without branching.
     constexpr Index length = 512;
     Index kept[length];
     for (Index start = 0; start < count; start += length) {
-      Index n_kept = 0;
+      Index n_kept = 0, at = 0;
       for (Index k = start; k < std::min(count, start + length); ++k) {
         kept[n_kept] = k;
         n_kept += factor[k] != 0;
       }
-      for (Index at = 0; at < n_kept; ++at) {
+      double total = 0;
+      if constexpr (!View::kSparse) {
+        for (; at + 4 <= n_kept; at += 4) {
+          const typename View::Value* x[4];
+          double scaled[4];
+          for (int r = 0; r < 4; ++r) {
+            if (view.n_columns > 32 && at + 4 + r < n_kept)
+              view.prefetch(indices[kept[at + 4 + r]]);
+            x[r] = view.row(indices[kept[at + r]]);
+            scaled[r] = scale * factor[kept[at + r]];
+          }
+          total += (factor[kept[at]] + factor[kept[at + 1]]) +
+                   (factor[kept[at + 2]] + factor[kept[at + 3]]);
+          add_four(x, scaled, view.n_columns, sums);
+        }
+      }
+      for (; at < n_kept; ++at) {
         if (at + 2 < n_kept) view.prefetch(indices[kept[at + 2]]);
         view.add_to(indices[kept[at]], scale * factor[kept[at]], sums);
+        total += factor[kept[at]];
       }
+      sums[view.n_columns] += constant * total;
     }
   });
 }
@@ -143,11 +176,35 @@ void inner_products(const Rows& rows, Selection left, Selection right, Matrix<do
   });
 }
 
+// Replaces each index by its rank among the columns that occur, and lists those in `used`.
+// Returns their number. A bit for each column keeps the tables in the cache.
+Index renumber_columns(Index n_columns, Vector<std::int32_t> indices, Vector<Index> used) {
+  const std::span all(indices.data(), indices.size());
+  require(n_columns >= 0 && Index(used.size()) >= std::min<Index>(n_columns, all.size()),
+          "shapes differ");
+  std::vector<std::uint64_t> bits(n_columns / 64 + 1);
+  for (const std::int32_t j : all) {
+    require(j >= 0 && j < n_columns, "a column index is out of range");
+    bits[j >> 6] |= std::uint64_t{1} << (j & 63);
+  }
+  std::vector<std::int32_t> before(bits.size());
+  Index count = 0;
+  for (std::size_t word = 0; word < bits.size(); ++word) {
+    before[word] = count;
+    for (std::uint64_t left = bits[word]; left; left &= left - 1)
+      used.data()[count++] = 64 * word + std::countr_zero(left);
+  }
+  for (std::int32_t& j : all)
+    j = before[j >> 6] + std::popcount(bits[j >> 6] & ((std::uint64_t{1} << (j & 63)) - 1));
+  return count;
+}
+
 const Bindings bindings([](nb::module_& module) {
   const auto any = nb::arg();
   const auto exact = nb::arg().noconvert();
   module.def("linear_dot", &dot, any, exact, exact, any, any, exact, ReleaseGil());
-  module.def("linear_add", &add, any, exact, exact, any, exact, ReleaseGil());
+  module.def("linear_add", &add, any, exact, exact, any, any, exact, ReleaseGil());
+  module.def("linear_renumber_columns", &renumber_columns, any, exact, exact, ReleaseGil());
   module.def("linear_squared_norms", &squared_norms, any, exact, exact, ReleaseGil());
   module.def("linear_add_squares", &add_squares, any, exact, exact, exact, ReleaseGil());
   module.def("linear_gather", &gather, any, exact, any, any, exact, exact, exact, ReleaseGil());

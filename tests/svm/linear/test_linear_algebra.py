@@ -23,7 +23,7 @@ def assert_close(found, expected):
 
 @pytest.mark.parametrize("density", [None, 0.6, 0.05])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(3, 1), (40, 33), (1403, 101), (9, 1100)])
+@pytest.mark.parametrize("shape", [(3, 1), (40, 33), (1403, 101), (9, 1100), (70_000, 9)])
 def test_products(level, shape, dtype, density):
     random = np.random.default_rng(0)
     dense = (random.integers(0, 256, shape) * (random.random(shape) < (density or 1))).astype(dtype)
@@ -40,8 +40,8 @@ def test_products(level, shape, dtype, density):
 
         centre = design.centre * design.needs_centring
         centred, gram = rows - centre, np.ones((len(theta),) * 2)
-        design.add_gram(gram, factors, centre, -1)
-        assert_close(np.triu(gram), np.triu(1 - centred.T @ (factors[:, None] * centred)))
+        design.add_gram(gram, factors - 0.5, centre)
+        assert_close(np.triu(gram), np.triu(1 + centred.T @ ((factors - 0.5)[:, None] * centred)))
         products = design.take(slice(2)).inner_products(design, centre)
         assert_close(products, centred[:2, :-1] @ centred[:, :-1].T)
 

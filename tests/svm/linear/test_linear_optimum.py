@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize
+from scipy import optimize, sparse
 from sklearn import datasets, svm
 
 from hingemix import LinearSVC, LinearSVR
@@ -163,6 +163,18 @@ def test_many_sparse_classes(level, loss):
     for k in (0, 7, 10):
         alone = LinearSVC(loss=loss, tol=1e-9).fit(X, y == k)
         np.testing.assert_allclose(model.coef_[k], alone.coef_[0], atol=0.03)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_empty_columns_change_nothing(level, loss):
+    X, y = make_data(loss, 60, 40, density=0.3)
+    columns = np.sort(np.random.default_rng(0).choice(300_000, 40, replace=False))
+    wide = sparse.csr_array((X.data, columns[X.indices], X.indptr), (60, 300_000))
+    narrow, model = estimator(loss).fit(X, y), estimator(loss, warm_start=True).fit(wide, y)
+    np.testing.assert_array_equal(model.coef_[..., columns], narrow.coef_)
+    assert np.count_nonzero(model.coef_) == np.count_nonzero(narrow.coef_)
+    assert_certified(model, wide, y)
+    assert model.fit(wide, y).n_iter_ == 0
 
 
 @pytest.mark.parametrize("density", [1, 0.02])

@@ -14,27 +14,28 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.blocks import Sum
 from hingemix._compute.rows import Floats, Indices, Matrix
 from hingemix._compute.threads import OutOfTimeError, Workers, single_threaded_blas, spans
 from hingemix._progress import progress_bar
-from hingemix._sklearn_private import Interval, StrOptions, validate_parameter_constraints
-from hingemix._validation import check_features, check_room_for_weights
+from hingemix._sklearn_private import Interval, StrOptions
+from hingemix._validation import check_parameters, check_room_for_weights
 from hingemix.svm._certificate import worst_certificate
 from hingemix.svm._linear.choice import Solver, Start
-from hingemix.svm._linear.design import Design, subtract_offsets
+from hingemix.svm._linear.design import Design, drop_empty_columns, subtract_offsets
 from hingemix.svm._linear.limits import Limits
 from hingemix.svm._linear.loss import Loss
 from hingemix.svm._linear.outcome import TRIVIAL, Magnitudes, Outcome, shortfall, stack_multipliers
 from hingemix.svm._linear.problem import AbsoluteNorm, SquaredNorm
-from hingemix.svm._linear_scores import affine_scores
+from hingemix.svm._linear_scores import affine_scores, check_rows_to_predict
 
 #: Larger values, targets or costs could overflow the products that the solvers form.
 LARGEST_VALUE = 1e50
 # Below this many stored values, threads cost more than they save.
 _SMALL_DATA = 200_000
+# From this many rows on, the native loops are long enough for classes to run side by side.
+_ROWS_FOR_THREADS = 5000
 
 
 class LinearSVM(BaseEstimator):
@@ -73,7 +74,7 @@ class LinearSVM(BaseEstimator):
 
     def _limits(self) -> Limits:
         """Check the parameters and start the clock."""
-        validate_parameter_constraints(self._parameter_constraints, vars(self), type(self).__name__)
+        check_parameters(self)
         return Limits(float(self.tol), self.max_iter, time.monotonic() + (self.max_time or np.inf))
 
     def _fit_problems(
@@ -99,7 +100,7 @@ class LinearSVM(BaseEstimator):
         def fit_group(span: slice) -> None:
             if limits.is_overdue():
                 for k, _ in unsolved[span]:
-                    keep(k, start(k).theta if start else np.zeros(X.shape[1] + 1))
+                    keep(k, start(k).theta if start else np.zeros(design.n_features + 1))
                     outcomes[k] = Outcome.out_of_time()
                 return
             rows, group = [k for k, _ in unsolved[span]], [loss() for _, loss in unsolved[span]]
@@ -122,11 +123,12 @@ class LinearSVM(BaseEstimator):
                 outcomes[k] = Outcome.of(best, magnitudes)
 
         def keep(k: int, theta: Floats) -> None:
-            coef[k], intercept[k] = theta[:-1], constant * theta[-1] + target_offset
+            coef[k, columns], intercept[k] = theta[:-1], constant * theta[-1] + target_offset
             if offsets is not None:
-                intercept[k] = _subtract_product(intercept[k], offsets, coef[k])
+                intercept[k] = _subtract_product(intercept[k], offsets, theta[:-1])
 
-        is_small = X.size < _SMALL_DATA and min(X.shape) < 100
+        is_long = len(unsolved) > 1 and len(selection) >= _ROWS_FOR_THREADS
+        is_small = X.size < _SMALL_DATA and min(X.shape) < 100 and not is_long
         with (
             Workers(1 if is_small else self.n_jobs) as workers,
             nullcontext() if is_small else single_threaded_blas(),
@@ -134,12 +136,13 @@ class LinearSVM(BaseEstimator):
             # Overflow on wild data shows in the certificate, and the fit then warns about it.
             np.errstate(all="ignore"),
         ):
+            used, columns = drop_empty_columns(X)
             # A free intercept absorbs any offset, so subtracting one leaves the problem the same.
-            moved, offsets = subtract_offsets(X, selection) if free else (X, None)
+            moved, offsets = subtract_offsets(used, selection) if free else (used, None)
             if offsets is not None or target_offset:
                 # Leave room for the rounding of the intercept.
                 limits = replace(limits, tol=limits.tol / 4)
-            start = self._warm_starts(X, selection, len(losses), offsets, target_offset)
+            start = self._warm_starts(X, selection, len(losses), columns, offsets, target_offset)
             design = Design(moved, selection, 1.0, constant, workers)
             solver = Solver(design, penalty, limits, self._seed(), advance)
             row_norm = check_values(moved, solver.packed) + constant
@@ -166,12 +169,14 @@ class LinearSVM(BaseEstimator):
         X: Matrix,
         selection: Indices,
         count: int,
+        columns: Indices | slice,
         offsets: Floats | None,
         target_offset: float,
     ) -> Callable[[int], Start] | None:
         """Each problem's warm start. Any start is valid, so only the shapes have to match."""
         if (thetas := self._warm_parameters(count, X.shape[1], self._intercept_form()[1])) is None:
             return None
+        thetas = np.column_stack([thetas[:, :-1][:, columns], thetas[:, -1]])
         thetas[:, -1] += (0 if offsets is None else thetas[:, :-1] @ offsets) - target_offset
         kept = self._multipliers
 
@@ -209,7 +214,11 @@ class LinearSVM(BaseEstimator):
             except OutOfTimeError:
                 solved = [Outcome.out_of_time()]
         # The solver may have aimed lower than ``tol``.
-        elif self.certificate_.gap <= self.tol and self.certificate_.kkt_violation < np.inf:
+        elif (
+            not self.certificate_.converged
+            and self.certificate_.gap <= self.tol
+            and self.certificate_.kkt_violation < np.inf
+        ):
             self.certificate_ = replace(self.certificate_, converged=True)
         if not self.certificate_.converged:
             message = shortfall(solved, self.certificate_.gap, self.tol)
@@ -217,12 +226,14 @@ class LinearSVM(BaseEstimator):
 
     def _weights(self) -> Floats:
         coef: Matrix = self.coef_
+        if type(coef) is np.ndarray:
+            return coef if coef.ndim == 2 else coef[None]
         return np.atleast_2d(coef.toarray() if sparse.issparse(coef) else coef)
 
     def _scores(self, X: Any) -> Floats:
-        check_is_fitted(self)
-        X = check_features(self, X, reset=False)
-        return affine_scores(X, self._weights(), self.intercept_, self.n_jobs)
+        return affine_scores(
+            check_rows_to_predict(self, X), self._weights(), self.intercept_, self.n_jobs
+        )
 
 
 def _subtract_product(start: float, left: Floats, right: Floats) -> float:

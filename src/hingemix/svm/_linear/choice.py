@@ -35,6 +35,8 @@ from hingemix.svm._linear.problem import AbsoluteNorm, BestSoFar, Problem, Squar
 # About how many steps Newton's method takes for a smooth loss and for a kinked one, and how many
 # products with the Hessian a step takes without a factorisation.
 _SMOOTH_STEPS, _KINKED_STEPS, _PRODUCTS_PER_STEP = 6, 30, 40
+# With so few features and so many rows for each, a Newton step costs about as much as a sweep.
+_FEW_FEATURES, _ROWS_PER_FEATURE = 32, 10
 _LEAST_SWEEPS = 11
 _CONDITION_PER_SWEEP = 300
 # Below this tolerance a small problem goes to Newton's method, which ends exactly on the optimum.
@@ -66,7 +68,7 @@ class Solver:
         is_large = len(design) * design.n_features > max(
             _LEAST_VALUES_FOR_BYTES, design.X.size / 10
         )
-        if is_large and (found := as_bytes(design.X, design.workers)):
+        if is_large and design.X[0].min() >= 0 and (found := as_bytes(design.X, design.workers)):
             self.packed = Design(
                 found[0], design.selection, found[1], design.constant, design.workers
             )
@@ -111,6 +113,9 @@ class Solver:
         point, multipliers = best.point, best.bound.multipliers
         # A start without multipliers came from Newton's method, which is likely to be faster again.
         may_ascend = start is None or start.multipliers is not None
+        width = problem.design.n_features
+        if width <= _FEW_FEATURES and len(problem.design) > _ROWS_PER_FEATURE * width:
+            may_ascend = False
         if may_ascend and not best.stop_reason and (budget := self._budget(problem)):
             point, multipliers = ascend(problem, best, budget, self.seed)
         if not best.stop_reason:

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.blocks import Block, Blocks, comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
@@ -34,7 +33,7 @@ from hingemix.svm._linear.limits import Limits
 from hingemix.svm._linear.loss import Loss
 from hingemix.svm._linear.outcome import TRIVIAL, Outcome
 from hingemix.svm._linear.problem import SquaredNorm
-from hingemix.svm._linear_scores import affine_scores, best_classes
+from hingemix.svm._linear_scores import affine_scores, best_classes, check_rows_to_predict
 
 # The score of a class without weight: finite, even in float32, and below every other.
 NO_SCORE = -1e30
@@ -204,12 +203,14 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
         factors = class_multipliers(self.class_weight, classes, codes, weights)
         self._check_costs(weights.max(), factors)
         costs = self.C * weights
-        if len(classes) == 2:
+        if len(classes) == 2 and self.class_weight is not None:
             costs *= factors[codes]
-        selection = np.flatnonzero(costs)
+        selection = np.arange(len(costs)) if costs.all() else np.flatnonzero(costs)
         if not len(selection):
             raise ValueError("Every row has a weight of zero, or one that C rounds to zero.")
-        losses = self._losses(codes[selection], costs[selection], factors)
+        if len(selection) < len(costs):
+            codes, costs = codes[selection], costs[selection]
+        losses = self._losses(codes, costs, factors)
         outcomes = self._fit_problems(X, selection, losses, self.penalty, limits)
         self.classes_ = classes
         self._conclude(outcomes, lambda function: function(Block(0, X, y, weights)), len(y), limits)
@@ -300,11 +301,11 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
         ndarray of shape (n_samples,)
             Labels from ``classes_``.
         """
-        check_is_fitted(self)
+        X = check_rows_to_predict(self, X)
         scores_of = partial(
             affine_scores, coef=self._weights(), intercept=self.intercept_, n_jobs=self.n_jobs
         )
-        return best_classes(check_features(self, X, reset=False), self.classes_, scores_of)
+        return best_classes(X, self.classes_, scores_of)
 
 
 def _constant_scores(has_rows: NDArray[np.bool_], factors: Floats) -> dict[int, float | None]:

@@ -5,7 +5,8 @@ Also the Cholesky factorisation of such products, and the removal of offsets fro
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import iadd
 from typing import Any, Self
 
 import numpy as np
@@ -22,8 +23,11 @@ _VALUES_PER_BLOCK = 1 << 19
 _BLAS_ADVANTAGE = 25
 # The byte product takes one factor at a time.
 _FEW_FACTORS = 12
+# Beyond this order, the BLAS forms a Gram matrix faster than the native loop does.
+_MOST_SMALL_GRAM = 160
 # An offset is subtracted if it is above this, and this many times the spread of its column.
 _LEAST_OFFSET = 1000.0
+_MANY_COLUMNS = 20_000
 #: The largest matrix to factorise: 128 MB, and about half a second.
 MAX_ORDER = 4096
 _COLUMNS_PER_CALL = 256
@@ -52,6 +56,8 @@ class Design:
             and self.n_features >= 32
             and hasattr(core(), "linear_add_byte_gram")
         )
+        is_short = self.n_features < _MOST_SMALL_GRAM
+        self._has_small_gram = is_short and self.suits_blas and not self.has_byte_gram
         #: Whether a large mean could cause cancellation in those products. Bytes are too small.
         self.needs_centring = self.suits_blas and X.dtype != np.uint8
         self._span_length = int(max(_VALUES_PER_TASK, 32 * self.n_features) / self.row_length)
@@ -85,27 +91,25 @@ class Design:
 
     def dot(self, theta: Floats) -> Floats:
         """Each row's score."""
-        scores, weights, offset = np.empty(len(self)), theta[:-1], self.constant * theta[-1]
-        self._map(
-            lambda span: core().linear_dot(
-                self.rows, self.selection[span], weights, self.scale, offset, scores[span]
-            )
-        )
+        scores, dot = np.empty(len(self.selection)), core().linear_dot
+        given = theta[:-1], self.scale, self.constant * theta[-1]
+        if len(scores) <= self._span_length:
+            dot(self.rows, self.selection, *given, scores)
+        else:
+            self._map(lambda span: dot(self.rows, self.selection[span], *given, scores[span]))
         return scores
 
     def combine(self, factors: Floats) -> Floats:
         """The sum of the rows times their factors. Rows with a factor of zero are not read."""
 
-        def part(span: slice) -> Floats:
+        def part(selection: Indices, factors: Floats) -> Floats:
             sums = np.zeros(self.n_features + 1)
-            core().linear_add(self.rows, self.selection[span], factors[span], self.scale, sums[:-1])
+            core().linear_add(self.rows, selection, factors, self.scale, self.constant, sums)
             return sums
 
-        total, *others = self._map(part)
-        for other in others:
-            total += other
-        total[-1] = self.constant * factors.sum()
-        return total
+        if len(factors) <= self._span_length:
+            return part(self.selection, factors)
+        return reduce(iadd, self._map(lambda span: part(self.selection[span], factors[span])))
 
     def combine_squares(self, factors: Floats) -> Floats:
         """The same sum, with every value squared."""
@@ -141,11 +145,32 @@ class Design:
         """The number of values that the longest row stores."""
         return int(np.diff(self.X.indptr).max()) if self.is_sparse else self.n_features
 
-    def add_gram(self, gram: Floats, factors: Floats, centre: Floats, sign: float = 1) -> None:
-        """Add ``sign`` times the sum of ``factor * outer(row - centre)`` to the upper triangle.
+    def add_gram(self, gram: Floats, factors: Floats, centre: Floats) -> None:
+        """Add the sum of ``factor * outer(row - centre)`` to the upper triangle.
 
         ``centre`` must be zero unless the rows need centring. The lower triangle is undefined.
         """
+        if not self._has_small_gram:
+            for sign in (1, -1):
+                if len(rows := np.flatnonzero(sign * factors > 0)):
+                    self.take(rows)._add_large_gram(gram, sign * factors[rows], centre, sign)
+            return
+
+        def add(span: slice, out: Floats) -> Floats:
+            given = self.selection[span], factors[span], self.scale, self.constant, centre
+            core().linear_add_small_gram(self.rows, *given, out)
+            return out
+
+        checkpoint()
+        length = _VALUES_PER_BLOCK // len(gram)
+        if len(factors) <= length:
+            add(slice(None), gram)
+            return
+        parts, shape = spans(len(factors), length), gram.shape
+        for product in self._in_order(lambda span: add(span, np.zeros(shape)), parts):
+            gram += product
+
+    def _add_large_gram(self, gram: Floats, factors: Floats, centre: Floats, sign: int) -> None:
         if self.has_byte_gram and len(distinct := np.unique(factors)) <= _FEW_FACTORS:
             for factor in distinct:
                 self.take(factors == factor)._add_byte_gram(gram, sign * factor)
@@ -244,6 +269,19 @@ def subtract_offsets(X: Matrix, selection: Indices) -> tuple[Matrix, Floats | No
     else:
         X -= offsets
     return X, offsets
+
+
+def drop_empty_columns(X: Matrix) -> tuple[Matrix, Indices | slice]:
+    """A wide sparse ``X`` without its columns of zeros, and the columns that are left.
+
+    The others have weights of zero, but every operation on the weights would pass over them.
+    """
+    if not sparse.issparse(X) or X.shape[1] < max(_MANY_COLUMNS, X.size / 2) or not X.size:
+        return X, slice(None)
+    indices = np.array(X.indices, np.int32)
+    columns = np.empty(min(X.size, X.shape[1]), np.int64)
+    count = core().linear_renumber_columns(X.shape[1], indices, columns)
+    return sparse.csr_array((X.data, indices, X.indptr), (X.shape[0], count)), columns[:count]
 
 
 def is_far(values: NDArray, offsets: Any) -> Any:

@@ -70,6 +70,9 @@ class Loss:
         self.native.violations(scores, multipliers, moves)
         return moves
 
+    def largest_violation(self, scores: Floats, multipliers: Floats) -> float:
+        return self.native.violations(scores, multipliers, np.empty(len(scores)))
+
     def clip(self, multipliers: Floats) -> Floats:
         """The nearest multipliers that are allowed."""
         allowed = np.where(self.sides * multipliers < 0, 0.0, multipliers)
@@ -92,13 +95,14 @@ class Loss:
         """
         residuals, has_low, has_high = self.targets - scores, self.sides >= 0, self.sides <= 0
         kinks = np.append(residuals[has_low] - self.epsilon, residuals[has_high] + self.epsilon)
-        order, descent = np.argsort(kinks), self.costs[has_low].sum()
-        rises = np.append(self.costs[has_low], self.costs[has_high])[order].cumsum()
-        ends = np.searchsorted(rises[:-1], descent * (1 + np.array([-1e-10, 1e-10])))
-        return float(kinks[order[ends]].mean())
+        rises, descent = np.append(self.costs[has_low], self.costs[has_high]), self.costs @ has_low
+        if rises.min() < rises.max():
+            rises = rises[kinks.argsort()]
+        kinks.sort()
+        ends = rises.cumsum()[:-1].searchsorted([descent * (1 - 1e-10), descent * (1 + 1e-10)])
+        return float(kinks[ends[0]] + kinks[ends[1]]) / 2
 
     def smoothed(self, previous: Floats, smoothing: float) -> "Loss":
         """The loss whose maximum over a also subtracts ``smoothing / 2 * (a - previous)²``."""
-        return replace(
-            self, targets=self.targets + smoothing * previous, softness=self.softness + smoothing
-        )
+        targets, softness = self.targets + smoothing * previous, self.softness + smoothing
+        return Loss(targets, self.sides, self.costs, self.epsilon, softness, self.cap)

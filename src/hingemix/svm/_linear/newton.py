@@ -123,16 +123,10 @@ class RowObjective:
         return int(min(map(np.count_nonzero, (self.curved, self.curved != self._in_gram))))
 
     def hessian(self) -> Floats:
-        changed = np.flatnonzero(self.curved != self._in_gram)
-        if self._gram is None or len(changed) >= np.count_nonzero(self.curved):
-            self._gram = np.zeros((len(self.theta),) * 2)
-            changed = np.flatnonzero(self.curved)
-        entering = self.curved[changed]
-        for rows, sign in ((changed[entering], 1), (changed[~entering], -1)):
-            if len(rows):
-                self.design.take(rows).add_gram(
-                    self._gram, self.loss.costs[rows], self.centre, sign
-                )
+        changes = self.curved.view(np.int8) - self._in_gram.view(np.int8)
+        if self._gram is None or np.count_nonzero(changes) >= np.count_nonzero(self.curved):
+            self._gram, changes = np.zeros((len(self.theta),) * 2), self.curved.view(np.int8)
+        self.design.add_gram(self._gram, self.loss.costs * changes, self.centre)
         self._in_gram = self.curved
         return self._gram * (1 / self.loss.softness)
 

@@ -136,6 +136,8 @@ class Problem:
 
         Where costs are high, that is far closer to the optimum than one that just misses margins.
         """
+        if not self.loss.sides[0]:
+            return point
         least = float((self.loss.sides * point.scores).min())
         if not 0.5 < least < 1:
             return point
@@ -165,13 +167,13 @@ class Problem:
     def origin(self) -> Point:
         """The model without weights."""
         theta, loss = np.zeros(self.design.n_features + 1), self.loss
-        if self.penalty.free_intercept and not loss.sides.any():
+        if self.penalty.free_intercept and not loss.sides[0]:
             low, high = loss.targets.min(), loss.targets.max()
             fits_tube = high - low <= 2 * loss.epsilon
             theta[-1] = (
-                (low + high) / 2 if fits_tube else np.average(loss.targets, None, loss.costs)
+                (low + high) / 2 if fits_tube else loss.targets @ loss.costs / loss.costs.sum()
             )
-        scores = np.full(len(self.design), theta[-1])
+        scores = np.zeros(len(loss.costs)) + theta[-1]
         return Point(theta, scores, loss.value(scores))
 
     def zero_bound(self) -> Bound:
@@ -180,7 +182,7 @@ class Problem:
     def violation(self, point: Point, bound: Bound) -> float:
         """The largest violation of the optimality conditions."""
         return max(
-            float(self.loss.violations(point.scores, bound.multipliers).max()),
+            self.loss.largest_violation(point.scores, bound.multipliers),
             self.penalty.violation(point.theta, bound.sums),
         )
 

@@ -37,6 +37,7 @@ _LEAST_NEW_FEATURES = 32
 _FEW_FEATURES = 1000
 _SUFFICIENT_DECREASE = 0.01
 _SHORTEST_STEP = 1e-12
+_TINY_CHANGE = 1e-10
 
 
 @dataclass
@@ -195,7 +196,16 @@ class ProximalNewton:
         hessian += hessian.T
         np.fill_diagonal(hessian, np.maximum(hessian.diagonal() / 2, 0) + damping)
         # The Hessian is for centred rows, whose intercept is b + centre . w.
-        change = lasso.on_hessian(hessian, gradient - gradient[-1] * centre, theta) - theta
+        gradient = gradient - gradient[-1] * centre
+        change = lasso.on_hessian(hessian, gradient, theta) - theta
+        if np.abs(change).max() < (tiny := _TINY_CHANGE * np.abs(theta).max()):
+            # That difference is rounded to the last bit of theta, which on features far from zero
+            # is too coarse for the multipliers. So solve for the change itself.
+            used = np.flatnonzero((theta != 0) | (lasso.thresholds == 0))
+            slopes = (gradient + lasso.thresholds * np.sign(theta))[used]
+            finer = -factorise(hessian[np.ix_(used, used)], np.zeros(len(used)))(slopes)
+            if np.abs(finer).max() < tiny:
+                change[used] = finer
         change[-1] -= centre @ change
         return change
 

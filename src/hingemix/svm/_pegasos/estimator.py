@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.blocks import Block, LocalBlocks, comes_in_blocks, is_dask
 from hingemix._compute.rows import Floats, Indices, Matrix
@@ -34,7 +33,7 @@ from hingemix._validation import (
     class_multipliers,
     encode_classes,
 )
-from hingemix.svm._linear_scores import affine_scores, best_classes
+from hingemix.svm._linear_scores import affine_scores, best_classes, check_rows_to_predict
 from hingemix.svm._pegasos.curve import run_recording
 from hingemix.svm._pegasos.solver import (
     MAX_STEPS,
@@ -333,8 +332,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
             With two classes, the score of ``classes_[1]`` alone. Among more, a class that has had
             no weight scores below all the others.
         """
-        check_is_fitted(self)
-        scores = self._scores(check_features(self, X, reset=False))
+        scores = self._scores(check_rows_to_predict(self, X))
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     @by_blocks
@@ -352,8 +350,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
         ndarray of shape (n_samples,)
             Labels from ``classes_``.
         """
-        check_is_fitted(self)
-        return best_classes(check_features(self, X, reset=False), self.classes_, self._scores)
+        return best_classes(check_rows_to_predict(self, X), self.classes_, self._scores)
 
     def _scores(self, X: Matrix) -> Floats:
         scores = affine_scores(X, self.coef_, self.intercept_, self.n_jobs)
