@@ -58,6 +58,14 @@ def test_random_tables_agree_with_direct_differences():
         check_random_table(seed)
 
 
+def test_a_tied_covariance_keeps_its_digits_at_a_large_offset():
+    labels = np.arange(200) % 2
+    X = np.random.default_rng(0).normal(size=(200, 2)) + np.outer(labels, [500, 3]) + [0, 1e12]
+    model = GaussianMixture(2, covariance_type="tied", reg_covar=0).fit(X, known_labels=labels)
+    expected = np.mean([np.cov((X[k::2] - X[k]).T, bias=True) for k in range(2)], axis=0)
+    assert_allclose(model.covariances_, expected, atol=1e-8)
+
+
 def far_groups(distance):
     """Two pairs of clusters, with ``distance`` between the pairs."""
     labels = np.arange(400) % 4

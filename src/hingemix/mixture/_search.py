@@ -793,7 +793,8 @@ def _with_constants(run: Run, constants: Floats) -> Run:
         diagonal = np.full(len(varies), variance)
         one = diagonal if covariances.ndim == 2 else np.diag(diagonal)
         wide = one[None].repeat(len(covariances), axis=0)
-        wide[:, *np.ix_(*[varies] * one.ndim)] = covariances
+        kept = varies if one.ndim == 1 else np.outer(varies, varies)
+        wide[:, kept] = covariances.reshape(len(covariances), -1)
         return wide
 
     return replace(

@@ -202,17 +202,18 @@ class Rows:
         counts = sums[:, 0]
         if not (weight := counts.sum()) > 0:
             return None
-        means = centres + sums[:, 1:] / np.maximum(counts, 1e-300)[:, None]
-        within = total.scatters - outer_products(
-            means - total.means, counts / weight, total.scatters
-        )
+        moves, weights = sums[:, 1:] / np.maximum(counts, 1e-300)[:, None], counts / weight
+        # The means themselves are rounded at their own size, which may be far above the scatter.
+        differences = (centres - origin) + moves
+        differences -= weights @ differences
+        within = total.scatters - outer_products(differences, weights, total.scatters)
         if (diagonals(total.scatters) > self._limit * diagonals(within)).any():
             return None
         whitener, offset = mixture.whiteners[0], total.means[0] - origin
         distance = np.vdot(whitener @ (total.scatters[0] + offset * offset[:, None]), whitener)
         constant = mixture.log_determinants[0] + len(origin) * np.log(2 * np.pi)
         likelihood -= float(weight * (distance + constant)) / 2
-        return Statistics(counts, means, within, likelihood, entropy)
+        return Statistics(counts, centres + moves, within, likelihood, entropy)
 
     def _statistics_with_missing(self, mixture: Mixture, reg_covar: float) -> Statistics:
         blocks = blocks_of(self.X)
