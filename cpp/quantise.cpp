@@ -10,11 +10,15 @@ namespace hingemix {
 namespace {
 
 // False as soon as a value is more than one unit in its last place from every byte * scale.
+// If the scale is a power of two, nothing needs rounding, and the match must be exact.
 template <class T>
 bool quantise(Vector<const T> values, double scale, Vector<std::uint8_t> out) {
   require(values.size() == out.size(), "lengths differ");
   constexpr int lanes = kLanes<double>;
-  constexpr double rounder = 0x1.8p52, epsilon = std::numeric_limits<T>::epsilon();
+  constexpr double rounder = 0x1.8p52;
+  int exponent;
+  const bool is_exact = std::frexp(scale, &exponent) == 0.5;
+  const double epsilon = is_exact ? 0 : std::numeric_limits<T>::epsilon();
   constexpr Index stretch = 4096;
   const double inverse = 1 / scale;
   Vec<std::int64_t> wrong{};

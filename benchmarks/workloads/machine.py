@@ -4,9 +4,10 @@ import numpy as np
 
 from benchmarks.measure import best_time
 from benchmarks.workload import Peer, Row, expect, workload
-from hingemix._compute.kernel_features import Features, Kernel, fast_source
-from hingemix._compute.kernel_views import PackedColumns
 from hingemix._compute.threads import Workers
+from hingemix.svm._kernel.arithmetic import Features, feature_source
+from hingemix.svm._kernel.kernels import Kernel
+from hingemix.svm._kernel.views import PackedColumns
 
 N_ROWS, N_COLUMNS, N_FEATURES = 2000, 12_000, 784
 GIGA_OPERATIONS = 2 * N_ROWS * N_COLUMNS * N_FEATURES / 1e9
@@ -14,7 +15,8 @@ GIGA_OPERATIONS = 2 * N_ROWS * N_COLUMNS * N_FEATURES / 1e9
 
 def block_row(work, X):
     gamma, rows = 1 / (N_FEATURES * X.var()), np.arange(N_ROWS)
-    source = fast_source(Kernel("rbf", gamma), Features(X, Workers(1)))
+    features = Features(X, Workers(1))
+    source = feature_source(Kernel("rbf", gamma), features, features).in_float32()
     floats, block = X.astype(np.float32), np.zeros((N_ROWS, N_COLUMNS), np.float32)
     products = block.copy()
 

@@ -7,6 +7,7 @@
 namespace hingemix {
 
 struct DualVariables {
+  static constexpr int kBetaLine = 4, kResidualLine = 5;
   const double *target, *lower, *upper, *shift, *beta, *residual;
   // Variables before `split` are the first group, and any others the second.
   Index size, split;

@@ -1,4 +1,6 @@
 // Kernel blocks, a tile at a time. Each tile is finished and used while it is still in cache.
+#include <nanobind/stl/string_view.h>
+
 #include "kernel/byte_columns.hpp"
 #include "kernel/float_columns.hpp"
 #include "kernel/function.hpp"
@@ -104,7 +106,7 @@ class KernelColumns {
           const Index bottom = std::min(height, top + kTiles * kRows);
           for (Index row = top; row < bottom; row += kRows) {
             T* tile = strip + (row - top) * kWidth;
-            block.tile(row, function_.takes_distances(), tile);
+            block.tile(row, function_.measure, tile);
             function_.apply(tile, kRows * kWidth);
           }
           use(start + top, start + bottom, column, strip);
@@ -152,14 +154,16 @@ void apply_function(const KernelFunction& function, Vector<const T> values, Vect
 
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
-  nb::class_<KernelFunction> function(module, "KernelFunction");
-  nb::enum_<KernelFunction::Kind>(function, "Kind")
-      .value("linear", KernelFunction::kLinear)
-      .value("poly", KernelFunction::kPolynomial)
-      .value("sigmoid", KernelFunction::kSigmoid)
-      .value("rbf", KernelFunction::kRbf)
-      .value("distance", KernelFunction::kDistance);
-  function.def(nb::init<KernelFunction::Kind, double, double, int>())
+  nb::class_<KernelFunction>(module, "KernelFunction")
+      .def("__init__",
+           [](KernelFunction* self, std::string_view name, bool takes_distances,
+              bool by_differences, double gain, double offset, int degree) {
+             const Measure distance =
+                 by_differences ? Measure::kDistanceByDifferences : Measure::kDistanceByProducts;
+             const Measure measure = takes_distances ? distance : Measure::kProduct;
+             new (self)
+                 KernelFunction{KernelFunction::kind_named(name), measure, gain, offset, degree};
+           })
       .def("apply", &apply_function<float>, exact, exact, ReleaseGil())
       .def("apply", &apply_function<double>, exact, exact, ReleaseGil());
   module.attr("MAX_BYTE_FEATURES") = kMaxByteFeatures;

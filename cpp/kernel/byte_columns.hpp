@@ -105,7 +105,8 @@ class ByteColumns {
                      count_ / kRows);
     }
 
-    void tile(Index first_row, bool distances, T* out) {
+    void tile(Index first_row, Measure measure, T* out) {
+      const bool distances = measure != Measure::kProduct;
       lookahead_.advance();
       const Index stride = columns_.stride_, end = columns_.starts_[panel_ + 1];
       const Word *rows = &words_[first_row * stride], *panels = columns_.panels_.data();

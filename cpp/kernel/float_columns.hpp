@@ -1,4 +1,4 @@
-// Dense products in T, of rows from which a common centre has been taken.
+// Dense products or differences in T, of rows from which a common centre has been taken.
 #pragma once
 
 #include "kernel/tile.hpp"
@@ -33,6 +33,25 @@ class FloatColumns {
 
   Index rows_per_block() const { return round_up(kBlockBytes / sizeof(T) / depth_ + 1, 4 * kRows); }
 
+  // The number of values that `line` writes.
+  Index padded() const { return padded_; }
+
+  T squared_norm(Index column) const { return norms_[column]; }
+
+  // Measures one of the columns against all, rounding exactly as tiles do. `row` is scratch space
+  // for one row.
+  void line(Index column, Measure measure, T* row, T* out) const {
+    // Several panels at once give the sums enough independent work.
+    constexpr int panels = 8 / kTileVectors;
+    const T* own = &panels_[column / kWidth * kWidth * depth_ + column % kWidth];
+    for (Index k = 0; k < depth_; ++k) row[k] = own[k * kWidth];
+    Index first = 0;
+    for (; first + panels * kWidth <= padded_; first += panels * kWidth)
+      compute<1, panels>(row, &norms_[column], first, measure, out + first);
+    for (; first < padded_; first += kWidth)
+      compute<1, 1>(row, &norms_[column], first, measure, out + first);
+  }
+
   class Block {
    public:
     Block(const FloatColumns& columns, const Rows& source, RowList rows)
@@ -51,38 +70,13 @@ class FloatColumns {
       lookahead_.aim(columns_.panels_.data() + next * depth, bytes, count_ / kRows);
     }
 
-    void tile(Index first_row, bool distances, T* out) {
-      constexpr int lanes = kLanes<T>;
+    void tile(Index first_row, Measure measure, T* out) {
       lookahead_.advance();
-      const Index depth = columns_.depth_;
-      const T* panel = &columns_.panels_[first_column_ * depth];
-      const T* rows = &values_[first_row * depth];
-      Vec<T> sums[kRows][kTileVectors];
-      for (Index start = 0;; start += kStretch) {
-        for_each_sum<kRows>([&](int r, int v) { sums[r][v] = Vec<T>{}; });
-        const Index end = std::min(depth, start + kStretch);
-        for (Index k = start; k < end; ++k, panel += kWidth) {
-          for_each_sum<kRows>(
-              [&](int r, int v) { sums[r][v] += rows[r * depth + k] * load(panel + v * lanes); });
-        }
-        if (start) for_each_sum<kRows>([&](int r, int v) { sums[r][v] += load(place(out, r, v)); });
-        if (end == depth) break;
-        for_each_sum<kRows>([&](int r, int v) { store(place(out, r, v), sums[r][v]); });
-      }
-      const T *row_norms = &norms_[first_row], *norms = &columns_.norms_[first_column_];
-      for_each_sum<kRows>([&](int r, int v) {
-        const Vec<T> dot = sums[r][v];
-        store(place(out, r, v),
-              distances ? squared_distance<T>(dot, row_norms[r], load(norms + v * lanes)) : dot);
-      });
+      const T* rows = &values_[first_row * columns_.depth_];
+      columns_.template compute<kRows, 1>(rows, &norms_[first_row], first_column_, measure, out);
     }
 
    private:
-    // A sum that restarts this often loses several times less to rounding than one long sum.
-    static constexpr Index kStretch = 64;
-
-    static T* place(T* tile, int r, int v) { return tile + r * kWidth + v * kLanes<T>; }
-
     const FloatColumns& columns_;
     Index count_, first_column_ = 0;
     Buffer<T> values_, norms_;
@@ -90,6 +84,51 @@ class FloatColumns {
   };
 
  private:
+  // A sum that restarts this often loses several times less to rounding than one long sum. The
+  // error bound in svm/_kernel/arithmetic.py counts on it.
+  static constexpr Index kStretch = 64;
+
+  // Measures kHeight rows against kPanels panels. One of the two numbers is 1, so `out` has a run
+  // of kWidth values for each row or for each panel.
+  template <int kHeight, int kPanels>
+  HINGEMIX_INLINE void compute(const T* rows, const T* row_norms, Index first_column,
+                               Measure measure, T* out) const {
+    constexpr int lanes = kLanes<T>, count = kHeight * kPanels;
+    const Index depth = depth_;
+    const auto row_of = [](int r) { return kPanels == 1 ? r : 0; };
+    const auto panel_of = [](int r) { return kPanels == 1 ? 0 : r; };
+    const auto place = [=](int r, int v) { return out + r * kWidth + v * lanes; };
+    Vec<T> sums[count][kTileVectors];
+    const auto add_up = [&](auto term) __attribute__((always_inline)) {
+      const T* panel = &panels_[first_column * depth];
+      for (Index start = 0;; start += kStretch) {
+        for_each_sum<count>([&](int r, int v) { sums[r][v] = Vec<T>{}; });
+        const Index end = std::min(depth, start + kStretch);
+        for (Index k = start; k < end; ++k, panel += kWidth) {
+          for_each_sum<count>([&](int r, int v) {
+            const Vec<T> z = load(panel + panel_of(r) * kWidth * depth + v * lanes);
+            sums[r][v] += term(rows[row_of(r) * depth + k], z);
+          });
+        }
+        if (start) for_each_sum<count>([&](int r, int v) { sums[r][v] += load(place(r, v)); });
+        if (end == depth) break;
+        for_each_sum<count>([&](int r, int v) { store(place(r, v), sums[r][v]); });
+      }
+    };
+    if (measure == Measure::kDistanceByDifferences) {
+      add_up([](T x, Vec<T> z) { return (x - z) * (x - z); });
+      return for_each_sum<count>([&](int r, int v) { store(place(r, v), sums[r][v]); });
+    }
+    add_up([](T x, Vec<T> z) { return x * z; });
+    if (measure == Measure::kProduct)
+      return for_each_sum<count>([&](int r, int v) { store(place(r, v), sums[r][v]); });
+    const T* norms = &norms_[first_column];
+    for_each_sum<count>([&](int r, int v) {
+      const Vec<T> column_norms = load(norms + panel_of(r) * kWidth + v * lanes);
+      store(place(r, v), squared_distance<T>(sums[r][v], row_norms[row_of(r)], column_norms));
+    });
+  }
+
   // Writes the centred row, or zeros past the end of the list, and returns its squared norm.
   T read_row(const Rows& source, RowList rows, Index position, T* target) const {
     const double* centre = centre_.data();

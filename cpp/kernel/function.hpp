@@ -1,18 +1,49 @@
 // Turns dot products or squared distances into kernel values, in place.
 #pragma once
 
+#include <cmath>
+#include <stdexcept>
+#include <string_view>
+
 #include "exp.hpp"
 
 namespace hingemix {
 
+// What a kernel is a function of. A distance by products is |x|^2 + |z|^2 - 2 x.z, which is quick,
+// but cancels for rows that are far from the origin.
+enum class Measure { kProduct, kDistanceByProducts, kDistanceByDifferences };
+
+// The kernels of svm/_kernel/kernels.py.
 struct KernelFunction {
-  // kDistance leaves the squared distance, so that several values of gamma can share it.
-  enum Kind { kLinear, kPolynomial, kSigmoid, kRbf, kDistance };
+  enum Kind { kLinear, kPolynomial, kSigmoid, kRbf };
   Kind kind;
+  Measure measure;
   double gain, offset;
   int degree;
 
-  bool takes_distances() const { return kind == kRbf || kind == kDistance; }
+  static Kind kind_named(std::string_view name) {
+    if (name == "linear") return kLinear;
+    if (name == "poly") return kPolynomial;
+    if (name == "sigmoid") return kSigmoid;
+    if (name == "rbf") return kRbf;
+    throw std::invalid_argument("the native code does not know this kernel");
+  }
+
+  // One value, in the widest type that the platform has.
+  long double operator()(long double value) const {
+    value *= gain;
+    switch (kind) {
+      case kRbf:
+        return std::exp(-value);
+      case kPolynomial:
+        return integer_power(value + offset, 1.0L, degree);
+      case kSigmoid:
+        return std::tanh(value + offset);
+      case kLinear:
+        break;
+    }
+    return value;
+  }
 
   // `count` is a whole number of vectors.
   template <class T>
@@ -27,18 +58,20 @@ struct KernelFunction {
       case kRbf:
         return each([=](Vec<T> x) { return exp_lanes<T>(x * -a); });
       case kPolynomial:
-        return each([=, power = degree](Vec<T> x) { return integer_power<T>(x * a + c, power); });
+        return each([=, power = degree](Vec<T> x) {
+          return integer_power(x * a + c, broadcast<T>(1), power);
+        });
       case kSigmoid:
         return each([=](Vec<T> x) { return tanh_lanes<T>(x * a + c); });
-      default:
+      case kLinear:
         return each([=](Vec<T> x) { return x * a; });
     }
   }
 
  private:
-  template <class T>
-  static HINGEMIX_INLINE Vec<T> integer_power(Vec<T> base, int power) {
-    Vec<T> result = power & 1 ? base : broadcast<T>(1);
+  template <class V>
+  static HINGEMIX_INLINE V integer_power(V base, V one, int power) {
+    V result = power & 1 ? base : one;
     while (power >>= 1) {
       base *= base;
       if (power & 1) result *= base;

@@ -83,7 +83,9 @@ class SparseColumns {
       }
     }
 
-    void tile(Index first_row, bool distances, T* out) const {
+    void tile(Index first_row, Measure measure, T* out) {
+      if (measure == Measure::kDistanceByDifferences) return tile_of_differences(first_row, out);
+      const bool distances = measure == Measure::kDistanceByProducts;
       constexpr int lanes = kLanes<T>;
       const T* norms = &panels_.norms[first_column_];
       for (Index i = first_row; i < first_row + kRows; ++i, out += kWidth) {
@@ -102,11 +104,33 @@ class SparseColumns {
     }
 
    private:
+    // This costs a line for each feature of the panel, and not only for those of the row.
+    void tile_of_differences(Index first_row, T* out) {
+      constexpr int lanes = kLanes<T>;
+      for (Index i = first_row; i < first_row + kRows; ++i, out += kWidth) {
+        row_by_line_.assign(features_.size() + 1, T(0));
+        T outside_panel = 0;
+        for (const auto [feature, value] : rows_.row(i)) {
+          row_by_line_[line_of_[feature]] = value;
+          if (line_of_[feature] == 0) outside_panel += value * value;
+        }
+        Vec<T> sums[kVectors] = {};
+        for (Index line = 1; line < std::ssize(row_by_line_); ++line) {
+          for (int v = 0; v < kVectors; ++v) {
+            const Vec<T> difference = row_by_line_[line] - load(line_start(line) + v * lanes);
+            sums[v] += difference * difference;
+          }
+        }
+        for (int v = 0; v < kVectors; ++v) store(out + v * lanes, sums[v] + outside_panel);
+      }
+    }
+
     T* line_start(Index line) const { return &table_[line * kWidth]; }
 
     const Copy& panels_;
     Copy rows_;
     std::vector<std::int32_t> line_of_, features_;
+    std::vector<T> row_by_line_;
     Buffer<T> table_;
     Index first_column_ = 0;
   };

@@ -71,7 +71,7 @@ void mirror_rows(Matrix<T> square, Vector<const Index> indices, Index size) {
   constexpr int lanes = kLanes<T>;
   const Index stride = square.shape(1);
   require(size <= Index(square.shape(0)) && size <= stride, "shapes differ");
-  const RowList rows = checked(indices, size);
+  const RowList rows = checked(indices, std::min<Index>(square.shape(0), stride));
   const Index count = rows.size();
   T* values = square.data();
   for (Index start = 0; start < size; start += lanes) {

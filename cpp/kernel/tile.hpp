@@ -10,6 +10,7 @@
 #include <span>
 
 #include "buffer.hpp"
+#include "kernel/function.hpp"
 #include "rows.hpp"
 
 namespace hingemix {

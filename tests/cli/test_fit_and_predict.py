@@ -167,7 +167,7 @@ def test_bytes_stay_bytes_and_a_plain_model_loads_as_itself(run):
     accuracy = 100 * svm.SVC().fit(digits.X[:300], digits.y[:300]).score(digits.X, digits.y)
     assert run("fit", "d.npz")["test_accuracy"] == pytest.approx(accuracy, abs=0.12)
     model = hm.load("model.hmx")
-    assert type(model) is hm.SVC and model._pool.dtype == np.uint8 and not model.verbose
+    assert type(model) is hm.SVC and model._model.vectors.dtype == np.uint8 and not model.verbose
     assert run("predict", "model.hmx", "d.npz")["rows"] == 1797
     assert run("predict", "model.hmx", "d.npz", "--split", "train")["rows"] == 300
     assert run("fit", "d.npz", "--scale", "max")["test_accuracy"] == pytest.approx(

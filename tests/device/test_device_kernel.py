@@ -8,8 +8,9 @@ from sklearn.base import clone
 
 import hingemix
 from hingemix import SVC, BaggingClassifier, certify
-from hingemix._compute.kernel_features import Features, Kernel, in_float32
 from hingemix._compute.threads import Workers
+from hingemix.svm._kernel.arithmetic import Features
+from hingemix.svm._kernel.kernels import Kernel
 from hingemix.svm._kernel.problem import DualProblem
 from tests.svm.kernel.machines import MACHINES, decide, in_storage, make_problem, plain_kernel
 
@@ -42,7 +43,7 @@ def assert_agrees_with_native(model, X, y, weights=None, closeness=5e-3):
 )
 def test_blocks_equal_a_plain_kernel(device, name, storage, shape, block_values, narrow):
     from hingemix._compute.torch_device import Device
-    from hingemix._compute.torch_kernel import device_source
+    from hingemix.svm._kernel.torch_source import device_source
 
     random = np.random.default_rng(0)
     X, plain = in_storage(random.normal(size=shape), storage)
@@ -50,7 +51,7 @@ def test_blocks_equal_a_plain_kernel(device, name, storage, shape, block_values,
     kernel, features, place = Kernel(name, **parameters), Features(X, Workers(1)), Device(device)
     place._block_values = block_values
     source = device_source(kernel, features, place)
-    source = in_float32(source, kernel, features) if narrow else source
+    source = (narrow and source.in_float32()) or source
     rows, columns = random.permutation(shape[0])[1:], random.permutation(shape[0])[2:]
     expected = plain_kernel(plain[rows], plain[columns], name, **parameters)
     error = (1 + np.abs(expected).max()) * (1e-5 if narrow else 1e-13)
@@ -95,6 +96,10 @@ def test_float32_gives_way_where_it_does_not_hold(card):
     # Far from the centre, float32 loses the distances within a group.
     X[::3] += 300
     assert_certified(SVC(gamma=0.02, device="cuda").fit(X, y), X, y)
+    kinds = [str(dtype) for dtype, left, right in card.products if left[-1] == 50]
+    assert "torch.float32" not in kinds
+    X[::3] -= 300
+    assert_certified(SVC(C=1e4, gamma=1e-3, tol=1e-5, device="cuda").fit(X, y), X, y)
     kinds = [str(dtype) for dtype, left, right in card.products if left[-1] == 50]
     assert (kinds[0], kinds[-1]) == ("torch.float32", "torch.float64")
 

@@ -284,7 +284,7 @@ def test_grid_search_and_pickling():
     search = GridSearchCV(model, {"estimator__C": [1e-3, 10]}, cv=3).fit(features, labels)
     assert search.best_params_ == {"estimator__C": 10}
     restored = pickle.loads(pickle.dumps(search.best_estimator_))
-    assert restored[0]._pool is restored[2]._pool
+    assert restored[0]._model.vectors is restored[2]._model.vectors
     assert_array_equal(restored.decision_function(features), search.decision_function(features))
 
 

@@ -93,8 +93,10 @@ def test_one_kernel_pass_gives_every_members_answer(monkeypatch, probability):
     out_of_bag = (shares * is_out[..., None]).sum(axis=0) / is_out.sum(axis=0)[:, None]
     assert_allclose(model.oob_decision_function_, out_of_bag, atol=1e-12)
 
-    pools, kernel_sums = [], base.kernel_sums
-    monkeypatch.setattr(base, "kernel_sums", lambda *a: pools.append(a[1]) or kernel_sums(*a))
+    pools, decide = [], base.decide_in_blocks
+    monkeypatch.setattr(
+        base, "decide_in_blocks", lambda *a: pools.append(a[0][0].vectors) or decide(*a)
+    )
     assert_allclose(model.predict_proba(X), shares.mean(axis=0), atol=1e-12)
     (pool,) = pools
     assert_array_equal(pool, X[np.unique(np.concatenate([m.support_ for m in model]))])

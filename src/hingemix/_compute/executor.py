@@ -122,28 +122,17 @@ def open_executor(
         yield workers
 
 
-def map_grid(
-    executor: Executor,
-    function: Callable[[slice, slice], list[list[Result]]],
-    n_groups: int,
-    n_members: int,
-) -> list[list[Result]]:
-    """A result for each member of each group. ``function`` gives those of a part of this grid.
+def split_grid(executor: Executor, n_groups: int, n_members: int) -> list[tuple[slice, slice]]:
+    """Tasks that cover a grid, each a run of groups and a run of their members.
 
     The members of a group share work, so they stay together unless the groups are too few for the
     cluster. In this process the grid is one task, which uses the threads itself.
     """
     if isinstance(executor, Workers):
-        return function(slice(0, n_groups), slice(0, n_members))
+        return [(slice(0, n_groups), slice(0, n_members))]
     groups = spans(n_groups, math.ceil(n_groups / (_TASKS_PER_THREAD * executor.count)))
     members = spans(n_members, math.ceil(n_members / math.ceil(executor.count / n_groups)))
-    parts = [(some, part) for some in groups for part in members]
-    grid: list[list[Result]] = [[] for _ in range(n_groups)]
-    results = executor.map(lambda part: function(*part), parts)
-    for (some, _), found in zip(parts, results, strict=True):
-        for row, more in zip(grid[some], found, strict=True):
-            row += more
-    return grid
+    return [(some, part) for some in groups for part in members]
 
 
 class _SharedObjects:

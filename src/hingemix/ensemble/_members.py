@@ -420,7 +420,7 @@ def _groups_with_one_pass(members: Sequence[Member]) -> Iterator[list[int]]:
     def shared_kernel(k: int) -> object:
         estimator, features = members[k]
         is_shared = features is None and is_kernel_machine(estimator)
-        return (id(estimator._pool), estimator._gamma) if is_shared else k
+        return (id(estimator._model.vectors), estimator._gamma) if is_shared else k
 
     for _, run in groupby(range(len(members)), shared_kernel):
         positions, size = list(run), 1

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 import hingemix
 from hingemix._sklearn_private import safe_indexing
 from hingemix._validation import check_matrix
+from hingemix.svm import KernelModel, OneVsOneModel, may_follow_probabilities, resolve_kernel
 
 
 def from_sklearn(model: Any) -> Any:
@@ -26,6 +27,15 @@ def from_sklearn(model: Any) -> Any:
     estimator
         hingemix's class of the same name, with the same parameters and coefficients. An SVM has no
         ``certificate_``, since no solver of ours has seen its data; `certify` computes one.
+
+    Examples
+    --------
+    >>> from sklearn import datasets, svm
+    >>> from hingemix import from_sklearn
+    >>> X, y = datasets.load_iris(return_X_y=True)
+    >>> theirs = svm.SVC().fit(X, y)
+    >>> bool((from_sklearn(theirs).predict(X) == theirs.predict(X)).all())
+    True
     """
     kind = type(model)
     if kind not in _CONVERTERS:
@@ -46,22 +56,27 @@ def from_sklearn(model: Any) -> Any:
 
 
 def _kernel_machine(model: Any, ours: Any) -> None:
-    ours.support_ = model.support_.astype(np.int32)
-    ours.n_support_ = np.array([len(model.support_)], np.int32)
-    ours.dual_coef_, ours.intercept_ = model.dual_coef_.copy(), model.intercept_.copy()
     ours.n_iter_, ours.fit_status_ = deepcopy(model.n_iter_), int(model.fit_status_)
-    ours.shape_fit_, ours._gamma = tuple(model.shape_fit_), float(model._gamma)
-    ours._pool_rows = np.arange(len(model.support_))
+    ours.shape_fit_ = tuple(model.shape_fit_)
     if callable(model.kernel):
         samples = model._BaseLibSVM__Xfit
         samples = samples.tocsr() if sparse.issparse(samples) else samples
-        ours._pool = safe_indexing(samples, model.support_)
+        vectors = safe_indexing(samples, model.support_)
     elif model.kernel == "precomputed":
-        ours._pool = model.support_.astype(np.int64)
+        vectors = model.support_.astype(np.int64)
     elif len(model.support_):
-        ours._pool = check_matrix(model.support_vectors_.copy())
+        vectors = check_matrix(model.support_vectors_.copy())
     else:
-        ours._pool = np.empty((0, model.n_features_in_))
+        vectors = np.empty((0, model.n_features_in_))
+    ours._model = KernelModel(
+        kernel=resolve_kernel(model.kernel, float(model._gamma), model.coef0, model.degree),
+        vectors=vectors,
+        vector_rows=np.arange(len(model.support_)),
+        support=model.support_.astype(np.int32),
+        counts=np.array([len(model.support_)], np.int32),
+        coefficients=model.dual_coef_.copy(),
+        intercepts=model.intercept_.copy(),
+    )
 
 
 def _kernel_classifier(model: Any, ours: Any) -> None:
@@ -71,12 +86,17 @@ def _kernel_classifier(model: Any, ours: Any) -> None:
             "which classes they belong to. Fit it again without that class."
         )
     _kernel_machine(model, ours)
-    ours.n_support_ = model.n_support_.astype(np.int32)
     ours.class_weight_ = model.class_weight_.astype(np.float64)
-    ours._has_weight = np.ones(len(model.classes_), bool)
     # The public names of the sigmoids are deprecated.
-    ours.probA_, ours.probB_ = (np.array(getattr(model, n, ())) for n in ("_probA", "_probB"))
-    ours.probability = hasattr(model, "predict_proba") and len(ours.probA_) > 0
+    slopes, offsets = (np.array(getattr(model, name, ())) for name in ("_probA", "_probB"))
+    ours.probability = hasattr(model, "predict_proba") and len(slopes) > 0
+    ours._model = OneVsOneModel(
+        **vars(ours._model) | {"counts": model.n_support_.astype(np.int32)},
+        has_weight=np.ones(len(model.classes_), bool),
+        slopes=slopes,
+        offsets=offsets,
+        may_follow_probabilities=may_follow_probabilities(ours, len(slopes)),
+    )
 
 
 def _linear(model: Any, ours: Any) -> None:

@@ -142,7 +142,7 @@ def _colours(count: int) -> list[Any]:
 def _margins(estimator: Any, features: Any, codes: NDArray) -> NDArray | None:
     """An SVM's smallest decision in favour of each row's class. The margin is where it is 1."""
     if isinstance(estimator, OneVsOneClassifier):
-        decisions = estimator._layout_sign * estimator._decisions(features)
+        decisions = estimator._model.sign * estimator._decide(features)
         first, second = class_pairs(len(estimator.classes_)).T
         sides = (codes[:, None] == first) * 1.0 - (codes[:, None] == second)
         return np.min(decisions * sides, axis=1, where=sides != 0, initial=np.inf)

@@ -61,7 +61,7 @@ def test_bagged_machines_store_and_load_one_pool(rows, tmp_path):
     names = safetensors.numpy.load_file(tmp_path / "model.hmx")
     assert sum(name.endswith(("._pool", "._pool.data")) for name in names) == 1
     loaded = hm.load(tmp_path / "model.hmx")
-    assert len({id(member._pool) for member in loaded.estimators_}) == 1
+    assert len({id(member._model.vectors) for member in loaded.estimators_}) == 1
     assert_same(model.estimators_samples_, loaded.estimators_samples_)
 
 

@@ -6,6 +6,7 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import StratifiedKFold
 
 import hingemix as hm
+from hingemix.svm import KernelModel
 
 METHODS = ("predict", "decision_function", "predict_proba", "score_samples", "transform")
 
@@ -88,5 +89,7 @@ def assert_same(left, right, where="model"):
         assert_same(left.tolist(), right.tolist(), where)
     elif isinstance(left, BaseEstimator) or hasattr(left, "get_n_splits"):
         assert_same(vars(left), vars(right), where)
+    elif isinstance(left, KernelModel):
+        assert_same(left.__getstate__(), right.__getstate__(), where)
     else:
         assert left == right, where

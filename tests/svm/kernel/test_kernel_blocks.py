@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
-from hingemix._compute.kernel_cache import Arena, RowCache
-from hingemix._compute.kernel_features import Features, Kernel, exact_source, fast_source
-from hingemix._compute.kernel_views import PackedColumns, whole_matrix
+from hingemix._compute.native import core
 from hingemix._compute.threads import Workers
+from hingemix.svm._kernel.arithmetic import Features, feature_source
+from hingemix.svm._kernel.cache import Arena, RowCache
+from hingemix.svm._kernel.kernels import Kernel
+from hingemix.svm._kernel.views import PackedColumns, whole_matrix
 from tests.svm.kernel.machines import in_storage, plain_kernel
+from tests.svm.kernel.oracle import exact_kernel
 
 STORAGES = ["float64", "float32", "bytes", "over 255", "sparse", "sparse bytes"]
 
@@ -26,7 +30,8 @@ def test_blocks_equal_the_plain_kernel(level, name, storage, n_rows, n_features,
     X, plain = in_storage(random.normal(size=(n_rows, n_features)), storage)
     kernel = Kernel(name, 1 / max(1, (plain**2).sum(axis=1).max()), 0.5, 3)
     features = Features(X, Workers(1))
-    source = fast_source(kernel, features) if narrow else exact_source(kernel, features, features)
+    source = feature_source(kernel, features, features)
+    source = (narrow and source.in_float32()) or source
     rows, columns = (random.integers(n_rows, size=random.integers(1, n_rows)) for _ in range(2))
     expected = plain_kernel(plain[rows], plain[columns], name, gamma=kernel.gamma, coef0=0.5)
     tolerance = (2e-6 if narrow else 1e-13) * max(
@@ -49,20 +54,50 @@ def test_blocks_equal_the_plain_kernel(level, name, storage, n_rows, n_features,
 def test_a_matrix_mirrored_from_its_half(level, narrow):
     X = np.random.default_rng(0).normal(size=(701, 300))
     kernel, features = Kernel("rbf", 1 / 300), Features(X, Workers(1))
-    source = fast_source(kernel, features) if narrow else exact_source(kernel, features, features)
+    source = feature_source(kernel, features, features)
+    source = (narrow and source.in_float32()) or source
     with Workers(2) as workers:
         matrix = whole_matrix(source, np.arange(701), workers, Arena.of_size(0))
     np.testing.assert_allclose(matrix[:, :701], plain_kernel(X, X, "rbf"), atol=2e-6)
+
+
+@pytest.mark.parametrize("storage", ["float64", "float32", "over 255", "sparse"])
+@pytest.mark.parametrize("name", ["linear", "poly", "rbf", "sigmoid"])
+@given(seed=st.integers(0, 10**6))
+def test_every_value_is_within_its_error_bound(level, name, storage, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(30, random.choice([2, 9, 150])))
+    X, plain = in_storage(X, storage)
+    if storage != "over 255":
+        plain[:, 0] += (random.random(30) < 0.5) * 10 ** random.uniform(0, 12)
+        X = sparse.csr_array(plain) if storage == "sparse" else plain.astype(storage)
+        plain = X.astype(float) if storage == "float32" else plain
+    kernel = Kernel(name, 10 ** random.uniform(-3, 1), 0.5, 3)
+    expected = exact_kernel(plain, plain, name, kernel.gamma, 0.5, 3)
+    features, rows = Features(X, Workers(1)), np.arange(30)
+    source = feature_source(kernel, features, features)
+    for each in filter(None, (source, source.in_float32(), source.reference)):
+        block = np.empty((30, 30), each.dtype)
+        each.pack(rows).fill(rows, block, rows, 0)
+        assert (np.abs(block - expected) <= np.outer(*[each.rounding[0]] * 2)).all()
+    assert name != "rbf" or source.rounding[0].max() ** 2 <= 1e-10
+
+
+def test_an_unknown_kernel_is_refused_and_not_taken_for_another():
+    with pytest.raises(ValueError, match="not one of"):
+        Kernel("laplacian")
+    with pytest.raises(ValueError, match="does not know"):
+        core().KernelFunction("laplacian", True, False, 1, 0, 1)
 
 
 def test_the_largest_byte_products_are_exact(level):
     X = np.zeros((2, 32768), np.uint8)
     X[0] = 255
     features, block = Features(X, Workers(1)), np.empty((2, 2))
-    for name, expected in [("linear", [[1, 0], [0, 0]]), ("distance", [[0, 1], [1, 0]])]:
-        source = exact_source(Kernel(name), features, features)
+    for name, expected in [("linear", [[1, 0], [0, 0]]), ("rbf", [[0, 1], [1, 0]])]:
+        source = feature_source(Kernel(name), features, features)
         assert source.arithmetic == "Byte"
-        source.pack(np.arange(2)).fill(np.arange(2), block, np.arange(2), 0)
+        source.measures().pack(np.arange(2)).fill(np.arange(2), block, np.arange(2), 0)
         assert (block == 32768 * 255**2 * np.array(expected)).all()
 
 

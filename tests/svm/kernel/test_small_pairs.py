@@ -1,5 +1,7 @@
 """Pairs of small classes, solved in batches, against the general solver and scikit-learn."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,16 +15,18 @@ from sklearn.model_selection import GridSearchCV
 
 import hingemix
 from hingemix import SVC, SVCCV, BaggingClassifier, NuSVC, certify
-from hingemix.svm._kernel.calibration import _fit_sigmoids
-from hingemix.svm._kernel.fitting import Bench
+from hingemix.svm._kernel import scheduler
+from hingemix.svm._kernel.precision import CertifiedSolver
+from hingemix.svm._kernel.probability import fit_sigmoids
 from tests.svm.kernel.machines import make_problem
 
 EXACT = {"tol": 1e-6, "decision_function_shape": "ovo"}
 
 
-def one_by_one(model):
-    """A clock to watch sends every pair to the general solver."""
-    return clone(model).set_params(max_time=1e9)
+def one_by_one(model, *data):
+    """A clone that was fitted with every pair in the dual solver."""
+    with mock.patch.object(scheduler, "_SMALL_RANGE", (0, 0)):
+        return clone(model).fit(*data)
 
 
 def assert_same_decisions(ours, expected, X):
@@ -31,7 +35,7 @@ def assert_same_decisions(ours, expected, X):
 
 @pytest.fixture
 def batches_only(monkeypatch):
-    monkeypatch.setattr(Bench, "solve", lambda *_: pytest.fail("a pair was left over"))
+    monkeypatch.setattr(CertifiedSolver, "solve", lambda *_: pytest.fail("a pair was left over"))
 
 
 @given(
@@ -47,7 +51,7 @@ def test_batches_equal_their_pairs_one_by_one(level, n_classes, size, kernel, C)
     model = SVC(kernel=kernel, C=C, **EXACT | {"tol": 1e-5}).fit(X, y, weights)
     assert model.certificate_.converged
     assert certify(model, X, y, weights).converged
-    assert_same_decisions(model, one_by_one(model).fit(X, y, weights), X)
+    assert_same_decisions(model, one_by_one(model, X, y, weights), X)
 
 
 # With other values, rounding decides which of several best margins LIBSVM takes.
@@ -88,7 +92,9 @@ def test_probabilities_equal_those_of_pairs_one_by_one(machine, size):
     X, y = make_problem("SVC", 8 * size + 4, seed=size, n_classes=8)
     weights = np.random.default_rng(0).uniform(0.8, 1.2, len(y)) * (y != 6)
     model = machine(probability=True, class_weight={0: 1.3}, random_state=0, **EXACT)
-    ours, expected = (m.fit(X, y, weights).predict_proba(X) for m in (model, one_by_one(model)))
+    ours, expected = (
+        m.predict_proba(X) for m in (model.fit(X, y, weights), one_by_one(model, X, y, weights))
+    )
     assert_allclose(ours, expected, atol=1e-4)
 
 
@@ -99,16 +105,25 @@ def test_each_sigmoid_of_many_is_scikit_learns():
     decisions = (signs + random.normal(size=260)) * np.repeat([1, 0.1, 20, 3], np.diff(starts))
     pieces = zip(*(np.split(a, starts[1:-1]) for a in (decisions, signs, weights)), strict=True)
     expected = [_sigmoid_calibration(*piece) for piece in pieces]
-    assert_allclose(_fit_sigmoids(decisions, signs, weights, starts), expected, 1e-3, 1e-4)
+    assert_allclose(fit_sigmoids(decisions, signs, weights, starts), expected, 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize("cache_size", [1, 8])
 def test_a_matrix_beyond_the_cache_is_taken_in_blocks(batches_only, cache_size):
-    X, y = make_problem("SVC", 1200, n_classes=30)
+    X, y = make_problem("SVC", 1200, 200, n_classes=30)
     y[::3] //= 2
     whole, cut = (SVC(cache_size=size).fit(X, y) for size in (200, cache_size))
     assert_allclose(cut.dual_coef_, whole.dual_coef_, atol=1e-9)
     assert certify(cut, X, y).converged
+
+
+@pytest.mark.parametrize("n_features", [3, 300])
+@pytest.mark.parametrize(
+    "options", [{"loss": "squared_hinge"}, {"max_time": 100}, {"warm_start": True}]
+)
+def test_every_option_keeps_the_batches(batches_only, options, n_features):
+    X, y = make_problem("SVC", 240, n_features, n_classes=12)
+    assert certify(SVC(**options).fit(X, y).set_params(C=2).fit(X, y), X, y).converged
 
 
 def test_wide_margins_are_settled(batches_only):
@@ -138,7 +153,8 @@ def test_bagged_members_that_lack_classes(batches_only):
 
 @pytest.mark.parametrize("most_steps", [5000, 12])
 def test_tuning_equals_grid_search_however_many_pairs_are_left_over(monkeypatch, most_steps):
-    monkeypatch.setattr("hingemix.svm._kernel.batch._MOST_STEPS", most_steps)
+    monkeypatch.setattr("hingemix.svm._kernel.batch.ROUND_WORK", most_steps)
+    monkeypatch.setattr("hingemix.svm._kernel.batch.STEPS_PER_VARIABLE", 0)
     X, y = make_problem("SVC", 90, n_classes=10)
     grid = {"C": [0.3, 3, 30], "gamma": [0.05, 0.5]}
     ours = SVCCV(Cs=grid["C"], gammas=grid["gamma"], cv=3, tol=1e-6).fit(X, y)

@@ -12,8 +12,8 @@ from sklearn.model_selection import KFold, LeaveOneOut
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hingemix import SVC, SVCCV, LinearSVC, certify
-from hingemix.svm._kernel.fitting import Bench
-from hingemix.svm._tuning import kernel_paths, kernels
+from hingemix.svm._kernel import scheduler
+from hingemix.svm._kernel.batch import Batch
 from tests.watching import traced_peak
 
 SMALL = {"Cs": [1.0, 10.0], "gammas": 2, "cv": 2}
@@ -67,18 +67,18 @@ def test_the_refit_is_a_plain_model_that_knows_the_columns():
 
 
 def test_the_linear_kernel_needs_no_kernel_solver(monkeypatch, digits):
-    monkeypatch.delattr(Bench, "solve")
+    monkeypatch.delattr(Batch, "solve")
     search = SVCCV([0.001, 0.01], cv=2, kernel="linear").fit(*digits)
     assert isinstance(search.best_estimator_, LinearSVC)
     assert search.best_score_ > 0.85
 
 
 def test_distances_are_computed_once(monkeypatch, digits):
-    calls, compute = [], kernels.whole_matrix
-    for module in (kernel_paths, kernels):
-        monkeypatch.setattr(module, "whole_matrix", lambda *a: calls.append(1) or compute(*a))
+    calls, compute = [], scheduler.whole_matrix
+    monkeypatch.setattr(scheduler, "_SMALL_RANGE", (0, 0))
+    monkeypatch.setattr(scheduler, "whole_matrix", lambda *a: calls.append(1) or compute(*a))
     X, y = digits
-    SVCCV([1, 10], 3, cv=2).fit(X[:400] - 8, y[:400])
+    SVCCV([1, 10], 3, cv=2, refit=False).fit(X[:400] - 8, y[:400])
     assert len(calls) == 1
 
 
@@ -167,7 +167,7 @@ def test_every_fit_on_a_stored_matrix_is_optimal(loss):
 
 
 def test_ctrl_c_stops_the_search_and_its_threads(monkeypatch, digits):
-    solve, calls = Bench.solve, []
+    solve, calls = Batch.solve, []
 
     def interrupted(*arguments):
         calls.append(1)
@@ -175,7 +175,7 @@ def test_ctrl_c_stops_the_search_and_its_threads(monkeypatch, digits):
             raise KeyboardInterrupt
         return solve(*arguments)
 
-    monkeypatch.setattr(Bench, "solve", interrupted)
+    monkeypatch.setattr(Batch, "solve", interrupted)
     before = threading.active_count()
     with pytest.raises(KeyboardInterrupt):
         SVCCV(n_jobs=3).fit(*digits)

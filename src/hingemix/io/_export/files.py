@@ -38,6 +38,6 @@ def export_model(model: PreparedModel, path: Path) -> Exported:
     else:
         write_file(path, libsvm_lines(parts))
         kind, outputs = "LIBSVM", []
-        if getattr(parts.estimator, "probability", False):
+        if getattr(parts.estimator, "_follows_probabilities", False):
             notes.append("The model predicts by its probabilities: run svm-predict with -b 1.")
     return Exported(kind, parts.name, len(parts.offsets), parts.feature_names, outputs, notes)

@@ -1,6 +1,6 @@
 """LIBSVM's model text, as ``svm-predict`` reads it.
 
-Its layout is that of svm/_kernel/one_vs_one.py, with no change of sign for two classes, and with
+Its layout is that of svm/_kernel/model.py, with no change of sign for two classes, and with
 rho as minus the intercept.
 """
 
@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hingemix._compute.kernel_features import Kernel
 from hingemix._compute.rows import Floats
 from hingemix.io._export.parts import LINEAR, Parts, dense, linear_function
-from hingemix.svm import MAX_CLASSES, KernelMachine, class_pairs
+from hingemix.svm import MAX_CLASSES, Kernel, KernelMachine, class_pairs
 
 _TYPES = {
     "SVC": "c_svc",
@@ -31,7 +30,8 @@ _TYPES = {
 @dataclass(frozen=True)
 class _Machine:
     svm_type: str
-    kernel: Kernel
+    #: None for a precomputed kernel.
+    kernel: Kernel | None
     vectors: Any
     #: A row for each support vector.
     coefficients: Floats
@@ -71,28 +71,29 @@ def _of_linear(parts: Parts) -> _Machine:
 
 
 def _of_kernel(parts: Parts) -> _Machine:
-    model = parts.estimator
-    kernel = Kernel(model.kernel, model._gamma, model.coef0, model.degree)
-    vectors = model._pool[model._pool_rows]
-    machine = _Machine(
-        _TYPES[parts.name], kernel, vectors, model._coefficients().T, model.intercept_
-    )
+    estimator, model = parts.estimator, parts.estimator._model
+    kernel = model.kernel if isinstance(model.kernel, Kernel) else None
+    vectors, coefficients = model.vectors[model.vector_rows], model.dense_coefficients.T
+    machine = _Machine(_TYPES[parts.name], kernel, vectors, coefficients, model.intercepts)
     if parts.offsets.any() or (parts.divisors != 1).any():
         machine = _on_raw_features(machine, parts)
-    return _with_classes(machine, model) if hasattr(model, "classes_") else machine
+    return _with_classes(machine, estimator) if hasattr(estimator, "classes_") else machine
 
 
 def _on_raw_features(machine: _Machine, parts: Parts) -> _Machine:
     """The format has no place for scaling, but some kernels can absorb it exactly."""
-    name, offsets, divisors = machine.kernel.name, parts.offsets, parts.divisors
-    if name == "rbf" and (divisors == divisors[0]).all():
+    kernel, offsets, divisors = machine.kernel, parts.offsets, parts.divisors
+    if kernel is None:
+        raise ValueError("LIBSVM's format has no place for the scaling of a precomputed kernel.")
+    name, takes_distances = kernel.name, kernel.definition.takes_distances
+    if takes_distances and (divisors == divisors[0]).all():
         vectors = machine.vectors.astype(np.float64) * divisors[0]
-        kernel = replace(machine.kernel, gamma=machine.kernel.gamma / divisors[0] ** 2)
+        kernel = replace(kernel, gamma=kernel.gamma / divisors[0] ** 2)
         vectors = dense(vectors) + offsets if offsets.any() else vectors
         return replace(machine, vectors=vectors, kernel=kernel)
-    if name == "linear" or (name in ("poly", "sigmoid") and not offsets.any()):
+    if name == "linear" or not (takes_distances or offsets.any()):
         vectors = machine.vectors @ sparse.diags_array(1 / divisors)
-        shifts = parts.estimator._pair_matrix() @ (vectors @ offsets)
+        shifts = parts.estimator._model.coefficient_matrix() @ (vectors @ offsets)
         return replace(machine, vectors=vectors, intercepts=machine.intercepts - shifts)
     raise ValueError(
         f"LIBSVM's format has no place for this model's scaling, and the {name} kernel cannot "
@@ -102,7 +103,7 @@ def _on_raw_features(machine: _Machine, parts: Parts) -> _Machine:
 
 def _with_classes(machine: _Machine, model: Any) -> _Machine:
     """Classes that had no weight are left out, since they are never predicted."""
-    live, count = model._has_weight, len(model.classes_)
+    live, count = model._model.has_weight, len(model.classes_)
     live_pairs = live[class_pairs(count)].all(axis=1)
     by_class = {"label": _labels(model.classes_[live])}
     if model.probability and len(model.probA_):
@@ -113,8 +114,8 @@ def _with_classes(machine: _Machine, model: Any) -> _Machine:
     coefficients = machine.coefficients[live[opponents]].reshape(len(own), live.sum() - 1)
     return replace(
         machine,
-        coefficients=model._layout_sign * coefficients,
-        intercepts=model._layout_sign * machine.intercepts[live_pairs],
+        coefficients=model._model.sign * coefficients,
+        intercepts=model._model.sign * machine.intercepts[live_pairs],
         by_class=by_class,
     )
 
@@ -131,11 +132,10 @@ def _labels(classes: NDArray) -> Any:
 
 def _header(machine: _Machine) -> Iterator[str]:
     kernel = machine.kernel
-    parameters = {"poly": ("degree", "gamma", "coef0"), "sigmoid": ("gamma", "coef0")}
-    names = ("gamma",) if kernel.name == "rbf" else parameters.get(kernel.name, ())
+    names = kernel.definition.parameters if kernel else ()
     lines = {
         "svm_type": machine.svm_type,
-        "kernel_type": "polynomial" if kernel.name == "poly" else kernel.name,
+        "kernel_type": kernel.definition.libsvm_name if kernel else "precomputed",
         **{name: getattr(kernel, name) for name in names},
         "nr_class": len(machine.by_class.get("label", range(2))),
         "total_sv": len(machine.coefficients),
@@ -148,7 +148,7 @@ def _header(machine: _Machine) -> Iterator[str]:
 
 
 def _support_vectors(machine: _Machine, first_index: int) -> Iterator[str]:
-    if machine.kernel.name == "precomputed":
+    if machine.kernel is None:
         # Feature 0 names a training row, counting from 1.
         vectors, first_index = sparse.csr_array(machine.vectors[:, None] + 1), 0
     else:

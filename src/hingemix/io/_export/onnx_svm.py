@@ -10,18 +10,29 @@ from scipy import sparse
 from hingemix._compute.rows import Indices
 from hingemix.io._export.graph import Value, join
 from hingemix.io._export.parts import LINEAR, dense, linear_function
-from hingemix.svm import LEAST_PROBABILITY, OneClassSVM, class_pairs
+from hingemix.svm import (
+    LEAST_PROBABILITY,
+    Kernel,
+    KernelModel,
+    OneClassSVM,
+    OneVsOneModel,
+    class_pairs,
+    pairs_of_each_class,
+)
+
+# A feature takes direct differences if γ (x − centre)² can exceed this in a support vector.
+_LARGE_EXPONENT = 1e3
 
 
 def add_svm(X: Value, model: Any) -> None:
     """Declare the outputs: what ``predict`` gives, and then the other methods' results."""
     graph, is_linear = X.graph, isinstance(model, LINEAR)
-    if is_linear or model.kernel == "linear":
+    if is_linear or hasattr(model, "coef_"):
         graph.check_room(8 * len(model.intercept_) * model.n_features_in_)
         weights, intercepts = linear_function(model)
         decisions = X @ weights.T + intercepts
     else:
-        decisions = _kernel_sums(X, model) + model.intercept_
+        decisions = _kernel_sums(X, model._model) + model.intercept_
     if isinstance(model, OneClassSVM):
         _add_labels(np.array([-1, 1]), _not_negative(decisions.take(0)))
         graph.float_output("scores", decisions.take(0))
@@ -49,12 +60,12 @@ def _add_labels(classes: NDArray, codes: Value) -> None:
     codes.graph.output("label", codes.graph.node("Gather", labels, codes), labels.dtype)
 
 
-def _kernel_sums(X: Value, model: Any) -> Value:
+def _kernel_sums(X: Value, model: KernelModel) -> Value:
     """A column for each binary problem. Each class's support vectors serve only its own pairs."""
-    kernel, terms = _kernel(X, model), [term for term in model._terms() if len(term.rows)]
+    kernel, terms = _kernel(X, model), [term for term in model.terms() if len(term.rows)]
     # A column of zeros stands for a side of a pair that has no support vectors.
     parts = [X.take([0]) * 0.0, *(kernel(term.rows) @ term.coefficients.T for term in terms)]
-    sides, start = np.zeros((2, len(model.intercept_)), np.int64), 1
+    sides, start = np.zeros((2, len(model.intercepts)), np.int64), 1
     for term in terms:
         side = (sides[0, term.outputs] > 0).astype(np.int64)
         sides[side, term.outputs] = start + np.arange(len(term.outputs))
@@ -62,34 +73,52 @@ def _kernel_sums(X: Value, model: Any) -> Value:
     return join(parts).take(sides).sum(1)
 
 
-def _kernel(X: Value, model: Any) -> Callable[[Indices], Value]:
-    """The function that gives the kernel between X and some rows of the model's pool."""
-    graph, pool, gamma = X.graph, model._pool, model._gamma
-    if model.kernel == "precomputed":
-        return lambda rows: X.take(pool[rows])
-    values = pool.data if sparse.issparse(pool) else pool
-    stored = _narrowest_type(values)
-    graph.check_room(len(model.support_) * pool.shape[1] * stored.itemsize)
+def _kernel(X: Value, model: KernelModel) -> Callable[[Indices], Value]:
+    """The function that gives the kernel between X and some rows of the model's vectors."""
+    graph, kernel, given = X.graph, model.kernel, model.vectors
+    if not isinstance(kernel, Kernel):
+        return lambda rows: X.take(given[rows])
+    stored = _narrowest_type(given.data if sparse.issparse(given) else given)
+    graph.check_room(len(model.support) * given.shape[1] * stored.itemsize)
+    distances = _squared_distances(X, model) if kernel.definition.takes_distances else None
 
-    def vectors(rows: Indices) -> Value:
-        return graph.constant(dense(pool[rows].astype(stored)).T).cast(np.float64)
+    def values(rows: Indices) -> Value:
+        vectors = graph.constant(dense(given[rows].astype(stored)).T).cast(np.float64)
+        # onnxruntime would round a factor after the product to float32.
+        result = distances(vectors) * kernel.gain if distances else X @ (vectors * kernel.gain)
+        for operation, operands in kernel.steps():
+            result = result.apply(operation.capitalize(), *operands)
+        return result
 
-    # onnxruntime would round a factor after the product to float32.
-    if model.kernel == "poly":
-        return lambda rows: (X @ (vectors(rows) * gamma) + model.coef0).apply("Pow", model.degree)
-    if model.kernel == "sigmoid":
-        return lambda rows: (X @ (vectors(rows) * gamma) + model.coef0).apply("Tanh")
-    # Distances from a point among the data lose nothing to an offset that they all share.
-    centre = np.median(dense(pool[model._pool_rows[:63]]), axis=0) if len(model.support_) else 0.0
-    centred = X - centre
-    lengths, column = centred.squared_norms(), graph.constant(np.float64(centre).reshape(-1, 1))
+    return values
 
-    def rbf(rows: Indices) -> Value:
-        others = vectors(rows) - column
-        distances = lengths + others.squared_norms(0) - centred @ (others * 2.0)
-        return (distances * -gamma).apply("Exp")
 
-    return rbf
+def _squared_distances(X: Value, model: KernelModel) -> Callable[[Value], Value]:
+    """The function that gives the squared distances between X and vectors, which are columns.
+
+    ‖x‖² + ‖z‖² − 2x·z cancels far from the origin. So the origin moves among the data, and any
+    feature that is still far from it takes direct differences.
+    """
+    if not len(model.support):
+        return lambda vectors: X @ vectors
+    support = model.vectors[model.vector_rows]
+    centre = np.median(dense(support[:63]), axis=0).astype(np.float64)
+    reach = np.maximum(
+        dense(support.max(axis=0)).ravel() - centre, centre - dense(support.min(axis=0)).ravel()
+    )
+    is_near = model.gamma * reach**2 <= _LARGE_EXPONENT
+    centred = (X - centre) * is_near
+    lengths = centred.squared_norms()
+
+    def distances(vectors: Value) -> Value:
+        others = (vectors - centre[:, None]) * is_near[:, None]
+        total = lengths + others.squared_norms(0) - centred @ (others * 2.0)
+        for feature in np.flatnonzero(~is_near):
+            difference = X.take([feature]) - vectors.take([feature], 0)
+            total = total + difference * difference
+        return total
+
+    return distances
 
 
 def _narrowest_type(values: NDArray) -> np.dtype:
@@ -105,7 +134,7 @@ def _add_one_vs_one(decisions: Value, model: Any) -> None:
         scores = decisions.take(0)
         codes = _not_negative(scores)
     else:
-        pairs = np.array([own for _, own in model._class_layout()])
+        pairs = pairs_of_each_class(count)
         signs = np.where(class_pairs(count)[pairs, 0] == np.arange(count)[:, None], 1.0, -1.0)
         wins = decisions.apply("Greater", 0).cast(np.float64)
         votes = (wins.take(pairs) * signs).sum(2) + np.arange(count)
@@ -114,20 +143,22 @@ def _add_one_vs_one(decisions: Value, model: Any) -> None:
         codes = (scores if model.break_ties else votes).argmax()
         if model.decision_function_shape == "ovo":
             scores, width = decisions, (len(model.intercept_),)
-    if model.probability and len(model.probA_):
-        probabilities = _probabilities(decisions, model)
-        _add_labels(model.classes_, probabilities.argmax())
+    probabilities = (
+        _probabilities(decisions, model._model) if model.probability and len(model.probA_) else None
+    )
+    if probabilities is not None and model._follows_probabilities:
+        codes = probabilities.argmax()
+    _add_labels(model.classes_, codes)
+    if probabilities is not None:
         graph.float_output("probabilities", probabilities, count)
-    else:
-        _add_labels(model.classes_, codes)
     graph.float_output("scores", scores, *width)
 
 
-def _probabilities(decisions: Value, model: Any) -> Value:
+def _probabilities(decisions: Value, model: OneVsOneModel) -> Value:
     """Pairwise coupling among the classes that had weight, as in svm/_kernel/probability.py."""
-    live = model._has_weight
+    live = model.has_weight
     live_pairs, count = np.flatnonzero(live[class_pairs(len(live))].all(axis=1)), int(live.sum())
-    logits = decisions * (model._layout_sign * model.probA_) + model.probB_
+    logits = decisions * (model.sign * model.slopes) + model.offsets
     odds = logits.take(live_pairs).apply("Exp")
     wins = (odds + 1).apply("Reciprocal")
     wins = wins.apply("Max", LEAST_PROBABILITY).apply("Min", 1 - LEAST_PROBABILITY)

@@ -3,6 +3,7 @@
 Each model within has been checked by its own schema. These check that they belong together.
 """
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -11,10 +12,9 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from hingemix.ensemble import OneClassMember
 from hingemix.io._models.state import FLOAT64, INTEGERS, State
-from hingemix.svm import SVC, KernelMachine, LinearSVC
+from hingemix.svm import SVC, Kernel, KernelMachine, LinearSVC
 
 # Machines with one pool of support vectors predict through the first one's kernel and layout.
-_SHARED_PARAMETERS = ("kernel", "degree", "coef0")
 
 
 def tuned_classifier(model: Any, state: State) -> None:
@@ -78,7 +78,9 @@ def _ensemble(state: State) -> tuple[list[Any], int]:
         constant = isinstance(member, OneClassMember) and hasattr(member, "classes_")
         state.require(fits or constant, "estimators_", "has a member that is not fitted to them")
         if isinstance(member, KernelMachine):
-            alike = _layout(member) == _layout(leaders.setdefault(id(member._pool), member))
+            alike = _layout(member) == _layout(
+                leaders.setdefault(id(member._model.vectors), member)
+            )
             state.require(alike, "estimators_", "has unlike members that share support vectors")
     n_seeds = len(state.array("_seeds", INTEGERS, [None], low=0, below=2**32))
     state.require(n_seeds <= len(members), "_seeds", "outnumber the members")
@@ -86,8 +88,10 @@ def _ensemble(state: State) -> tuple[list[Any], int]:
 
 
 def _layout(machine: Any) -> tuple:
-    parameters = [getattr(machine, name) for name in _SHARED_PARAMETERS]
-    return type(machine), len(machine.intercept_), *parameters
+    """What members must have in common to predict in one pass. Each γ gets a pass of its own."""
+    kernel = machine._model.kernel
+    kernel = replace(kernel, gamma=0.0) if isinstance(kernel, Kernel) else kernel
+    return type(machine), len(machine.intercept_), kernel
 
 
 def _resampling(plan: State, d: int) -> int:

@@ -26,6 +26,7 @@ from hingemix.io._models.schemas import (
     is_fitted,
 )
 from hingemix.io._models.state import BOOLEANS, FLOATS, INTEGERS, State
+from hingemix.io._models.svm_schemas import restore_attributes, stored_attributes
 from hingemix.svm import Certificate
 
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -149,7 +150,7 @@ class Encoder:
         if not is_fitted(model):
             return stored
         check_parameters(model)
-        state = State(vars(model), name, self._extremes)
+        state = State(stored_attributes(model), name, self._extremes)
         SCHEMAS[name](model, state)
         return stored | {"fitted": self.fields(state.used, where)}
 
@@ -258,7 +259,7 @@ class Decoder:
         SCHEMAS[name](model, state)
         for attribute in stored["fitted"]:
             state.require(attribute in state.used, ascii(attribute[:40]), "is not in the format")
-        vars(model).update(state.used)
+        restore_attributes(model, state.used)
         return model
 
 

@@ -7,7 +7,38 @@ from typing import Any
 from scipy import sparse
 
 from hingemix.io._models.state import BOOLEANS, FLOAT64, FLOATS, INTEGERS, State
-from hingemix.svm import MAX_CLASSES, MAX_DEGREE, MAX_OUTPUT_FEATURES, MAX_STEPS, Certificate
+from hingemix.svm import (
+    KERNELS,
+    MAX_CLASSES,
+    MAX_DEGREE,
+    MAX_OUTPUT_FEATURES,
+    MAX_STEPS,
+    Certificate,
+    Kernel,
+    KernelMachine,
+    KernelModel,
+    OneVsOneClassifier,
+    OneVsOneModel,
+    may_follow_probabilities,
+    resolve_kernel,
+)
+
+#: For each key of a file, the field of a kernel model that it holds. The keys must never change.
+_MODEL_KEYS = {
+    "_pool": "vectors",
+    "_pool_rows": "vector_rows",
+    "support_": "support",
+    "n_support_": "counts",
+    "dual_coef_": "coefficients",
+    "intercept_": "intercepts",
+}
+_CLASSIFIER_KEYS = _MODEL_KEYS | {
+    "_has_weight": "has_weight",
+    "probA_": "slopes",
+    "probB_": "offsets",
+}
+#: Present only if parameters that a kernel model depends on were changed after its fit.
+_AT_FIT = "_parameters_at_fit"
 
 
 def pegasos(model: Any, state: State) -> None:
@@ -87,7 +118,7 @@ def _kernel_expansion(model: Any, state: State, n_groups: int, n_problems: int) 
     d = state.features()
     n_rows, width = state.items("shape_fit_", Integral, 2)
     state.require(width == d and 0 < n_rows < 2**31, "shape_fit_", "is out of range")
-    if model.kernel == "precomputed":
+    if _kernel_at_fit(model, state) == "precomputed":
         pool = state.array("_pool", INTEGERS, [None], low=0, below=d)
     else:
         pool = state.array("_pool", ("uint8", *FLOATS), [None, d], or_sparse=True)
@@ -102,6 +133,73 @@ def _kernel_expansion(model: Any, state: State, n_groups: int, n_problems: int) 
     state.number("_gamma", 0)
     state.integer("fit_status_", 0, 1)
     _certificate(state)
+
+
+def _kernel_at_fit(model: Any, state: State) -> str:
+    """The kernel's name. This also checks any parameters that were changed after the fit."""
+    if not state.has(_AT_FIT):
+        return model.kernel
+    at_fit = state.part(_AT_FIT)
+    name = at_fit.instance("kernel", str)
+    at_fit.require(name in (*KERNELS, "precomputed"), "kernel", "is unknown")
+    at_fit.number("coef0")
+    at_fit.integer("degree", 0, 2**31 - 1)
+    at_fit.flag("may_follow_probabilities")
+    return name
+
+
+def stored_attributes(estimator: Any) -> dict[str, Any]:
+    """An estimator's attributes, under their keys in a file."""
+    attributes = vars(estimator)
+    if not isinstance(estimator, KernelMachine) or "_model" not in attributes:
+        return attributes
+    model = estimator._model
+    stored = {key: getattr(model, field) for key, field in _model_keys(estimator).items()}
+    at_fit = _as_parameters(model.kernel, getattr(model, "may_follow_probabilities", False))
+    if at_fit != _current_parameters(estimator, len(stored.get("probA_", ()))):
+        stored[_AT_FIT] = at_fit
+    return attributes | stored | {"_gamma": model.gamma}
+
+
+def restore_attributes(estimator: Any, stored: dict[str, Any]) -> None:
+    """The reverse of ``stored_attributes``, for values that a schema has checked."""
+    attributes = dict(stored)
+    if isinstance(estimator, KernelMachine):
+        fields = {field: attributes.pop(key) for key, field in _model_keys(estimator).items()}
+        at_fit = attributes.pop(_AT_FIT, None) or _current_parameters(
+            estimator, len(stored.get("probA_", ()))
+        )
+        gamma = float(attributes.pop("_gamma"))
+        fields["kernel"] = resolve_kernel(
+            at_fit["kernel"], gamma, at_fit["coef0"], at_fit["degree"]
+        )
+        if isinstance(estimator, OneVsOneClassifier):
+            follows = bool(at_fit["may_follow_probabilities"] and len(fields["slopes"]))
+            attributes["_model"] = OneVsOneModel(**fields, may_follow_probabilities=follows)
+        else:
+            attributes["_model"] = KernelModel(**fields)
+    vars(estimator).update(attributes)
+
+
+def _model_keys(estimator: Any) -> dict[str, str]:
+    return _CLASSIFIER_KEYS if isinstance(estimator, OneVsOneClassifier) else _MODEL_KEYS
+
+
+def _current_parameters(estimator: Any, n_sigmoids: int) -> dict[str, Any]:
+    kernel = resolve_kernel(estimator.kernel, 0.0, estimator.coef0, estimator.degree)
+    follows = isinstance(estimator, OneVsOneClassifier) and may_follow_probabilities(
+        estimator, n_sigmoids
+    )
+    return _as_parameters(kernel, follows)
+
+
+def _as_parameters(kernel: Any, follows: bool) -> dict[str, Any]:
+    name, coef0, degree = (
+        (kernel.name, kernel.coef0, kernel.degree)
+        if isinstance(kernel, Kernel)
+        else (kernel, 0.0, 0)
+    )
+    return {"kernel": name, "coef0": coef0, "degree": degree, "may_follow_probabilities": follows}
 
 
 def polynomial_map(model: Any, state: State) -> None:

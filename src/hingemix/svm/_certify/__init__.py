@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hingemix._streaming import load_together
 from hingemix.svm._certificate import Certificate
-from hingemix.svm._certify._kernel import certify_kernel
+from hingemix.svm._certify.kernel import certify_kernel
 from hingemix.svm._certify.linear import certify_linear
 from hingemix.svm._kernel.base import KernelMachine
 from hingemix.svm._linear import LinearSVC, LinearSVR
@@ -20,15 +20,28 @@ def certify(
 
     Parameters
     ----------
-    model : a fitted kernel or linear SVM of hingemix, or a search whose best estimator is one
-    X, y, sample_weight
-        What the model was fitted to. ``y`` may be left out for `OneClassSVM`.
+    model : estimator
+        A fitted kernel or linear SVM of hingemix, or a search whose best estimator is one.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows that the model was fitted to, in the same order.
+    y : array-like of shape (n_samples,), default=None
+        Their classes or targets. `OneClassSVM` has none.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weights that the fit was given.
 
     Returns
     -------
     Certificate
         ``primal``, ``dual``, ``gap``, ``kkt_violation`` and ``converged``, of the worst binary
         problem.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from hingemix import SVC, certify
+    >>> X, y = load_iris(return_X_y=True)
+    >>> certify(SVC().fit(X, y), X, y).converged
+    True
     """
     model = getattr(model, "best_estimator_", model)
     if not isinstance(model, KernelMachine | LinearSVC | LinearSVR):

@@ -1,58 +1,66 @@
-"""What the five kernel machines share: their parameters, the course of a fit, and Σ βᵢ K(xᵢ, x)."""
+"""What the kernel estimators share: their parameters, the course of a fit, and their attributes.
+
+A fit goes one way. The estimator turns its parameters into a formulation and settings. The
+scheduler runs the formulation on the solver, and the results become a model, which predicts. No
+later step knows the estimator.
+"""
 
 import math
-from abc import ABC, abstractmethod
+import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.executor import chosen_client
-from hingemix._compute.kernel_features import Kernel
 from hingemix._compute.memory import ALWAYS_AVAILABLE, memory_limit
 from hingemix._compute.rows import Floats, Indices
-from hingemix._compute.threads import Workers, spans
+from hingemix._compute.threads import Workers
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._streaming import load_together
-from hingemix._validation import check_weights, finite_scores
-from hingemix.svm._certificate import worst_certificate
-from hingemix.svm._kernel.expansion import Term, kernel_sums, merge_terms
-from hingemix.svm._kernel.fitting import (
-    Bench,
-    BinaryFit,
-    Job,
-    Settings,
-    deadline_after,
-    run_jobs,
-    warn_unless_converged,
-)
-from hingemix.svm._kernel.samples import Training, check_samples
+from hingemix._validation import all_or_nothing, check_parameters, check_weights
+from hingemix.svm._kernel.batch import INTERCEPT, STEPS, STOP, USABLE_NU, Settings, worst_outcome
+from hingemix.svm._kernel.formulations import Formulation
+from hingemix.svm._kernel.kernels import KERNELS, Kernel
+from hingemix.svm._kernel.model import KernelModel, decide_in_blocks
+from hingemix.svm._kernel.samples import TrainingSamples, check_samples, resolve_kernel
+from hingemix.svm._kernel.scheduler import Fit, Job, Targets, fit_jobs
 from hingemix.svm._kernel.solver import Solver
-from hingemix.svm._kernel.spreading import spread_jobs
-from hingemix.svm._kernel.stopping import Goal
+from hingemix.svm._kernel.stopping import Goal, Stop
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 UP_TO_INFINITY = Interval(Real, 0, math.inf, closed="right")
 FRACTION = Interval(Real, 0, 1, closed="right")
-#: Takes machines, their weights, a source, the targets, workers and a progress bar's ``advance``.
-#: Gives each machine's fit of each problem, with None for those that are left to do.
-BatchFitter: TypeAlias = Callable[..., list[list[BinaryFit | None]]]
+_NO_LIMIT = 2**62
 
 
-class KernelMachine(BaseEstimator, ABC):
-    """A subclass says how its targets split into binary problems, and formulates each."""
+def model_attribute(name: str, description: str) -> Any:
+    """A fitted attribute that lives in the model. Setting it makes a new model."""
+
+    def read(estimator: Any) -> Any:
+        return getattr(estimator._fitted_model(), name)
+
+    def write(estimator: Any, value: Any) -> None:
+        value = value if sparse.issparse(value) else np.atleast_1d(value)
+        estimator._model = replace(estimator._fitted_model(), **{name: value})
+
+    return property(read, write, doc=description)
+
+
+class KernelMachine(BaseEstimator):
+    """A subclass reads its targets and names its formulation."""
 
     _parameter_constraints: ClassVar[dict[str, list]] = {
-        "kernel": [StrOptions({"linear", "poly", "rbf", "sigmoid", "precomputed"}), callable],
+        "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],
         "degree": [Interval(Integral, 0, 2**31, closed="left")],
         "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")],
         "coef0": [Interval(Real, None, None, closed="neither")],
@@ -67,8 +75,6 @@ class KernelMachine(BaseEstimator, ABC):
         "n_jobs": [Integral, None],
         "device": [str, None],
     }
-    #: Dual variables for each row.
-    _copies: ClassVar[int] = 1
     #: What makes the problem easier, besides scaling.
     _remedy: ClassVar[str] = "lower C"
 
@@ -86,12 +92,17 @@ class KernelMachine(BaseEstimator, ABC):
     warm_start: bool
     n_jobs: int | None
     device: str | None
+    _model: Any
+
+    support_ = model_attribute("support", "The support vectors' rows in the training data.")
+    n_support_ = model_attribute("counts", "The number of support vectors of each class.")
+    dual_coef_ = model_attribute("coefficients", "The support vectors' signed multipliers.")
+    intercept_ = model_attribute("intercepts", "The constant of each decision function.")
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's ``locals()``, each under its own name."""
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, name, value)
+        self.__dict__.update(arguments)
+        del self.__dict__["self"]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -99,128 +110,105 @@ class KernelMachine(BaseEstimator, ABC):
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
 
+    @all_or_nothing
     def fit(self, X: Any, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model, and set ``certificate_``.
 
         Parameters
         ----------
-        X : array or sparse matrix of shape (n_samples, n_features)
-            With ``kernel="precomputed"``, the kernel matrix of the training rows.
-        y : array of shape (n_samples,)
-        sample_weight : array of shape (n_samples,), optional
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. With ``kernel="precomputed"``, their kernel matrix.
+        y : array-like of shape (n_samples,)
+            Their classes, or their targets in regression.
+        sample_weight : array-like of shape (n_samples,), default=None
             A weight of 2 counts as two copies of the row.
+
+        Returns
+        -------
+        self
+            The fitted estimator. If the fit is refused, the estimator stays as it was.
         """
         X, y, sample_weight = load_together(X, y, sample_weight)
         fit_together([self], X, y, [sample_weight], sample_weight)
         return self
 
-    @abstractmethod
-    def _read_target(self, X: Any, y: ArrayLike | None) -> NDArray:
-        """The checked targets; for a classifier, each row's position in ``classes_``."""
+    def _read_targets(self, X: Any, y: ArrayLike | None) -> Targets:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _fit_binary(
-        self, y: NDArray, weights: Floats, start: Floats | None, index: int, bench: Bench
-    ) -> BinaryFit:
-        """Fit problem number ``index``. ``start`` is what ``_warm_coefficients`` returned."""
+    def _formulation(self) -> Formulation:
+        raise NotImplementedError
 
-    def _batch_fitter(self, y: NDArray) -> BatchFitter | None:
-        """A quicker way than one by one, if rows with these targets make many small problems."""
-        return None
+    def _job(self, targets: Targets, weights: Floats, gamma: float) -> Job:
+        return Job([self._formulation()], weights, gamma, self._warm_start(targets))
 
-    def _prepare(self, y: NDArray, weights: Floats) -> Floats:
-        """Each row's final weight."""
-        return weights
-
-    def _row_sets(self, y: NDArray, used: NDArray[np.bool_]) -> list[Indices]:
-        """The rows of each binary problem."""
-        return [np.flatnonzero(used)]
-
-    def _assemble(self, y: NDArray, fits: list[BinaryFit]) -> Floats:
-        """Set the fitted attributes that depend on the layout, and return the dual coefficients."""
-        (fit,) = fits
-        self.support_ = fit.rows.astype(np.int32)
-        self.n_support_ = np.array([len(fit.rows)], np.int32)
-        self.intercept_ = np.array([fit.intercept])
-        self.n_iter_: Any = fit.steps
-        return fit.coefficients[None]
+    def _warm_start(self, targets: Targets) -> Floats | None:
+        """The last fit's coefficients with a column for every row, if it had this layout."""
+        if not (
+            self.warm_start and hasattr(self, "_model") and self.shape_fit_[0] == len(targets.y)
+        ):
+            return None
+        model = self._model
+        if len(model.intercepts) != len(targets):
+            return None
+        coefficients = np.zeros((model.coefficients.shape[0], len(targets.y)))
+        coefficients[:, model.support] = getattr(model, "sign", 1.0) * model.dense_coefficients
+        return coefficients
 
     def _settings(self) -> Settings:
-        cache_bytes = int(min(float(self.cache_size) * 2**20, 2**62))
+        cache_bytes = int(min(float(self.cache_size) * 2**20, _NO_LIMIT))
         if cache_bytes > ALWAYS_AVAILABLE:
             cache_bytes = min(cache_bytes, memory_limit() // 2)
         return Settings(
             Goal(float(self.tol), float(self.max_gap or math.inf)),
             Solver.within(cache_bytes, shrinking=self.shrinking),
             cache_bytes,
-            math.inf if self.max_iter == -1 else self.max_iter,
-            deadline_after(self.max_time),
-            self._copies,
+            _NO_LIMIT if self.max_iter == -1 else min(int(self.max_iter), _NO_LIMIT),
+            math.inf if self.max_time is None else time.monotonic() + self.max_time,
         )
 
-    def _warm_coefficients(self, n_rows: int) -> Floats | None:
-        """The last fit's ``dual_coef_`` with a column for every row, if it had as many rows."""
-        if not (self.warm_start and hasattr(self, "dual_coef_") and self.shape_fit_[0] == n_rows):
-            return None
-        coefficients = np.zeros((self.dual_coef_.shape[0], n_rows))
-        coefficients[:, self.support_] = self._coefficients()
-        return coefficients
+    def _training_samples(self, X: Any, workers: Workers) -> TrainingSamples:
+        kernel = resolve_kernel(self.kernel, 1.0, self.coef0, self.degree)
+        return TrainingSamples(X, kernel, self.device, workers)
 
-    def _finish(self, data: Training, y: NDArray, fits: list[BinaryFit]) -> None:
-        coefficients = self._assemble(y, fits)
-        self.dual_coef_: Any = (
-            type(data.X)(coefficients) if sparse.issparse(data.X) else coefficients
-        )
-        self.shape_fit_: tuple[int, ...] = data.shape
-        self._gamma = data.gamma
-        certificate = worst_certificate(fit.certificate for fit in fits)
-        self.certificate_ = replace(certificate, stationarity_only=not data.is_convex)
-        self.fit_status_ = int(not certificate.converged)
+    def _make_model(self, parts: tuple, targets: Targets, job: Job, fit: Fit) -> KernelModel:
+        """``parts`` are the fields of `KernelModel`."""
+        self.n_iter_: Any = int(fit.outcomes[0, STEPS])
+        return KernelModel(*parts)
 
-    def _coefficients(self) -> Floats:
-        return self.dual_coef_.toarray() if sparse.issparse(self.dual_coef_) else self.dual_coef_
+    def _fitted_model(self) -> Any:
+        if "_model" not in vars(self):
+            check_is_fitted(self, "_model")
+        return self._model
 
-    def _resolved_kernel(self) -> Any:
-        if callable(self.kernel) or self.kernel == "precomputed":
-            return self.kernel
-        return Kernel(self.kernel, self._gamma, self.coef0, self.degree)
+    def _decide(self, X: Any, finish: Callable[[Floats], NDArray] = np.asarray) -> NDArray:
+        """``finish`` of the decisions, which have a column for each binary problem."""
+        model = self._fitted_model()
+        return model.decide(check_samples(self, model.kernel, X, reset=False), self.n_jobs, finish)
+
+    @property
+    def _gamma(self) -> float:
+        """scikit-learn's name for the value of γ in use, which other libraries read."""
+        return self._fitted_model().gamma
 
     @property
     def support_vectors_(self) -> Any:
         """The support vectors in float64; empty for a precomputed or callable kernel."""
-        check_is_fitted(self)
-        if not isinstance(self._resolved_kernel(), Kernel):
+        model = self._fitted_model()
+        if not isinstance(model.kernel, Kernel):
             return np.empty((0, 0))
-        return self._pool[self._pool_rows].astype(np.float64, copy=False)
+        return model.vectors[model.vector_rows].astype(np.float64, copy=False)
 
     @property
     def coef_(self) -> Any:
         """The weights of the features, for the linear kernel only."""
-        if self.kernel != "linear":
+        kernel = self._model.kernel if "_model" in vars(self) else self.kernel
+        if getattr(kernel, "name", kernel) != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
-        check_is_fitted(self)
-        weights = self._pair_matrix() @ self.support_vectors_
-        weights = type(self._pool)(weights) if sparse.issparse(weights) else weights
+        weights = self._fitted_model().coefficient_matrix() @ self.support_vectors_
+        weights = type(self._model.vectors)(weights) if sparse.issparse(weights) else weights
         # Predictions do not use this copy, so changing it must not seem to work.
         (weights.data if sparse.issparse(weights) else weights).flags.writeable = False
         return weights
-
-    def _pair_matrix(self) -> Any:
-        """Each binary problem's coefficient of each support vector, as a sparse matrix."""
-        return sparse.csr_array(self._coefficients())
-
-    def _terms(self) -> list[Term]:
-        """The sums of kernel values that make up the decisions, with rows of ``_pool``."""
-        return [Term(self._pool_rows, self._coefficients(), np.zeros(1, np.int64))]
-
-    def _decisions(self, X: Any) -> Floats:
-        """One column for each binary problem."""
-        return decide_together([self], X)[0]
-
-    # The support vectors are the rows `_pool_rows` of `_pool`, which machines that were fitted
-    # together share. For a precomputed kernel, `_pool` holds their numbers in the training set.
-    _pool: Any
-    _pool_rows: Indices
 
 
 def fit_together(
@@ -235,99 +223,121 @@ def fit_together(
     ``gamma="scale"`` is resolved once, with the weights ``gamma_weight``.
     """
     first = machines[0]
-    first._validate_params()
+    check_parameters(first)
     settings = first._settings()
-    X = check_samples(first, X, reset=True)
-    y = first._read_target(X, y)
+    X = check_samples(first, first.kernel, X, reset=True)
+    targets = first._read_targets(X, y)
     for machine in machines[1:]:
         for name in vars(first).keys() & {"n_features_in_", "feature_names_in_", "classes_"}:
             setattr(machine, name, getattr(first, name))
-    weights = [
-        machine._prepare(y, check_weights(given, len(y)))
-        for machine, given in zip(machines, sample_weights, strict=True)
-    ]
-    used = sum(weights, np.zeros(len(y))) > 0
-    row_sets = first._row_sets(y, used)
-    jobs = [
-        partial(machine._fit_binary, y, own, machine._warm_coefficients(len(y)))
-        for machine, own in zip(machines, weights, strict=True)
-    ]
-    with Workers(first.n_jobs) as workers:
-        data = Training(first, X, gamma_weight, workers)
-        source = partial(data.source, max(map(len, row_sets)), y)
-        if chosen_client() and len(jobs) * len(row_sets) > 1 and first.device is None:
-            run = partial(spread_jobs, source, settings=settings, verbose=first.verbose)
-        else:
-            run = partial(
-                run_jobs, source(), settings=settings, workers=workers, verbose=first.verbose
-            )
-        in_batches = first._batch_fitter(y[used])
-        if in_batches and (kernel := source()).dtype == np.float64:
-            with progress_bar(first.verbose, "Fitting", len(jobs) * len(row_sets)) as advance:
-                found = in_batches(machines, weights, kernel, y, workers, advance)
-            fits = _run_the_rest(run, row_sets, jobs, found)
-        else:
-            fits = _run_shared_or_apart(run, row_sets, jobs, weights)
-    for machine, own_fits in zip(machines, fits, strict=True):
-        machine._finish(data, y, own_fits)
-    _share_support_vectors(machines, data)
-    every_fit = [fit for own_fits in fits for fit in own_fits]
-    warn_unless_converged(type(first).__name__, every_fit, data.longest_row, first._remedy)
+    weights = [check_weights(given, len(targets.y)) for given in sample_weights]
+    with (
+        Workers(first.n_jobs) as workers,
+        progress_bar(first.verbose, "Fitting", len(machines) * len(targets)) as advance,
+    ):
+        samples = first._training_samples(X, workers)
+        gamma = samples.resolve_gamma(first.gamma, gamma_weight)
+        jobs = [
+            machine._job(targets, own, gamma)
+            for machine, own in zip(machines, weights, strict=True)
+        ]
+        require_two_weighted_classes(targets, jobs)
+        fits = [fit for (fit,) in fit_jobs(samples, targets, jobs, settings, workers, advance)]
+    store_models(machines, samples, targets, jobs, fits)
+    if any(machine.fit_status_ for machine in machines):
+        outcomes = np.concatenate([fit.outcomes for fit in fits])
+        warn_unless_converged(type(first).__name__, outcomes, samples.longest_row, first._remedy)
 
 
-def _run_shared_or_apart(
-    run: Callable[..., list[list[BinaryFit]]],
-    row_sets: list[Indices],
+def require_two_weighted_classes(targets: Targets, jobs: Sequence[Job]) -> None:
+    """A single job may have one class, as a bootstrap sample can, but not all jobs together."""
+    if not targets.n_classes:
+        return
+    totals = sum(np.bincount(targets.y, job.weights, targets.n_classes) for job in jobs)
+    if np.count_nonzero(totals) < 2:
+        raise ValueError("Only one class has any weight; a classifier needs two or more.")
+
+
+def store_models(
+    machines: Sequence[KernelMachine],
+    samples: TrainingSamples,
+    targets: Targets,
     jobs: Sequence[Job],
-    weights: list[Floats],
-) -> list[list[BinaryFit]]:
-    """Small samples hardly overlap, and their own kernel matrices hold less than a shared one."""
-    used = np.count_nonzero(sum(weights))
-    if sum(np.count_nonzero(own) ** 2 for own in weights) >= used**2:
-        return run(row_sets, jobs)
-    own_sets, count = [rows[own[rows] > 0] for own in weights for rows in row_sets], len(row_sets)
-    (fits,) = run(own_sets, [lambda index, bench: jobs[index // count](index % count, bench)])
-    return [fits[span] for span in spans(len(fits), count)]
+    fits: Sequence[Fit],
+) -> None:
+    """Give each machine its fitted attributes. The models share their support vectors."""
+    layouts = [_lay_out(targets, fit) for fit in fits]
+    shared = layouts[0][0]
+    if len(layouts) > 1:
+        shared = np.unique(np.concatenate([support for support, _, _ in layouts]))
+    vectors, sign = samples.take(shared), -1.0 if targets.n_classes == 2 else 1.0
+    for machine, job, fit, (support, counts, coefficients) in zip(
+        machines, jobs, fits, layouts, strict=True
+    ):
+        parts = (
+            samples.kernel_at(job.gamma),
+            vectors,
+            np.arange(len(support)) if len(layouts) == 1 else shared.searchsorted(support),
+            support.astype(np.int32),
+            counts.astype(np.int32),
+            type(samples.X)(coefficients) if sparse.issparse(samples.X) else coefficients,
+            sign * fit.outcomes[:, INTERCEPT],
+        )
+        machine._model = machine._make_model(parts, targets, job, fit)
+        machine.shape_fit_ = samples.shape
+        machine.certificate_ = worst_outcome(fit.outcomes, is_definite=samples.is_definite)
+        machine.fit_status_ = int(not machine.certificate_.converged)
 
 
-def _run_the_rest(
-    run: Callable[..., list[list[BinaryFit]]],
-    row_sets: list[Indices],
-    jobs: Sequence[Job],
-    fits: list[list[BinaryFit | None]],
-) -> list[list[BinaryFit]]:
-    left = [
-        (job, index)
-        for job, own in zip(jobs, fits, strict=True)
-        for index, fit in enumerate(own)
-        if fit is None
-    ]
-    sets = [row_sets[index] for _, index in left]
-    found = iter(run(sets, [lambda at, bench: left[at][0](left[at][1], bench)])[0] if left else ())
-    return [[fit or next(found) for fit in own] for own in fits]
-
-
-def _share_support_vectors(machines: Sequence[KernelMachine], data: Training) -> None:
-    union = np.unique(np.concatenate([machine.support_ for machine in machines])).astype(np.int64)
-    pool = data.take(union)
-    for machine in machines:
-        machine._pool, machine._pool_rows = pool, np.searchsorted(union, machine.support_)
+def _lay_out(targets: Targets, fit: Fit) -> tuple[Indices, Indices, Floats]:
+    """The support vectors' rows, their number in each class, and the lines of coefficients."""
+    pieces = fit.pieces or [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+    lines, rows, beta = (
+        pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
+    )
+    support, counts = targets.group(np.bincount(rows, minlength=len(targets.y)))
+    column_of = np.empty(len(targets.y), np.int64)
+    column_of[support] = np.arange(len(support))
+    coefficients = np.zeros((max(1, targets.n_classes - 1), len(support)))
+    coefficients[lines, column_of[rows]] = -beta if targets.n_classes == 2 else beta
+    return support, counts, coefficients
 
 
 def decide_together(machines: Sequence[KernelMachine], X: Any) -> list[Floats]:
     """Each machine's binary decisions. They were fitted together, so one kernel pass serves all."""
-    first = machines[0]
-    check_is_fitted(first)
-    X = check_samples(first, X, reset=False)
-    n_problems = len(first.intercept_)
-    terms = merge_terms([machine._terms() for machine in machines], n_problems)
-    with Workers(first.n_jobs) as workers:
-        sums = kernel_sums(
-            first._resolved_kernel(), first._pool, X, terms, n_problems * len(machines), workers
+    first, models = machines[0], [machine._fitted_model() for machine in machines]
+    X = check_samples(first, models[0].kernel, X, reset=False)
+    decisions = decide_in_blocks(models, X, first.n_jobs, np.asarray)
+    return np.split(decisions, len(models), axis=1)
+
+
+def warn_unless_converged(
+    name: str, outcomes: Floats, longest_row: float | None, remedy: str = "lower C"
+) -> None:
+    """Say how far the binary problems got, and what would help."""
+    unfinished = outcomes[outcomes[:, STOP] > 0]
+    if not len(unfinished):
+        return
+    worst, stop = worst_outcome(unfinished), Stop(int(unfinished[:, STOP].max()))
+    state = f"a duality gap of {worst.gap:.3g} and a KKT violation of {worst.kkt_violation:.3g}"
+    length = "" if longest_row is None else f" (the longest row has length {longest_row:.3g})"
+    scale = f"the data{length}, for example with StandardScaler, or {remedy}"
+    if stop in (Stop.MAX_ITER, Stop.MAX_TIME):
+        limit = stop.name.lower()
+        message = f"reached {limit} with {state}. Raise {limit}, scale {scale}."
+    elif stop == Stop.NO_MARGIN:
+        usable = math.ceil(100 * unfinished[:, USABLE_NU].max()) / 100
+        how_far = f" to about {usable:g}" if 0 < usable < 1 else ""
+        message = (
+            f"found no margin that tol can resolve, and ended with {state}. The classes overlap "
+            f"too much for this nu, so raise nu{how_far}. "
+            "Where that gave fewer training errors, the model is that of the larger nu."
         )
-    if not callable(first.kernel):
-        finite_scores(sums, X)
-    return [
-        np.ascontiguousarray(part.T) + machine.intercept_
-        for machine, part in zip(machines, np.split(sums, len(machines)), strict=True)
-    ]
+    elif stop == Stop.NEAR_ZERO:
+        message = (
+            f"met tol, but its objective is too near zero to certify: it ended with {state}. "
+            f"Pass max_gap=None to accept this, lower tol to go on, or {remedy}."
+        )
+    else:
+        message = f"stalled with {state}. Scale {scale}."
+    warnings.warn(f"{name} {message}", ConvergenceWarning, stacklevel=5)

@@ -1,25 +1,181 @@
-"""Support vector classifiers with kernels."""
+"""Support vector classifiers with kernels: a machine for each pair of classes, and their votes."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
 
-from hingemix._compute.rows import Floats
+from hingemix._compute.rows import Floats, Indices
 from hingemix._sklearn_private import StrOptions
-from hingemix.svm._certificate import Certificate, relative_gap
-from hingemix.svm._kernel import formulations
-from hingemix.svm._kernel.base import FRACTION, UP_TO_INFINITY, BatchFitter
-from hingemix.svm._kernel.batch import Batch, Solutions
-from hingemix.svm._kernel.fitting import Bench, BinaryFit
-from hingemix.svm._kernel.one_vs_one import OneVsOneClassifier
-from hingemix.svm._kernel.problem import DualProblem
-from hingemix.svm._kernel.stopping import Goal
+from hingemix._streaming import ClassifierMixin
+from hingemix._validation import check_target, class_multipliers, encode_classes
+from hingemix.svm._kernel.base import FRACTION, UP_TO_INFINITY, KernelMachine, model_attribute
+from hingemix.svm._kernel.batch import OFFSET, SLOPE, STEPS
+from hingemix.svm._kernel.formulations import Formulation, Hinge, NuClassification, SquaredHinge
+from hingemix.svm._kernel.model import MAX_CLASSES, OneVsOneModel
+from hingemix.svm._kernel.probability import Calibration
+from hingemix.svm._kernel.scheduler import Fit, Job, Targets
 
-# Dividing by a smaller margin could overflow.
-_LEAST_MARGIN = 1e-200
+
+def _has_probability(classifier: Any) -> bool:
+    if not classifier.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class OneVsOneClassifier(ClassifierMixin, KernelMachine):
+    """What `SVC` and `NuSVC` share."""
+
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        **KernelMachine._parameter_constraints,
+        "probability": ["boolean"],
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "random_state": ["random_state"],
+    }
+    probability: bool
+    class_weight: dict | str | None
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
+
+    probA_ = model_attribute("slopes", "The slope of each pair's sigmoid.")
+    probB_ = model_attribute("offsets", "The offset of each pair's sigmoid.")
+
+    def _read_targets(self, X: Any, y: ArrayLike | None) -> Targets:
+        classes, codes = encode_classes(check_target(self, X, y))
+        if len(classes) > MAX_CLASSES:
+            raise ValueError(
+                f"y has {len(classes):,} classes, and one-vs-one takes at most {MAX_CLASSES:,}. "
+                "Use LinearSVC, or a regressor if the target is continuous."
+            )
+        self.classes_ = classes
+        return Targets(codes, len(classes))
+
+    def _job(self, targets: Targets, weights: Floats, gamma: float) -> Job:
+        self.class_weight_ = class_multipliers(self.class_weight, self.classes_, targets.y, weights)
+        weighted = weights
+        if self.class_weight is not None:
+            weighted = weights * self.class_weight_[targets.y]
+            if not weighted.any():
+                raise ValueError("Every class has a weight of zero.")
+        job = super()._job(targets, weighted, gamma)
+        if self.probability:
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+            job.calibration = Calibration.stratified(targets.y, weights * (weighted > 0), seed)
+        return job
+
+    def _make_model(self, parts: tuple, targets: Targets, job: Job, fit: Fit) -> OneVsOneModel:
+        self.n_iter_ = fit.outcomes[:, STEPS].astype(np.int64)
+        sigmoids = fit.outcomes if self.probability else fit.outcomes[:0]
+        return OneVsOneModel(  # type: ignore[misc]
+            *parts,
+            has_weight=np.bincount(targets.y, job.weights, targets.n_classes) > 0,
+            slopes=sigmoids[:, SLOPE].copy(),
+            offsets=sigmoids[:, OFFSET].copy(),
+            may_follow_probabilities=may_follow_probabilities(self, len(sigmoids)),
+        )
+
+    def decision_function(self, X: Any) -> Floats:
+        """Signed scores: one for two classes, and otherwise one for each class or pair.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. With a precomputed kernel, their kernel with each training row.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
+            With ``decision_function_shape="ovr"``, a class has its votes, plus less than a third of
+            a vote for its margins.
+        """
+        return self._decide(X, self._scores_from)
+
+    def predict(self, X: Any) -> NDArray:
+        """The class with the most votes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. With a precomputed kernel, their kernel with each training row.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The classes. With ``probability`` and no ``class_weight``, the most probable ones.
+        """
+        codes = self._decide(X, self._codes_from)
+        return self.classes_[codes]
+
+    @available_if(_has_probability)
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each class, calibrated by five-fold cross-validation.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. With a precomputed kernel, their kernel with each training row.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The columns are in the order of ``classes_``.
+        """
+        return self._decide(X, self._probabilities_from)
+
+    @available_if(_has_probability)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of ``predict_proba``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. With a precomputed kernel, their kernel with each training row.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The columns are in the order of ``classes_``.
+        """
+        probabilities = self.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            return np.log(probabilities, out=probabilities)
+
+    @property
+    def _follows_probabilities(self) -> bool:
+        return bool(self.probability) and self._model.may_follow_probabilities
+
+    def _scores_from(self, decisions: Floats) -> Floats:
+        if len(self.classes_) == 2:
+            return decisions[:, 0]
+        if self.decision_function_shape == "ovo":
+            return decisions
+        return self._model.votes(decisions, with_margins=True)
+
+    def _codes_from(self, decisions: Floats) -> Indices:
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        return self._model.codes(
+            decisions, by_probability=self._follows_probabilities, break_ties=self.break_ties
+        )
+
+    def _probabilities_from(self, decisions: Floats) -> Floats:
+        if not len(self._model.slopes):
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        return self._model.probabilities(decisions)
+
+
+def may_follow_probabilities(classifier: Any, n_sigmoids: int) -> bool:
+    """Probabilities are calibrated to the data as they are, so they would undo class weights."""
+    return n_sigmoids > 0 and classifier.class_weight is None
 
 
 class SVC(OneVsOneClassifier):
@@ -30,51 +186,99 @@ class SVC(OneVsOneClassifier):
     C : float, default=1.0
         The price of a margin violation.
     loss : {"hinge", "squared_hinge"}, default="hinge"
+        The loss of a row is max(0, 1 − y f(x)), or its square.
     probability : bool, default=False
-        Calibrate probabilities by cross-validation. ``predict`` then follows them.
-    class_weight : dict or "balanced", optional
-        Multiplies the weight of each class's rows.
+        Calibrate probabilities by five-fold cross-validation. Without ``class_weight``, ``predict``
+        then gives the most probable class.
+    class_weight : dict or "balanced", default=None
+        Multiplies the weight of each class's rows. ``predict`` then follows the decisions, and the
+        probabilities stay calibrated to the data as they are.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
-        A score for each class, or for each pair.
+        A score for each class, or for each pair of classes.
     break_ties : bool, default=False
-        Settle tied votes by the margins, not by the order of the classes.
-    random_state : int or RandomState, optional
-        Draws the folds for ``probability``; nothing else is random.
+        Settle tied votes by the margins, and not by the order of the classes.
+    random_state : int or RandomState, default=None
+        Draws the folds for ``probability``; nothing else is random. None takes NumPy's global
+        generator, so the probabilities differ a little from fit to fit.
     kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
         A callable takes two sets of samples and returns their kernel matrix.
     degree : int, default=3
+        The power of the polynomial kernel, (γ x·z + coef0) ** degree.
     gamma : float, "scale" or "auto", default="scale"
-        "scale" is 1 / (n_features × the weighted variance of X), and "auto" is 1 / n_features.
+        The factor γ of the dot product or squared distance. "scale" is 1 / (n_features × the
+        weighted variance of X), and "auto" is 1 / n_features.
     coef0 : float, default=0.0
+        The constant of the polynomial and sigmoid kernels.
     tol : float, default=1e-3
-        The largest KKT violation to accept, as in LIBSVM.
+        The largest violation of the optimality (KKT) conditions to accept, as in LIBSVM.
     shrinking : bool, default=True
-        Work on the unsettled variables alone while they are few.
+        Late in a fit, leave out the multipliers that have settled at a bound.
     cache_size : float, default=200
         Megabytes for kernel values, for all threads together.
     verbose : bool, default=False
-        Show a progress bar.
+        Show a progress bar on a terminal.
     max_iter : int, default=-1
-        The most SMO steps for each binary problem; -1 for no limit.
+        The most steps of the solver for each binary problem; -1 for no limit.
     max_gap : float or None, default=0.01
         The largest relative duality gap to accept. The fit goes on until this and ``tol`` hold.
-    max_time : float, optional
+    max_time : float, default=None
         Seconds after which the fit stops with a warning.
     warm_start : bool, default=False
         Start from the last fit, if it had as many rows.
-    n_jobs : int, optional
+    n_jobs : int, default=None
         Threads; by default, the cores that the process may use. The model does not depend on it.
-    device : str, optional
+    device : str, default=None
         Fit through PyTorch on "cuda", "cuda:N" or "cpu". The fitted model does not need it.
 
     Attributes
     ----------
     certificate_ : Certificate
-        ``primal``, ``dual``, ``gap``, ``kkt_violation`` and ``converged``.
-    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
-        As in scikit-learn, with the same layout and signs.
-    probA_, probB_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+        How far the fit is from the optimum, and whether it converged.
+    classes_ : ndarray of shape (n_classes,)
+        The classes in order.
+    class_weight_ : ndarray of shape (n_classes,)
+        The multiplier of each class's weight.
+    support_ : ndarray of shape (n_SV,)
+        The support vectors' rows in the training data, class by class.
+    support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
+        Those rows; empty for a precomputed or callable kernel.
+    n_support_ : ndarray of shape (n_classes,)
+        The number of support vectors of each class.
+    dual_coef_ : ndarray or sparse matrix of shape (n_classes - 1, n_SV)
+        Their signed multipliers, in scikit-learn's layout.
+    intercept_ : ndarray of shape (n_pairs,)
+        The constant of each pair's decision function.
+    coef_ : ndarray or sparse matrix of shape (n_pairs, n_features)
+        The weights of the features, for the linear kernel only.
+    probA_, probB_ : ndarray of shape (n_pairs,)
+        The slope and the offset of each pair's sigmoid; empty without ``probability``.
+    n_iter_ : ndarray of shape (n_pairs,)
+        The solver's steps.
+    fit_status_ : int
+        0 if the fit converged, and otherwise 1.
+    shape_fit_ : tuple of int
+        The shape of the training data.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all text.
+
+    References
+    ----------
+    Cortes and Vapnik, "Support-vector networks", Machine Learning 1995.
+
+    Chang and Lin, "LIBSVM: a library for support vector machines", ACM TIST 2011.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from hingemix import SVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = SVC(C=10).fit(X, y)
+    >>> model.predict(X[[0, 50, 100]]).tolist()
+    [0, 1, 2]
+    >>> model.certificate_.converged
+    True
     """
 
     _parameter_constraints: ClassVar[dict[str, list]] = {
@@ -112,43 +316,8 @@ class SVC(OneVsOneClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _fit_pair(
-        self, bench: Bench, signs: Floats, weights: Floats, guess: Floats | None
-    ) -> tuple[BinaryFit, Floats]:
-        formulate = formulations.hinge if self.loss == "hinge" else formulations.squared_hinge
-        problem = formulate(signs, formulations.finite(self.C) * weights)
-        fit = bench.solve(problem, guess)
-        decisions = problem.outputs() + fit.intercept
-        if fit.certificate.converged or fit.limit or self.loss != "hinge":
-            return fit, decisions
-        return _clear_margin(fit, decisions, problem, bench.settings.goal)
-
-    def _batch_fitter(self, y: NDArray) -> BatchFitter | None:
-        return super()._batch_fitter(y) if self.loss == "hinge" else None
-
-    def _fit_batch(self, batch: Batch, weights: Floats) -> Solutions:
-        return batch.solve(formulations.hinge(batch.signs, formulations.finite(self.C) * weights))
-
-
-def _clear_margin(
-    fit: BinaryFit, decisions: Floats, problem: DualProblem, goal: Goal
-) -> tuple[BinaryFit, Floats]:
-    """Certify a hard margin, where C is so large that mere rounding makes most of the loss.
-
-    A model that is larger by a hair has every row clear of its margin, and no loss at all.
-    """
-    hair, violation = min(goal.tol, goal.max_gap, 1e-3) / 10, fit.certificate.kkt_violation
-    gain, sizes = 1 + hair, np.abs(problem.beta)
-    if violation > hair / 2 or (gain * sizes > problem.upper - problem.lower).any():
-        return fit, decisions
-    primal = gain**2 * float((problem.beta * problem.outputs()).sum()) / 2
-    dual = gain * float(sizes.sum()) - primal
-    certificate = Certificate(primal, dual, relative_gap(primal, dual), violation + 2 * hair, True)
-    return replace(_times(fit, gain), certificate=certificate), gain * decisions
-
-
-def _times(fit: BinaryFit, factor: float) -> BinaryFit:
-    return replace(fit, coefficients=factor * fit.coefficients, intercept=factor * fit.intercept)
+    def _formulation(self) -> Formulation:
+        return Hinge(self.C) if self.loss == "hinge" else SquaredHinge(self.C)
 
 
 class NuSVC(OneVsOneClassifier):
@@ -157,10 +326,101 @@ class NuSVC(OneVsOneClassifier):
     Parameters
     ----------
     nu : float in (0, 1], default=0.5
-        At most this share of each pair's weight is inside the margin, and at least this share is
-        on support vectors.
+        At most this share of each pair's weight is inside the margin, and at least this share is on
+        support vectors.
+    probability : bool, default=False
+        Calibrate probabilities by five-fold cross-validation. Without ``class_weight``, ``predict``
+        then gives the most probable class.
+    class_weight : dict or "balanced", default=None
+        Multiplies the weight of each class's rows. ``predict`` then follows the decisions, and the
+        probabilities stay calibrated to the data as they are.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        A score for each class, or for each pair of classes.
+    break_ties : bool, default=False
+        Settle tied votes by the margins, and not by the order of the classes.
+    random_state : int or RandomState, default=None
+        Draws the folds for ``probability``; nothing else is random. None takes NumPy's global
+        generator, so the probabilities differ a little from fit to fit.
+    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
+        A callable takes two sets of samples and returns their kernel matrix.
+    degree : int, default=3
+        The power of the polynomial kernel, (γ x·z + coef0) ** degree.
+    gamma : float, "scale" or "auto", default="scale"
+        The factor γ of the dot product or squared distance. "scale" is 1 / (n_features × the
+        weighted variance of X), and "auto" is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant of the polynomial and sigmoid kernels.
+    tol : float, default=1e-3
+        The largest violation of the optimality (KKT) conditions to accept, as in LIBSVM.
+    shrinking : bool, default=True
+        Late in a fit, leave out the multipliers that have settled at a bound.
+    cache_size : float, default=200
+        Megabytes for kernel values, for all threads together.
+    verbose : bool, default=False
+        Show a progress bar on a terminal.
+    max_iter : int, default=-1
+        The most steps of the solver for each binary problem; -1 for no limit.
+    max_gap : float or None, default=0.01
+        The largest relative duality gap to accept. The fit goes on until this and ``tol`` hold.
+    max_time : float, default=None
+        Seconds after which the fit stops with a warning.
+    warm_start : bool, default=False
+        Start from the last fit, if it had as many rows.
+    n_jobs : int, default=None
+        Threads; by default, the cores that the process may use. The model does not depend on it.
+    device : str, default=None
+        Fit through PyTorch on "cuda", "cuda:N" or "cpu". The fitted model does not need it.
 
-    The other parameters and the attributes are those of `SVC`.
+    Attributes
+    ----------
+    certificate_ : Certificate
+        How far the fit is from the optimum, and whether it converged.
+    classes_ : ndarray of shape (n_classes,)
+        The classes in order.
+    class_weight_ : ndarray of shape (n_classes,)
+        The multiplier of each class's weight.
+    support_ : ndarray of shape (n_SV,)
+        The support vectors' rows in the training data, class by class.
+    support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
+        Those rows; empty for a precomputed or callable kernel.
+    n_support_ : ndarray of shape (n_classes,)
+        The number of support vectors of each class.
+    dual_coef_ : ndarray or sparse matrix of shape (n_classes - 1, n_SV)
+        Their signed multipliers, in scikit-learn's layout.
+    intercept_ : ndarray of shape (n_pairs,)
+        The constant of each pair's decision function.
+    coef_ : ndarray or sparse matrix of shape (n_pairs, n_features)
+        The weights of the features, for the linear kernel only.
+    probA_, probB_ : ndarray of shape (n_pairs,)
+        The slope and the offset of each pair's sigmoid; empty without ``probability``.
+    n_iter_ : ndarray of shape (n_pairs,)
+        The solver's steps.
+    fit_status_ : int
+        0 if the fit converged, and otherwise 1.
+    shape_fit_ : tuple of int
+        The shape of the training data.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all text.
+
+    References
+    ----------
+    Schölkopf, Smola, Williamson and Bartlett, "New support vector algorithms", Neural Computation
+    2000.
+
+    Chang and Lin, "LIBSVM: a library for support vector machines", ACM TIST 2011.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from hingemix import NuSVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = NuSVC(nu=0.2).fit(X, y)
+    >>> model.predict(X[[0, 50, 100]]).tolist()
+    [0, 1, 2]
+    >>> model.certificate_.converged
+    True
     """
 
     _parameter_constraints: ClassVar[dict[str, list]] = {
@@ -196,42 +456,16 @@ class NuSVC(OneVsOneClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _prepare(self, y: NDArray, weights: Floats) -> Floats:
-        weights = super()._prepare(y, weights)
-        totals = np.bincount(y, weights)
+    def _formulation(self) -> Formulation:
+        return NuClassification(self.nu)
+
+    def _job(self, targets: Targets, weights: Floats, gamma: float) -> Job:
+        job = super()._job(targets, weights, gamma)
+        totals = np.bincount(targets.y, job.weights)
         lightest, heaviest = totals[totals > 0].min(), totals.max()
         if self.nu > (largest := 2 * lightest / (lightest + heaviest)) * (1 + 1e-12):
             raise ValueError(
                 f"The specified nu is infeasible: with classes this unequal, nu={self.nu} must "
                 f"be at most {largest:.4g}."
             )
-        return weights
-
-    def _fit_pair(
-        self, bench: Bench, signs: Floats, weights: Floats, guess: Floats | None
-    ) -> tuple[BinaryFit, Floats]:
-        problem = formulations.nu_classification(signs, weights, self.nu)
-        if guess is not None and guess.any():
-            guess = guess * (2 * problem.totals[0] / np.abs(guess).sum())
-        fit = bench.solve(problem, guess)
-        # The groups' levels are b − ρ and b + ρ. Dividing by ρ puts the margins at ±1.
-        positive_level, negative_level = problem.survey().levels
-        rho = (negative_level - positive_level) / 2
-        if not rho > _LEAST_MARGIN * weights.max():
-            rho = 1.0
-            fit = replace(fit, certificate=replace(fit.certificate, converged=False), margin=False)
-        return _times(fit, 1 / rho), (problem.outputs() + fit.intercept) / rho
-
-    def _fit_batch(self, batch: Batch, weights: Floats) -> Solutions:
-        # The box is that of the hinge. A sparse start keeps repeated rows out of the model.
-        problems, sides = formulations.hinge(batch.signs, weights), batch.side_sums(weights)
-        halves = np.minimum(self.nu * sides.sum(axis=1) / 2, sides.min(axis=1))
-        problems.target[:] = 0
-        problems.beta[:] = batch.signs * batch.fill_in_order(weights, halves)
-        found = batch.solve(problems, sides_are_groups=True)
-        rho = (found.levels[1] - found.levels[0]) / 2
-        found.is_settled &= rho > np.maximum(found.violation, _LEAST_MARGIN * weights.max())
-        found.beta /= batch.by_pair(rho)
-        found.decisions /= batch.by_pair(rho)
-        found.intercepts /= rho
-        return found
+        return job

@@ -1,9 +1,11 @@
-"""Newton's method on the free variables, for problems on which SMO crawls.
+"""Newton's method on the free variables, for problems on which SMO is slow.
 
 SMO needs about as many steps as the kernel's condition number, which unscaled features or a large
 C make enormous. With the other variables held at their bounds, the best point is the solution of a
 linear system. The step toward it stops at the first bound that it meets, fixes that variable and
-goes on (Scheinberg, "An efficient implementation of an active set method for SVMs", JMLR 2006).
+goes on, until a step meets no bound. The result is kept only if it raises the objective.
+
+Scheinberg, "An efficient implementation of an active set method for SVMs", JMLR 2006.
 """
 
 import numpy as np
@@ -19,7 +21,7 @@ _MOST_FREE_VARIABLES = 1500
 _PASSES = 3
 
 
-def polish(part: DualProblem, gram: NDArray, slots: Indices) -> int:
+def newton_steps(part: DualProblem, gram: NDArray, slots: Indices) -> int:
     """Raise the objective by moving the free variables, which have these slots in ``gram``.
 
     Returns about as many SMO steps as would have taken the same time.
@@ -36,7 +38,7 @@ def polish(part: DualProblem, gram: NDArray, slots: Indices) -> int:
             # The ridge stands in for the curvature that rounding has lost.
             ridge = 4 * np.finfo(gram.dtype).eps * np.trace(hessian)
             try:
-                goal = _walk(own, linalg.cho_factor(hessian + ridge * np.eye(len(free))))
+                goal = _follow_steps(own, linalg.cho_factor(hessian + ridge * np.eye(len(free))))
             except linalg.LinAlgError:
                 break
             step = goal - own.beta
@@ -48,7 +50,7 @@ def polish(part: DualProblem, gram: NDArray, slots: Indices) -> int:
     return work
 
 
-def _walk(problem: DualProblem, factor: tuple) -> Floats:
+def _follow_steps(problem: DualProblem, factor: tuple) -> Floats:
     """Where the steps end. Each constraint that joins takes one rank from the inverse Hessian."""
     size, beta = len(problem), problem.beta.copy()
     in_first = np.arange(size) < problem.split

@@ -1,158 +1,269 @@
-"""Solves with a float32 kernel where the goal then holds exactly too, and otherwise in float64."""
+"""Solves one dual problem so that its goal holds in exact arithmetic, and not only as computed.
 
+The residuals carry the rounding errors of the kernel values. Each stage below bounds those errors,
+and judges the point by the worst that the bounds allow. It hands on only if that misses the goal.
+
+1. Float32. Its bound is often far too large, so the errors may be measured on some rows, against
+   direct differences in float64. If they are too large, the rows near the margin are corrected in
+   float64, and the solver goes on (iterative refinement).
+2. Float64, with the bound.
+3. The same, with residuals that were corrected in the platform's extended precision.
+"""
+
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
-from hingemix._compute.kernel_cache import Arena
-from hingemix._compute.kernel_sources import DeviceSource, FeatureSource, KernelSource
-from hingemix._compute.kernel_views import KernelView, PackedColumns
+from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
-from hingemix._compute.threads import Workers
-from hingemix.svm._kernel.problem import DualProblem, Survey
+from hingemix._compute.threads import OutOfTimeError, spans, time_limit
+from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
+from hingemix.svm._kernel.cache import Arena
+from hingemix.svm._kernel.problem import EPSILON, DualProblem, Optimality
 from hingemix.svm._kernel.solver import Solver
-from hingemix.svm._kernel.stopping import Budget, Goal
+from hingemix.svm._kernel.sources import FLOAT32, KernelSource
+from hingemix.svm._kernel.stopping import GRACE_SECONDS, Budget, Goal
+from hingemix.svm._kernel.views import FINISHING_COST, KernelView, PackedColumns
 
-# The share of each goal that is set aside for rounding.
+# The share of each goal that is set aside for float32's rounding.
 _RESERVE = 0.25
-_PROBED_ROWS = 32
-# The largest error of all rows is taken to be within this factor of the largest probed one.
+_MEASURED_ROWS = 32
+# The largest error of all rows is taken to be within this factor of the largest measured one.
 _SAFETY = 2.5
-# Float32 is dropped early once its estimated noise is this many times the violation sought.
-_HOPELESS = 30.0
+# Float32 is dropped early once its usual error is this many times the violation sought.
+_HOPELESS = 45.0
+# A violation resolves nothing unless it is under this share of the residuals' usual size.
+_COARSEST_RESOLUTION = 0.05
+_EXTENDED_WORK_PER_TASK = 1 << 23
 
 
-@dataclass(frozen=True)
-class Subject:
-    """The kernel of one binary problem: its rows of the source, and a view that stands for them."""
-
-    source: KernelSource
-    rows: Indices
-    view: KernelView
-
-
-def solve(
-    problem: DualProblem, subject: Subject, solver: Solver, arena: Arena, goal: Goal, budget: Budget
-) -> Survey:
-    """Take a feasible point to the goal, if the budget and the conditioning allow."""
-    source, view = subject.source, subject.view
-    if isinstance(source, FeatureSource) and source.errors is not None:
-        rounding = _Rounding(problem, source, source.errors, subject.rows, view.workers)
-        if survey := _solve_in_float32(rounding, view, solver, arena, goal, budget):
-            return survey
-        copies = len(problem) // len(subject.rows)
-        view = solver.open_view(source.in_float64(), subject.rows, view.workers, arena, copies)
-        problem.recompute(view)
-
-    def is_lost_in_noise(survey: Survey) -> bool:
-        budget.report(survey)
-        return survey.beta_squared > 0 and survey.violation < problem.float64_noise()
-
-    survey = solver.descend(problem, view, arena, goal, budget, is_lost_in_noise)
-    noisy, drift = _with_noise(survey, problem), problem.float64_drift()
-    has_drifted = drift > survey.violation / 100 and drift > 4 * problem.float64_noise()
-    # A goal that is met only thanks to rounding is not met.
-    if not has_drifted and (goal.is_met(noisy) or not goal.is_met(survey)):
-        return noisy
-    problem.recompute(view)
-    strict = Goal(goal.tol / 4, goal.max_gap / 4)
-    survey = solver.descend(problem, view, arena, strict, budget, is_lost_in_noise)
-    return _with_noise(survey, problem)
-
-
-def _with_noise(survey: Survey, problem: DualProblem) -> Survey:
-    """The survey, made worse by what float64's rounding may hide."""
-    # A start that took no step shows its rounding only in the size of its residuals.
-    spacing = float(np.spacing(np.abs(problem.residual).max()))
-    noise = _SAFETY * max(problem.float64_noise(), spacing)
-    return survey._replace(
-        violation=survey.violation + 2 * noise, primal=survey.primal + noise * _leverage(problem)
-    )
+def _is_float32(source: KernelSource) -> TypeGuard[FeatureSource]:
+    """A stored matrix of float32 does not count, because its values are the kernel exactly."""
+    return isinstance(source, FeatureSource) and source.dtype == FLOAT32
 
 
 @dataclass
-class _Rounding:
-    """The errors that a float32 kernel leaves in a problem's residuals."""
+class CertifiedSolver:
+    """One dual problem, with all that is needed to take it from a feasible β to its goal."""
 
     problem: DualProblem
-    source: FeatureSource
-    errors: Floats
+    source: KernelSource
+    #: The problem's rows of the source, and a view that stands for them.
     rows: Indices
-    workers: Workers
+    view: KernelView
+    solver: Solver
+    arena: Arena
+    goal: Goal
+    budget: Budget
+    #: An error that every residual has, whatever the arithmetic.
+    least_error: float
+    #: Told of the state after each round.
+    report: Callable[[Optimality], None]
 
-    def worst_case(self) -> float:
-        if isinstance(self.source, DeviceSource):
-            # Its rounding depends on each block's shape, so only a measurement can be trusted.
-            return np.inf
-        return float(np.abs(self.problem.beta).sum() * self.errors[self.rows].max())
+    def __post_init__(self) -> None:
+        self._copies = len(self.problem) // len(self.rows)
+        self._has_residuals = False
+        # Bounds on the errors that the residuals had when `travel` was last reset.
+        self._old_errors: Floats | float = self.least_error
 
-    def measured(self, variables: Indices) -> float:
-        """A likely bound for these variables, from a spread of them and the most suspect."""
-        if not len(variables):
-            return 0.0
-        suspicion = self.errors[self._rows_of(variables)] * np.abs(self.problem.beta[variables])
-        spread = variables[:: len(variables) // _PROBED_ROWS + 1]
-        probed = np.concatenate([spread, variables[np.argsort(suspicion)[-_PROBED_ROWS:]]])
-        return _SAFETY * float(np.abs(self.of(probed)).max())
+    def solve(self) -> Optimality:
+        """Move the problem's point. The result includes all rounding errors."""
+        try:
+            with time_limit(self.budget.deadline + GRACE_SECONDS):
+                self._use(self.source, self.view)
+                if _is_float32(self.source):
+                    if found := self._in_float32(self.source):
+                        return found
+                    self._open_float64(self.source)
+                return self._in_float64()
+        except OutOfTimeError:
+            return self._after_time_ran_out()
 
-    def of(self, variables: Indices) -> Floats:
-        """What these residuals have in excess of their values in float64."""
-        beta, exact = self.problem.beta, np.zeros((1, len(variables)))
-        support = beta.nonzero()[0]
-        source, columns = self.source.in_float64(), self._rows_of(variables)
-        PackedColumns(source, columns, self.workers, len(support)).accumulate(
-            self._rows_of(support), beta[support][None], exact
+    def _use(self, source: KernelSource, view: KernelView) -> None:
+        """Take the residuals afresh from this source."""
+        rounding = np.tile(source.rounding.take(self.rows, axis=1), self._copies)
+        self.problem.recompute(view)
+        self.source, self.view, self._rounding = source, view, rounding
+        self._has_residuals, self._old_errors = True, self.least_error
+
+    def _open_float64(self, narrow: FeatureSource) -> None:
+        source, workers = narrow.in_float64(), self.view.workers
+        self._use(
+            source, self.solver.open_view(source, self.rows, workers, self.arena, self._copies)
         )
-        return exact[0] - self.problem.outputs()[variables]
 
-    def _rows_of(self, variables: Indices) -> Indices:
-        return self.rows[variables % len(self.rows)]
+    def _bounds(self) -> Floats:
+        return self._old_errors + self.problem.error_bounds(self._rounding)
 
+    def _descend(self, goal: Goal, give_up: Callable[[Optimality], bool]) -> Optimality:
+        def after_round(found: Optimality) -> bool:
+            self.report(found)
+            if found.violation <= self.goal.tol:
+                self.budget.limit_work_near_zero(found, self._resolution(), len(self.problem))
+            return give_up(found)
 
-def _solve_in_float32(
-    rounding: _Rounding, view: KernelView, solver: Solver, arena: Arena, goal: Goal, budget: Budget
-) -> Survey | None:
-    """The survey of a point that meets the goal in float64 too, or None if none was found."""
-    problem, noise = rounding.problem, float(rounding.errors[rounding.rows].mean())
+        arena = self.arena.remainder()
+        return self.solver.descend(self.problem, self.view, arena, goal, self.budget, after_round)
 
-    def descend(tol: float) -> Survey:
-        strict = Goal(tol, goal.max_gap * (1 - _RESERVE))
+    def _resolution(self) -> float:
+        """``tol``, or less if tiny weights, kernel values or targets make all residuals tiny."""
+        beta, target = self.problem.beta, self.problem.target
+        own_terms = (np.abs(beta) * self._rounding[1] ** 2).sum() / max(1, np.count_nonzero(beta))
+        return min(self.goal.tol, _COARSEST_RESOLUTION * float(np.ptp(target) / 2 or own_terms))
 
-        def is_hopeless(survey: Survey) -> bool:
-            budget.report(survey)
-            return noise * survey.beta_squared**0.5 > _HOPELESS * strict.next_violation(survey)
+    def _is_final(self, found: Optimality) -> bool:
+        return self.goal.is_met(found) or self.budget.limit() is not None
 
-        return solver.descend(problem, view, arena.remainder(), strict, budget, is_hopeless)
+    def _in_float32(self, source: FeatureSource) -> Optimality | None:
+        """None if float32 cannot reach the goal."""
+        problem, goal = self.problem, self.goal
+        usual_error = float(source.usual_errors[self.rows].mean())
 
-    def holds(error: float, error_at_margin: float) -> bool:
-        violation = survey.violation + 2 * error_at_margin
-        primal = survey.primal + error * _leverage(problem)
-        return goal.is_met(survey._replace(violation=violation, primal=primal))
+        def descend(tol: float) -> Optimality:
+            strict = Goal(tol, goal.max_gap * (1 - _RESERVE))
+            return self._descend(
+                strict,
+                lambda found: (
+                    usual_error * found.beta_squared**0.5 > _HOPELESS * strict.next_violation(found)
+                ),
+            )
 
-    survey = descend(goal.tol * (1 - _RESERVE))
-    if budget.exhausted() or holds(*[rounding.worst_case()] * 2):
-        return survey
-    if not goal.is_met(survey):
-        return None
-    error = rounding.measured(problem.beta.nonzero()[0])
-    if holds(error, error):
-        return survey
-    if error < goal.tol / 3:
-        survey = descend(goal.tol - 2.2 * error)
-        return survey if holds(error, error) or budget.exhausted() else None
-    # Iterative refinement: correct the residuals that matter. Later moves are small, and so are
-    # the errors that they add.
-    corrected = problem.unsettled(4 * (error + goal.tol))
-    if not len(corrected):
-        return None
-    problem.residual[corrected] -= rounding.of(corrected)
-    survey = descend(goal.tol * (1 - _RESERVE))
-    rest_are_clear = np.isin(problem.unsettled(2 * error), corrected).all()
-    is_done = rest_are_clear and holds(error, rounding.measured(corrected))
-    return survey if is_done or budget.exhausted() else None
+        if not self._is_final(descend(goal.tol * (1 - _RESERVE))):
+            return None
+        bounds = self._bounds()
+        # A device may round one value in two ways, in blocks of two shapes.
+        if not isinstance(source, DeviceSource) and goal.is_met(
+            found := problem.optimality(bounds)
+        ):
+            return found
+        error, errors = self._measure(source, problem.beta.nonzero()[0])
+        if self._is_final(found := problem.optimality(errors)):
+            return found
+        if error < goal.tol / 3:
+            descend(goal.tol - 2.2 * error)
+        else:
+            corrected = problem.unsettled(4 * (error + goal.tol))
+            if not len(corrected):
+                return None
+            problem.residual[corrected] -= self._excess(source.in_float64(), corrected)
+            descend(goal.tol * (1 - _RESERVE))
+            errors[corrected] = self._measure(source, corrected)[1][corrected]
+        return found if self._is_final(found := problem.optimality(errors)) else None
 
+    def _measure(self, source: FeatureSource, variables: Indices) -> tuple[float, Floats]:
+        """A likely bound for these variables' errors, and from it one for every variable.
 
-def _leverage(problem: DualProblem) -> float:
-    """How much the gap can change for a unit of error in every residual."""
-    widths = (problem.upper - problem.lower)[problem.is_free()]
-    return float(np.abs(problem.beta).sum() + widths[np.isfinite(widths)].sum())
+        The rows that are measured are an even spread, and those whose own bound is the largest.
+        """
+        roots = self._rounding[0]
+        if not len(variables):
+            return 0.0, self._bounds()
+        risk = roots[variables] ** 2 * np.abs(self.problem.beta[variables])
+        spread = variables[:: len(variables) // _MEASURED_ROWS + 1]
+        chosen = np.concatenate([spread, variables[np.argsort(risk)[-_MEASURED_ROWS:]]])
+        error = _SAFETY * float(np.abs(self._excess(source.reference, chosen)).max())
+        longer = np.maximum(roots / (roots[chosen].max() or 1.0), 1)
+        return error, self.least_error + error * longer
+
+    def _excess(self, source: KernelSource, variables: Indices) -> Floats:
+        """What these residuals have in excess of their values by another source."""
+        support, weights = self._support()
+        outputs = np.zeros((1, len(variables)))
+        columns = self.rows[variables % len(self.rows)]
+        packed = PackedColumns(source, columns, self.view.workers, len(support))
+        packed.accumulate(support, weights[None], outputs)
+        return outputs[0] - self.problem.outputs()[variables]
+
+    def _support(self) -> tuple[Indices, Floats]:
+        """The source's rows that have a multiplier, and the multipliers."""
+        support = self.problem.beta.nonzero()[0]
+        return self.rows[support % len(self.rows)], self.problem.beta[support]
+
+    def _in_float64(self) -> Optimality:
+        problem, goal = self.problem, self.goal
+        found = self._descend(goal, self._is_below_noise)
+        bounded = problem.optimality(bounds := self._bounds())
+        # A stall that rounding cannot explain would only happen again.
+        if not goal.is_met(found) and bounds.max() < found.violation / 100:
+            return bounded
+        stricter = Goal(goal.tol / 4, goal.max_gap / 4)
+        corrections = self._corrections()
+        while not self._is_final(bounded) and next(corrections, False):
+            found = self._descend(stricter, self._is_below_noise)
+            bounded = problem.optimality(self._bounds())
+            if not goal.is_met(found):
+                break
+        return bounded
+
+    def _noise(self) -> Floats:
+        """The usual error of each decision in float64. Predictions have it, so it always counts."""
+        problem, magnitudes = self.problem, self._rounding[1]
+        spread = np.square(magnitudes * problem.beta).sum() ** 0.5
+        return EPSILON * (magnitudes * spread + np.abs(problem.target))
+
+    def _is_below_noise(self, found: Optimality) -> bool:
+        return found.beta_squared > 0 and found.violation < self._noise().max()
+
+    def _corrections(self) -> Iterator[bool]:
+        """Make the residuals more exact, in steps of rising cost."""
+        self._use(self.source, self.view)
+        yield True
+        if not isinstance(self.source, FeatureSource):
+            return
+        for variables in self._uncertain_variables():
+            self._correct_in_extended_precision(self.source, variables)
+            yield True
+
+    def _uncertain_variables(self) -> Iterator[Indices]:
+        """Those near the margin, then also all support vectors, unless that cannot help."""
+        problem = self.problem
+        for takes_support in (False, True):
+            if (
+                problem.optimality(self.least_error + _SAFETY * self._noise()).violation
+                > self.goal.tol
+            ):
+                return
+            near = problem.unsettled(4 * float(self._bounds().max()) + self.goal.tol)
+            yield np.union1d(near, problem.beta.nonzero()[0]) if takes_support else near
+
+    def _correct_in_extended_precision(self, source: FeatureSource, variables: Indices) -> None:
+        problem, reference = self.problem, source.reference
+        support, weights = self._support()
+        rows, outputs = self.rows[variables % len(self.rows)], np.empty(len(variables))
+        features, function = source.features.native(), source.kernel.native(by_differences=True)
+        per_task = int(
+            _EXTENDED_WORK_PER_TASK / (len(support) + 1) / (source.cost + FINISHING_COST)
+        )
+        self.view.workers.map(
+            lambda run: core().extended_sums(
+                features, rows[run], support, weights, function, outputs[run]
+            ),
+            spans(len(variables), per_task + 1),
+        )
+        errors = self._bounds()
+        problem.residual[variables] = (problem.target - problem.shift * problem.beta)[
+            variables
+        ] - outputs
+        # These sums have one rounding for each feature and each support vector, at the most.
+        roots, magnitudes = np.tile(reference.rounding.take(self.rows, axis=1), self._copies)
+        sizes, width = np.abs(problem.beta), source.features.most_stored
+        in_float64 = roots * (roots * sizes).sum() * (1 + width / (reference.depth + 12))
+        in_float64 += EPSILON * len(support) ** 0.5 * magnitudes * (magnitudes * sizes).sum()
+        extended = in_float64 * (core().EXTENDED_EPSILON / EPSILON) + _SAFETY * self._noise()
+        errors[variables] = self.least_error + extended[variables]
+        self._old_errors, problem.travel[:], problem.n_moves = errors, 0.0, 0
+
+    def _after_time_ran_out(self) -> Optimality:
+        problem, source = self.problem, self.source
+        if self._has_residuals and _is_float32(source):
+            return problem.optimality(self._measure(source, problem.beta.nonzero()[0])[1])
+        if self._has_residuals:
+            return problem.optimality(self._bounds())
+        # Nothing is known of the objective. A few residuals give the model an intercept.
+        some = np.arange(0, len(problem), len(problem) // (2 * _MEASURED_ROWS) + 1)
+        problem.residual[some] -= self._excess(source, some)
+        levels = problem.restricted_to(some).optimality().levels
+        return Optimality(math.inf, math.inf, -math.inf, 0.0, 0.0, levels)

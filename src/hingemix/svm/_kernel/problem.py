@@ -9,26 +9,40 @@ variable with room to rise exceeds, and that none with room to fall is under. Th
 how far those two sets overlap, and the level gives the intercept.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hingemix._compute.kernel_views import KernelView
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix.svm._certificate import relative_gap
+from hingemix.svm._kernel.views import KernelView
 
-_EPSILON = float(np.finfo(np.float64).eps)
+EPSILON = float(np.finfo(np.float64).eps)
+#: The lines of a table of variables, as cpp/dual/variables.hpp reads them.
+TARGET, LOWER, UPPER, SHIFT, BETA, RESIDUAL = range(6)
 
 
-class Survey(NamedTuple):
-    """Where a point stands."""
+def table_at_zero(target: Floats, lower: ArrayLike, upper: ArrayLike) -> Floats:
+    """The variables at β = 0, with no shift."""
+    table = np.zeros((6, len(target)))
+    table[TARGET] = table[RESIDUAL] = target
+    table[LOWER], table[UPPER] = lower, upper
+    return table
+
+
+class Optimality(NamedTuple):
+    """The primal and dual objectives and the largest KKT violation at a point."""
 
     violation: float
     primal: float
     dual: float
+    #: Σ|β| and Σβ².
+    beta_sum: float
     beta_squared: float
+    #: Of the first and the last group.
     levels: list[float]
 
     @property
@@ -37,41 +51,30 @@ class Survey(NamedTuple):
 
 
 class DualProblem:
-    """A problem and a feasible point of it. Variables from ``split`` on are the second group."""
+    """A problem and a feasible point of it. Variables from ``split`` on are the second group.
 
-    def __init__(self, table: Floats, split: int, totals: tuple[float, ...] = ()) -> None:
-        self.table, self.split, self.totals = table, split, totals
+    With ``is_one_sided``, the level is the highest residual that may rise. Then no row whose
+    multiplier is under its bound has a negative decision.
+    """
+
+    def __init__(self, table: Floats, split: int, *, is_one_sided: bool = False) -> None:
+        self.table, self.split, self.is_one_sided = table, split, is_one_sided
         self.target, self.lower, self.upper, self.shift, self.beta, self.residual = table
-        #: The size of the kernel's diagonal, for the variables that have been optimised.
-        self.diagonal = np.zeros(table.shape[1])
-        # The sum of each variable's squared moves since the residuals were computed afresh.
-        self._travel = np.zeros(table.shape[1])
-
-    @classmethod
-    def at_zero(
-        cls,
-        target: ArrayLike,
-        lower: ArrayLike,
-        upper: Floats,
-        *,
-        shift: ArrayLike = 0.0,
-        totals: tuple[float, ...] = (0.0,),
-        split: int | None = None,
-    ) -> "DualProblem":
-        """The problem at β = 0, which ``start_from`` then makes feasible."""
-        table = np.empty((6, len(upper)))
-        for line, values in enumerate((target, lower, upper, shift, 0.0, target)):
-            table[line] = values
-        return cls(table, len(upper) if split is None else split, totals)
+        #: Since the residuals were last taken afresh: each variable's moves in all, and their
+        #: count.
+        self.travel, self.n_moves = np.zeros(table.shape[1]), 0
 
     def __len__(self) -> int:
         return self.table.shape[1]
 
-    def survey(self) -> Survey:
-        return Survey(*core().survey_dual(self.table, self.split))
+    def optimality(self, errors: Floats | None = None) -> Optimality:
+        """Given a bound on each residual's error, this is the worst that the bounds allow."""
+        return Optimality(
+            *core().dual_optimality(self.table, self.split, errors, self.is_one_sided)
+        )
 
     def worst_violators(self, count: int) -> Indices:
-        """Up to ``count`` variables, half keenest to rise and half to fall, in each group."""
+        """Up to ``count`` variables, the worst violators: half should rise and half fall."""
         found = np.empty(count, np.int64)
         return found[: core().worst_violators(self.table, self.split, found)]
 
@@ -93,59 +96,34 @@ class DualProblem:
         fall = self.beta[variables] - values
         changed = fall.nonzero()[0]
         variables, fall = variables[changed], fall[changed]
-        self.beta[variables] = values[changed]
-        self._travel[variables] += fall * fall
-        self.residual[variables] += self.shift[variables] * fall
-        view.add_products(variables, fall, self.residual)
+        # On a copy, so that the point stays whole if time runs out.
+        residual = self.residual.copy()
+        residual[variables] += self.shift[variables] * fall
+        view.add_products(variables, fall, residual)
+        self.beta[variables], self.residual[:] = values[changed], residual
+        self.travel[variables] += np.abs(fall)
+        self.n_moves += len(changed)
         return len(changed)
+
+    def recompute(self, view: KernelView) -> None:
+        """Take the residuals afresh from the view, dropping the rounding that they carry."""
+        support, residual = self.beta.nonzero()[0], self.target - self.shift * self.beta
+        if len(support):
+            view.add_products(support, -self.beta[support], residual)
+        self.residual[:], self.travel, self.n_moves = residual, np.abs(self.beta), len(support)
 
     def outputs(self) -> Floats:
         """Kβ: the model's value at each variable's row, less the intercept."""
         return self.target - self.residual - self.shift * self.beta
 
-    def float64_noise(self) -> float:
-        """About the largest rounding error that float64 leaves in a residual."""
-        products = self.diagonal.max() ** 0.5 * (self.beta * self.diagonal * self.beta).sum() ** 0.5
-        return float(_EPSILON * (products + np.abs(self.target).max()))
+    def error_bounds(self, rounding: Floats) -> Floats:
+        """For each residual, the error that the moves since ``recompute`` may have added.
 
-    def float64_drift(self) -> float:
-        """The rounding left by past moves, which may have been far larger than β is now."""
-        return float(_EPSILON * (self.diagonal.max() * (self._travel * self.diagonal).sum()) ** 0.5)
-
-    def start_from(self, guess: Floats | None, view: KernelView) -> None:
-        """Move to a feasible point near ``guess``, or near zero."""
-        if guess is None and not any(self.totals):
-            return
-        beta = np.zeros(len(self)) if guess is None else np.clip(guess, self.lower, self.upper)
-        # A variable left within rounding of its bound would pass for a free one.
-        for bounds in (self.lower, self.upper):
-            np.copyto(beta, bounds, where=np.abs(beta - bounds) <= 1e-11 * np.abs(beta))
-        for group, total in zip(
-            (slice(self.split), slice(self.split, None)), self.totals, strict=False
-        ):
-            _restore_total(beta[group], self.lower[group], self.upper[group], total)
-        self.move(np.arange(len(self)), beta, view)
-
-    def recompute(self, view: KernelView) -> None:
-        """Take the residuals afresh from the view, dropping the rounding that they carry."""
-        beta = self.beta.copy()
-        self.beta[:], self.residual[:], self._travel[:] = 0.0, self.target, 0.0
-        self.move(np.arange(len(self)), beta, view)
-
-
-def _restore_total(beta: Floats, lower: Floats, upper: Floats, total: float) -> None:
-    """Fix the sum in place: first by returning variables to zero, then by filling others."""
-    sign = np.sign(total - beta.sum())
-    bounds = upper if sign > 0 else lower
-    for goal in (np.where(sign * beta < 0, 0.0, beta), bounds):
-        need = sign * (total - beta.sum())
-        if need <= 1e-14 * (abs(total) + np.abs(beta).sum()):
-            return
-        room = np.minimum(sign * (goal - beta), 2 * need)
-        # Free variables go first, since the others are more likely to stay at their bounds.
-        order = np.argsort((beta == lower) | (beta == upper), kind="stable")
-        n_whole = np.searchsorted(np.cumsum(room[order]), need * (1 + 1e-14), side="right")
-        whole, partial = order[:n_whole], order[n_whole : n_whole + 1]
-        beta[whole] = goal[whole]
-        if (rest := need - room[whole].sum()) > 1e-14 * need:
-            beta[partial] += sign * rest
+        ``rounding`` is that of the kernel's source. The first term bounds the errors of the kernel
+        values. The second is for adding them up in float64, where the error of n additions is
+        taken to grow as √n (Higham and Mary, "A new approach to probabilistic rounding error
+        analysis", 2019).
+        """
+        by_error, by_magnitude = (rounding * self.travel).sum(axis=1)
+        terms = rounding[1] * by_magnitude + np.abs(self.target)
+        return rounding[0] * by_error + EPSILON * math.sqrt(self.n_moves) * terms

@@ -1,113 +1,125 @@
-"""The samples that a kernel machine is given, for each kind of kernel."""
+"""The samples that a kernel machine is given, and the sources of their kernel values."""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from hingemix._compute.kernel_features import Features, Kernel, in_float32, training_source
-from hingemix._compute.kernel_sources import CallableSource, KernelSource, StoredSource
 from hingemix._compute.rows import Indices
 from hingemix._compute.threads import Workers
 from hingemix._sklearn_private import safe_indexing
 from hingemix._validation import check_features, check_weights
+from hingemix.svm._kernel.arithmetic import Features, feature_source
+from hingemix.svm._kernel.kernels import Kernel
+from hingemix.svm._kernel.sources import CallableSource, KernelSource, StoredSource
 
-# Float32 saves nothing on problems with fewer rows, and cannot reach a smaller `tol`.
-_FEWEST_FLOAT32_ROWS = 256
-_LEAST_FLOAT32_TOL = 1e-5
-_LARGEST_FLOAT32_TARGET = 1e9
+# In fewer values, looking for bytes takes longer than they save.
+_FEWEST_BYTE_VALUES = 1 << 17
 
 
-def check_samples(machine: Any, X: Any, *, reset: bool) -> Any:
+def check_samples(estimator: Any, kernel: Any, X: Any, *, reset: bool) -> Any:
     """Checked features or kernel values. A callable kernel takes any sequence of samples."""
-    if callable(machine.kernel):
+    if callable(kernel):
+        if reset:
+            vars(estimator).pop("n_features_in_", None)
+            vars(estimator).pop("feature_names_in_", None)
         return X.tocsr() if sparse.issparse(X) else X
-    if machine.kernel != "precomputed":
-        return check_features(machine, X, reset=reset)
+    if isinstance(kernel, Kernel) or kernel != "precomputed":
+        return check_features(estimator, X, reset=reset)
     if sparse.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported.")
-    X = check_features(machine, X, reset=reset)
+    X = check_features(estimator, X, reset=reset)
     if reset and X.shape[0] != X.shape[1]:
         raise ValueError(f"A precomputed kernel must be a square matrix; its shape is {X.shape}.")
     return X.astype(np.float32) if X.dtype == np.uint8 else X
 
 
-def count_samples(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
+def resolve_kernel(kernel: Any, gamma: float, coef0: float, degree: int) -> Any:
+    """The ``Kernel`` for a built-in kernel's name. "precomputed" and functions stay as they are."""
+    if callable(kernel) or kernel == "precomputed":
+        return kernel
+    return Kernel(kernel, gamma, float(coef0), int(degree))
 
 
-class Training:
-    """Checked training samples under a machine's kernel, with γ resolved."""
+class TrainingSamples:
+    """Checked training samples under one kind of kernel, at any γ."""
 
-    def __init__(self, machine: Any, X: Any, weights: ArrayLike | None, workers: Workers) -> None:
-        self.X, self._kernel, self._tol = X, machine.kernel, machine.tol
+    def __init__(self, X: Any, kernel: Any, device: str | None, workers: Workers) -> None:
+        """``kernel`` is what ``resolve_kernel`` gives."""
+        self.X, self.kernel = X, kernel
         self.shape = tuple(getattr(X, "shape", None) or (len(X),))
-        self.gamma, self.features, self._device = 0.0, None, _open_device(machine)
-        if callable(self._kernel) or self._kernel == "precomputed":
-            return
-        self.features = Features(X, workers, try_bytes=X.shape[0] >= _FEWEST_FLOAT32_ROWS)
-        self.gamma = resolve_gamma(machine.gamma, self.features, weights)
-        self._kernel = Kernel(machine.kernel, self.gamma, machine.coef0, machine.degree)
+        self.features = self.device = None
+        if isinstance(kernel, Kernel):
+            self.features = Features(X, workers, try_bytes=X.size >= _FEWEST_BYTE_VALUES)
+        if device is not None:
+            if self.features is None:
+                raise ValueError(
+                    f"device={device!r} computes the built-in kernels only. For a precomputed or "
+                    "callable kernel, leave device=None."
+                )
+            from hingemix._compute.torch_device import Device
+
+            self.device = Device(device)
+
+    def resolve_gamma(self, gamma: float | str, weights: ArrayLike | None) -> float:
+        """The number that "auto" or "scale" stands for."""
+        if self.features is None:
+            return 0.0
+        n_rows, n_features = self.shape
+        if not isinstance(gamma, str):
+            return float(gamma)
+        if gamma == "auto":
+            return 1 / n_features
+        variance = self.features.variance(
+            None if weights is None else check_weights(weights, n_rows)
+        )
+        return 1 / (n_features * variance) if variance > 1e-300 else 1.0
+
+    def kernel_at(self, gamma: float) -> Any:
+        kernel = self.kernel
+        return (
+            kernel
+            if self.features is None
+            else Kernel(kernel.name, gamma, kernel.coef0, kernel.degree)
+        )
 
     @property
-    def is_convex(self) -> bool:
+    def is_definite(self) -> bool:
         """Whether the kernel is positive semi-definite by its form. The caller's may not be."""
-        kernel = self._kernel
-        if not isinstance(kernel, Kernel) or kernel.name == "sigmoid":
-            return False
-        return kernel.name != "poly" or kernel.coef0 >= 0 or kernel.degree <= 1
+        return self.features is not None and self.kernel.definition.is_definite(self.kernel)
 
     @property
     def longest_row(self) -> float | None:
-        return None if self.features is None else float(self.features.squared_norms.max()) ** 0.5
+        return None if self.features is None else self.features.longest**0.5
 
-    def source(self, most_rows: int, y: NDArray) -> KernelSource:
-        """The fastest source that can serve problems of this size, with these targets."""
+    @property
+    def cost(self) -> float:
+        """The work of one kernel value, as ``KernelSource.cost`` counts it."""
         if self.features is None:
-            if callable(self._kernel):
-                return CallableSource(self._kernel, self.X, self.X)
-            return StoredSource(self.X)
-        if self._device is None:
-            source = training_source(self._kernel, self.features)
-        else:
-            from hingemix._compute.torch_kernel import device_source
+            return CallableSource.cost if callable(self.kernel) else 0
+        return self.features.cost
 
-            source = device_source(self._kernel, self.features, self._device)
-        if (
-            most_rows < _FEWEST_FLOAT32_ROWS
-            or self._tol < _LEAST_FLOAT32_TOL
-            or np.abs(y).max() > _LARGEST_FLOAT32_TARGET
-        ):
-            return source.in_float64()
-        return in_float32(source, self._kernel, self.features)
+    def source(
+        self, gamma: float, *, may_round: bool = False, may_use_bytes: bool = True
+    ) -> KernelSource:
+        """The kernel in float64 or, if it ``may_round`` and can, in float32."""
+        if (features := self.features) is None:
+            is_stored = not callable(self.kernel)
+            return (
+                StoredSource(self.X) if is_stored else CallableSource(self.kernel, self.X, self.X)
+            )
+        if self.device is None:
+            features = features if may_use_bytes else features.without_bytes()
+            source = feature_source(self.kernel_at(gamma), features, features)
+        else:
+            from hingemix.svm._kernel.torch_source import device_source
+
+            source = device_source(self.kernel_at(gamma), features, self.device)
+        return (may_round and source.in_float32()) or source.in_float64()
 
     def take(self, rows: Indices) -> Any:
         """What prediction needs of these rows."""
         if self.features is not None:
             return self.X[rows]
-        return safe_indexing(self.X, rows) if callable(self._kernel) else rows
-
-
-def _open_device(machine: Any) -> Any:
-    if machine.device is None:
-        return None
-    if callable(machine.kernel) or machine.kernel == "precomputed":
-        raise ValueError(
-            f"device={machine.device!r} computes the built-in kernels only. For a precomputed or "
-            "callable kernel, leave device=None."
-        )
-    from hingemix._compute.torch_device import Device
-
-    return Device(machine.device)
-
-
-def resolve_gamma(gamma: float | str, features: Features, weights: ArrayLike | None) -> float:
-    """The number that "auto" or "scale" stands for."""
-    n_rows, n_features = features.X.shape
-    if gamma == "auto":
-        return 1 / n_features
-    if gamma != "scale":
-        return float(gamma)
-    variance = features.variance(check_weights(weights, n_rows))
-    return 1 / (n_features * variance) if variance > 1e-300 else 1.0
+        return safe_indexing(self.X, rows) if callable(self.kernel) else rows

@@ -1,12 +1,24 @@
-"""Decomposition for the dual problem of problem.py.
+"""The dual solver.
 
-Each round optimises a part of the variables while the others stay fixed, and then updates all
-residuals with one blocked kernel product. The part is either
+Problem
+    Maximise targetᵀβ − ½ βᵀ(K + diag(shift))β within bounds and fixed sums; see problem.py.
 
-- a working set of the worst violators, solved by SMO (Joachims, "Making large-scale SVM learning
-  practical", 1999; Wen et al., "ThunderSVM", JMLR 2018), or
-- once most variables have settled at a bound, all the others. That is shrinking. If they are too
-  many for a working set, this same method solves them.
+Method
+    Decomposition. Each round optimises a part of the variables while the others stay fixed, and
+    then updates all residuals with one blocked kernel product. The part is either a working set of
+    the worst violators or, once most variables have settled at a bound, all the others. The second
+    choice is called shrinking; if those variables are too many for a working set, this same method
+    solves them. A part is solved by sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and
+    by Newton's method (newton.py) where SMO is slow.
+
+Stopping rule
+    The KKT violation is at most ``tol``, and the relative duality gap at most ``max_gap``; see
+    stopping.py. precision.py then shows that both still hold despite rounding.
+
+Papers
+    Joachims, "Making large-scale SVM learning practical", 1999. Fan, Chen and Lin, "Working set
+    selection using second order information for training support vector machines", JMLR 2005.
+    Wen et al., "ThunderSVM", JMLR 2018.
 """
 
 import itertools
@@ -15,17 +27,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hingemix._compute.kernel_cache import Arena, padded_bytes
-from hingemix._compute.kernel_sources import DeviceSource, KernelSource
-from hingemix._compute.kernel_views import KernelView, StoredView, whole_matrix
+from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint
-from hingemix.svm._kernel.inner import ROUND_WORK, optimise
-from hingemix.svm._kernel.problem import DualProblem, Survey
-from hingemix.svm._kernel.stopping import Budget, Goal, StallWatch
-from hingemix.svm._kernel.working_set import WorkingSet
+from hingemix.svm._kernel.arithmetic import DeviceSource
+from hingemix.svm._kernel.cache import Arena, padded_bytes
+from hingemix.svm._kernel.newton import newton_steps
+from hingemix.svm._kernel.problem import DualProblem, Optimality
+from hingemix.svm._kernel.sources import KernelSource
+from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
+from hingemix.svm._kernel.views import KernelView, PackedColumns, StoredView, whole_matrix
 
+#: SMO counts as slow after this many steps for each variable, plus ``ROUND_WORK``.
+STEPS_PER_VARIABLE = 20
+#: A round costs about as much as this many steps, however few it takes.
+ROUND_WORK = 2_000
 _CAPACITY_RANGE = (256, 4096)
 # Up to this many variables, the whole kernel matrix costs less than the rounds that it saves.
 _LARGEST_WHOLE = 1280
@@ -35,6 +53,11 @@ _ROUNDS_IN_PLACE = 6
 _VIOLATORS_SHARE, _UNSETTLED_SHARE = 0.25, 0.03
 # Unsettled variables too many for a working set are solved apart if under this share of all.
 _FEW = 0.25
+# A variable that moves costs a row of the kernel even if it returns to zero, so few are taken in
+# while the model is still rough. Later, more are taken only if many free variables move anyway.
+_LEAST_INTAKE, _USUAL_INTAKE = 128, 512
+# Every step of the inner solver reads all members, so idle ones go once the rest are this few.
+_BUSY_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -79,69 +102,69 @@ class Solver:
         arena: Arena,
         goal: Goal,
         budget: Budget,
-        give_up: Callable[[Survey], bool] = lambda survey: False,
-    ) -> Survey:
+        give_up: Callable[[Optimality], bool] = lambda found: False,
+    ) -> Optimality:
         """Improve the problem's point until it meets the goal, stalls or uses up the budget."""
         stored = view if isinstance(view, StoredView) and view.copies == 1 else None
         working = None
-        watch, work = StallWatch(len(problem)), 0
+        progress, work = StallDetector(len(problem)), 0
         for turn in itertools.count():
             checkpoint()
-            if goal.is_met(survey := problem.survey()) or budget.exhausted():
+            if goal.is_met(found := problem.optimality()) or give_up(found):
                 break
-            if give_up(survey) or watch.has_stalled(survey, work):
+            if budget.limit() or progress.has_stalled(found, work):
                 break
-            sought, work_before = 0.8 * goal.next_violation(survey), budget.work
+            sought, work_before = 0.8 * goal.next_violation(found), budget.work
             if stored and len(problem) <= _LARGEST_WHOLE:
-                step = view.rows, optimise(problem, view.rows, stored.matrix, sought, budget)
+                step = view.rows, _optimise(problem, view.rows, stored.matrix, sought, budget)
             elif stored and len(problem) <= _CAPACITY_RANGE[1] and turn < _ROUNDS_IN_PLACE:
-                step = self._improve_in_place(stored, arena, problem, survey, sought, budget, turn)
+                step = self._improve_in_place(stored, arena, problem, found, sought, budget, turn)
             else:
                 size = min(len(problem), self.capacity(view.dtype))
-                working = working or WorkingSet(view, size, arena)
-                step = self._improve_part(working, arena, problem, survey, sought, budget)
+                working = working or _WorkingSet(view, size, arena)
+                step = self._improve_part(working, arena, problem, found, sought, budget)
             work = max(budget.work - work_before, ROUND_WORK)
             if not problem.move(*step, view):
                 break
-        return survey
+        return found
 
     def _improve_in_place(
         self,
         view: StoredView,
         arena: Arena,
         problem: DualProblem,
-        survey: Survey,
+        found: Optimality,
         sought: float,
         budget: Budget,
         turn: int,
     ) -> tuple[Indices, Floats]:
-        """Working sets save kernel values, of which none are left to save, and cost copies.
+        """The whole kernel matrix is in memory, so run SMO on it directly.
 
-        A burst on all variables finishes an easy problem. In a hard one it settles most of them,
-        and every other turn copies out only the rest.
+        A short run on all variables finishes an easy problem. In a hard one it takes most of them
+        to a bound, and every other round then works on a copy of the others' matrix.
         """
         if turn % 2 and self.shrinking:
-            members = problem.unsettled(0.2 * survey.violation)
+            members = problem.unsettled(0.2 * found.violation)
             if 0 < len(members) <= self.capacity(view.dtype):
                 gram = whole_matrix(view.source, members, view.workers, arena.remainder())
-                return members, optimise(problem, members, gram, sought, budget)
-        burst = len(problem) / 2
-        return view.rows, optimise(problem, view.rows, view.matrix, sought, budget, burst)
+                return members, _optimise(problem, members, gram, sought, budget)
+        most_steps = len(problem) / 2
+        return view.rows, _optimise(problem, view.rows, view.matrix, sought, budget, most_steps)
 
     def _improve_part(
         self,
-        working: WorkingSet,
+        working: "_WorkingSet",
         arena: Arena,
         problem: DualProblem,
-        survey: Survey,
+        found: Optimality,
         sought: float,
         budget: Budget,
     ) -> tuple[Indices, Floats]:
         variables, share = self._choose(problem, working)
-        tolerance, view = max(sought, share * survey.violation), working.view
+        tolerance, view = max(sought, share * found.violation), working.view
         if len(variables) <= working.capacity:
             working.take_in(problem, variables)
-            return working.members, optimise(
+            return working.members, _optimise(
                 problem, working.members, working.gram, tolerance, budget
             )
         part, arena = problem.restricted_to(variables), arena.remainder()
@@ -149,7 +172,7 @@ class Solver:
         self.descend(part, part_view, arena, Goal(tolerance), budget)
         return variables, part.beta
 
-    def _choose(self, problem: DualProblem, working: WorkingSet) -> tuple[Indices, float]:
+    def _choose(self, problem: DualProblem, working: "_WorkingSet") -> tuple[Indices, float]:
         """The next part, and the share of the violation to solve it to."""
         if self.shrinking:
             unsettled = problem.unsettled()
@@ -157,3 +180,85 @@ class Solver:
             if 0 < count <= affordable or working.capacity < count < _FEW * len(problem):
                 return unsettled, _UNSETTLED_SHARE
         return working.choose(problem), _VIOLATORS_SHARE
+
+
+def _optimise(
+    problem: DualProblem,
+    members: Indices,
+    gram: NDArray,
+    tolerance: float,
+    budget: Budget,
+    most_steps: float = math.inf,
+) -> Floats:
+    """Better values for the members: by SMO, and by Newton's method if that is slow."""
+    values, usual = np.empty(len(members)), STEPS_PER_VARIABLE * len(members) + ROUND_WORK
+    allowed = int(min(usual, most_steps, budget.steps_left))
+    steps = core().smo(problem.table, problem.split, members, gram, tolerance, allowed, values)
+    budget.steps, budget.work = budget.steps + steps, budget.work + steps
+    if steps < usual:
+        return values
+    order = np.argsort(members)
+    part, fall = problem.restricted_to(members[order]), problem.beta[members] - values
+    change = problem.shift[members] * fall
+    core().accumulate_stored(gram, np.arange(len(members)), fall, 0, change)
+    part.beta[:], part.residual[:] = values[order], part.residual + change[order]
+    budget.work += newton_steps(part, gram, order)
+    values[order] = part.beta
+    return values
+
+
+class _WorkingSet:
+    """The worst violators and the free variables. Only newcomers' kernel values are computed."""
+
+    def __init__(self, view: KernelView, capacity: int, arena: Arena) -> None:
+        self.view, self.capacity = view, capacity
+        self.gram = arena.take(capacity, capacity, view.dtype)
+        self.members: Indices = np.empty(0, np.int64)
+        self._last_chosen = np.zeros(len(view.rows), np.int64)
+        self._is_member = np.zeros(len(view.rows), bool)
+        self._round = 0
+
+    def choose(self, problem: DualProblem) -> Indices:
+        """As many of the worst violators as are worth taking in at this stage."""
+        free = np.flatnonzero(problem.is_free())
+        most = min(max(_USUAL_INTAKE, len(free) // 2), self.capacity // 2)
+        chosen = problem.worst_violators(
+            min(max(_LEAST_INTAKE, int(np.count_nonzero(problem.beta)) // 2), most)
+        )
+        if len(self.members):
+            return chosen
+        return np.union1d(chosen, free[: self.capacity - len(chosen)])
+
+    def take_in(self, problem: DualProblem, chosen: Indices) -> None:
+        """Make the chosen variables members, in place of those that have long been at a bound."""
+        self._round += 1
+        self._last_chosen[chosen] = self._round
+        newcomers = chosen[~self._is_member[chosen]]
+        slots = self._make_room(problem, len(newcomers))
+        self.members[slots], self._is_member[newcomers] = newcomers, True
+        size, view = len(self.members), self.view
+        if len(newcomers):
+            columns = PackedColumns(view.source, view.rows[self.members], view.workers, len(slots))
+            columns.fill(view.rows[newcomers], self.gram, slots)
+            core().mirror_rows(self.gram, slots, size)
+        # The inner solver reads whole vectors.
+        self.gram[:size, size : size + 16] = 0
+
+    def _make_room(self, problem: DualProblem, count: int) -> Indices:
+        """Resize the set, and return ``count`` vacant slots."""
+        members = self.members
+        is_free, age = problem.is_free()[members], self._round - self._last_chosen[members]
+        size = min(int(np.count_nonzero(is_free | (age <= 1))) + count, self.capacity)
+        is_shrinking = size < _BUSY_SHARE * len(members)
+        if not is_shrinking:
+            size = max(size, len(members))
+        worth = self._round * (is_free + 2 * (age == 0)) - age
+        leaving = np.sort(np.argsort(worth, kind="stable")[: len(members) + count - size])
+        self._is_member[members[leaving]] = False
+        if is_shrinking:
+            staying = np.flatnonzero(self._is_member[members])
+            # In place, which is safe because no value moves to a later position.
+            core().gather_stored(self.gram, staying, staying, self.gram, np.arange(len(staying)), 0)
+            members, leaving = members[staying], leaving[:0]
+        self.members = np.resize(members, size)
+        return np.concatenate([leaving, np.arange(len(members), size)])

@@ -1,13 +1,31 @@
-"""When the dual solver stops: its goals, its budget, and the watch for a stall."""
+"""When the dual solver stops: at its goal, at a limit, or when it makes no more progress."""
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 
-from hingemix.svm._kernel.problem import Survey
+from hingemix.svm._kernel.problem import Optimality
 
 _PROGRESS = 0.7
+# After `max_time`, a round may take this many more seconds to finish.
+GRACE_SECONDS = 0.3
+# An objective near zero gets this share of the work so far to close its gap: the first while the
+# gap is over half, and the second after that. It always gets about two milliseconds' worth.
+_MORE_WORK_NEAR_ZERO, _LEAST_STEPS_TIMES_VARIABLES = (0.5, 3), 2e6
+
+
+class Stop(IntEnum):
+    """Why the work on a binary problem ended. A warning names the reason that comes last here."""
+
+    CONVERGED = 0
+    STALLED = 1
+    #: The optimum is zero or nearly, so that the relative gap closes very slowly or never.
+    NEAR_ZERO = 2
+    #: A ν-classifier's margin is not wider than the solver's error.
+    NO_MARGIN = 3
+    MAX_ITER = 4
+    MAX_TIME = 5
 
 
 @dataclass(frozen=True)
@@ -17,14 +35,14 @@ class Goal:
     tol: float
     max_gap: float = math.inf
 
-    def is_met(self, survey: Survey) -> bool:
-        return survey.violation <= self.tol and survey.gap <= self.max_gap
+    def is_met(self, found: Optimality) -> bool:
+        return found.violation <= self.tol and found.gap <= self.max_gap
 
-    def next_violation(self, survey: Survey) -> float:
+    def next_violation(self, found: Optimality) -> float:
         """The violation to work toward. Once ``tol`` holds, the gap falls about in step with it."""
-        if survey.violation > self.tol:
+        if found.violation > self.tol:
             return self.tol
-        return survey.violation * min(0.5, max(0.01, self.max_gap / survey.gap / 2))
+        return found.violation * min(0.5, max(0.01, self.max_gap / found.gap / 2))
 
 
 @dataclass
@@ -33,21 +51,41 @@ class Budget:
 
     max_steps: float = math.inf
     deadline: float = math.inf
-    #: Told of each survey of the whole problem.
-    report: Callable[[Survey], None] = lambda survey: None
     steps: int = 0
     #: The steps, and other work counted as steps.
     work: int = 0
+    max_work: float = math.inf
+    _work_to_tol: int | None = None
 
-    def exhausted(self) -> str | None:
-        """The name of the limit that has been reached, if any."""
+    @property
+    def steps_left(self) -> float:
+        return max(0, min(self.max_steps - self.steps, self.max_work - self.work))
+
+    def limit(self) -> Stop | None:
+        """The limit that has been reached, if any."""
         if self.steps >= self.max_steps:
-            return "max_iter"
-        return "max_time" if time.monotonic() >= self.deadline else None
+            return Stop.MAX_ITER
+        if time.monotonic() >= self.deadline:
+            return Stop.MAX_TIME
+        return Stop.NEAR_ZERO if self.work >= self.max_work else None
+
+    def limit_work_near_zero(self, found: Optimality, resolution: float, size: int) -> None:
+        """Limit the further work, if the objective is less than what ``resolution`` can show.
+
+        A KKT violation v leaves a gap of up to about v Σ|β|. LIBSVM stops when v is ``tol``. If the
+        objective is then under v Σ|β|, the optimum may be w = 0, where no relative gap is small.
+        """
+        if abs(found.dual) > resolution * found.beta_sum:
+            self.max_work = math.inf
+        elif found.violation <= resolution:
+            if self._work_to_tol is None:
+                self._work_to_tol = self.work
+            more = _MORE_WORK_NEAR_ZERO[found.gap < 0.5] * self._work_to_tol
+            self.max_work = self._work_to_tol + more + _LEAST_STEPS_TIMES_VARIABLES / size
 
 
-class StallWatch:
-    """Calls a stall when a long stretch of work has improved nothing by a good fraction.
+class StallDetector:
+    """Reports a stall when a long stretch of work has improved nothing by a good fraction.
 
     Work is counted in steps, not seconds, so that a fit is the same on a busy machine.
     """
@@ -58,13 +96,13 @@ class StallWatch:
         self._violation = self._gap = math.inf
         self._dual = 0.0
 
-    def has_stalled(self, survey: Survey, work: int) -> bool:
+    def has_stalled(self, found: Optimality, work: int) -> bool:
         """``work`` is what was spent since the last call."""
         self._idle_work += work
-        if survey.violation < _PROGRESS * self._violation:
-            self._violation, self._idle_work = survey.violation, 0
-        if 0 < (gap := survey.primal - survey.dual) < _PROGRESS * self._gap:
+        if found.violation < _PROGRESS * self._violation:
+            self._violation, self._idle_work = found.violation, 0
+        if 0 < (gap := found.primal - found.dual) < _PROGRESS * self._gap:
             self._gap, self._idle_work = gap, 0
-        if _PROGRESS * survey.dual > self._dual:
-            self._dual, self._idle_work = survey.dual, 0
+        if _PROGRESS * found.dual > self._dual:
+            self._dual, self._idle_work = found.dual, 0
         return self._idle_work >= self.patience

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from copy import copy
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -14,13 +15,14 @@ from sklearn.utils.metaestimators import available_if
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix._sklearn_private import BaseScorer, check_multimetric_scoring, safe_indexing
-from hingemix.svm._kernel.base import _share_support_vectors, decide_together
+from hingemix.svm._kernel.base import decide_together, store_models
 from hingemix.svm._kernel.classifiers import SVC
-from hingemix.svm._tuning.folds import Path
-from hingemix.svm._tuning.kernels import KernelFamily
+from hingemix.svm._kernel.samples import TrainingSamples
+from hingemix.svm._kernel.scheduler import Fit, Targets
+from hingemix.svm._tuning.paths import Path
 
 
-class _Decided(ClassifierMixin, BaseEstimator):
+class _ClassifierOfDecisions(ClassifierMixin, BaseEstimator):
     """A machine that takes its own pairwise decisions for samples, and so needs no kernel."""
 
     def __init__(self, machine: SVC) -> None:
@@ -56,28 +58,35 @@ def takes_weights(scorer: Any) -> bool:
     return scorer is None or "sample_weight" in signature(function).parameters
 
 
-class Judge(NamedTuple):
-    """``given`` is X as the caller passed it, which is what a scorer of their own expects."""
+class PathScorer(NamedTuple):
+    """Scores fits on their folds' rows.
+
+    ``given`` is X as the caller passed it, which is what a scorer of their own expects.
+    """
 
     scorers: dict[str, Any]
     given: Any
-    family: KernelFamily
-    codes: Indices
+    samples: TrainingSamples
+    targets: Targets
     weights: Floats | None
 
-    def score(self, path: Path) -> dict[float, dict[str, float]]:
+    def score(self, path: Path, fits: list[Fit]) -> dict[float, dict[str, float]]:
         """For each C, the times and scores under their names in ``cv_results_``."""
-        started, fold, trials = time.perf_counter(), path.fold, path.trials.values()
-        data, machines = self.family.at(path.gamma), [fold.machine_at(C) for C in path.trials]
-        for machine, trial in zip(machines, trials, strict=True):
-            machine.gamma = path.gamma
-            machine._finish(data, self.codes, trial.in_order())
-        known = [trial.decisions for trial in trials if trial.decisions is not None]
-        if not known or not all(map(_needs_decisions_only, self.scorers.values())):
-            _share_support_vectors(machines, data)
-        if not known and any(map(_needs_decisions_only, self.scorers.values())):
-            known = decide_together(machines, safe_indexing(self.given, fold.scored))
-        results = {C: {"fit_time": sum(trial.seconds)} for C, trial in path.trials.items()}
+        started, fold = time.perf_counter(), path.fold
+        machines = [copy(machine) for machine in path.machines]
+        store_models(machines, self.samples, self.targets, [path.job] * len(fits), fits)
+        sign = getattr(machines[0]._model, "sign", 1.0)
+        known = [sign * fit.decisions for fit in fits if fit.decisions is not None]
+        if len(known) < len(fits):
+            is_needed = any(map(_needs_decisions_only, self.scorers.values()))
+            known = (
+                decide_together(machines, safe_indexing(self.given, fold.scored))
+                if is_needed
+                else []
+            )
+        results = {
+            one.C: {"fit_time": sum(fit.seconds)} for one, fit in zip(machines, fits, strict=True)
+        }
         start = 0
         for part, rows in fold.parts.items():
             for position, machine in enumerate(machines):
@@ -89,7 +98,7 @@ class Judge(NamedTuple):
         return {C: {**scores, "score_time": seconds} for C, scores in results.items()}
 
     def _score_rows(self, machine: SVC, decisions: Any, rows: Indices) -> dict[str, float]:
-        codes, scores = self.codes[rows], {}
+        codes, scores = self.targets.y[rows], {}
         weights = None if self.weights is None else self.weights[rows]
         for name, scorer in self.scorers.items():
             if weights is not None and not weights.any():
@@ -98,7 +107,7 @@ class Judge(NamedTuple):
                 scores[name] = np.average(machine._codes_from(decisions) == codes, weights=weights)
             else:
                 model, X = (
-                    (_Decided(machine), decisions)
+                    (_ClassifierOfDecisions(machine), decisions)
                     if _needs_decisions_only(scorer)
                     else (machine, safe_indexing(self.given, rows))
                 )

@@ -6,7 +6,7 @@ twice: for the newcomers' rows of the working set's matrix, and for the change i
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +15,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from hingemix._compute.kernel_cache import Arena, RowCache
-from hingemix._compute.kernel_features import Features, Kernel
-from hingemix._compute.kernel_sources import Columns, DeviceSource
-from hingemix._compute.kernel_views import LEAST_COST_TO_CACHE, KernelView
 from hingemix._compute.rows import Floats, Indices, Matrix
 from hingemix._compute.threads import Workers, spans
 from hingemix._compute.torch_device import Device, torch_type
+from hingemix.svm._kernel.arithmetic import DeviceSource, Features
+from hingemix.svm._kernel.cache import Arena, RowCache
+from hingemix.svm._kernel.kernels import Kernel
+from hingemix.svm._kernel.sources import Columns
+from hingemix.svm._kernel.views import LEAST_COST_TO_CACHE, KernelView
 
 _VALUES_PER_UPLOAD = 1 << 23
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -30,18 +31,22 @@ _EPSILON = float(np.finfo(np.float64).eps)
 def device_source(kernel: Kernel, features: Features, device: Device) -> DeviceSource:
     """The kernel of one matrix in float64. Data may take half the memory, caches a quarter."""
     features.refuse_overflow(kernel)
-    features, width = features.unrounded(), features.X.shape[1]
+    # Bytes are sent only if they are the data to the precision of float64.
+    features = features.without_bytes() if features.byte_error > _EPSILON else features
+    width = features.X.shape[1]
+    centre = features.centre if kernel.definition.takes_distances else None
     with device.reporting_exhaustion():
         values = _upload_dense(features.values, device)
-        centre = features.centre() if kernel.takes_distances else np.zeros(width)
-        origin = np.rint(centre / features.scale) if features.is_bytes else centre
+        origin = np.zeros(width) if centre is None else centre
+        origin = np.rint(origin / features.scale) if features.is_bytes else origin
         table = _Table(device, values, device.upload(origin), features.scale, threading.Lock())
         # Other threads may be on another stream.
         device.wait()
-    return _TorchSource(
-        table, table, "Device", centre, kernel, width, np.dtype(np.float64),
-        most_cache_bytes=device.free_bytes // 4,
+    source = _TorchSource(
+        kernel, features, "Device", table, table, None, centre, by_differences=False,
+        cost=width, depth=width, most_cache_bytes=device.free_bytes // 4,
     )  # fmt: skip
+    return replace(source, centre=None, by_differences=True) if source.cancels() else source
 
 
 def _upload_dense(X: Matrix, device: Device) -> Tensor:
@@ -71,20 +76,18 @@ class _Table(NamedTuple):
 @dataclass(frozen=True)
 class _TorchSource(DeviceSource):
     def pack(self, columns: Indices) -> Columns:
-        return _Columns(self.left, self.function, self.dtype, columns)
+        return _Columns(self, columns)
 
-    def open_view(
-        self, rows: Indices, workers: Workers, arena: Arena, copies: int, spare_bytes: int
-    ) -> KernelView:
-        return _View(self, rows, workers, arena, copies, spare_bytes)
+    def open_view(self, *arguments: Any) -> KernelView:
+        return _View(self, *arguments)
 
 
 class _Columns:
     """A list of columns. Gathering them costs little beside a product, so each block does it."""
 
-    def __init__(self, table: _Table, kernel: Kernel, dtype: np.dtype, columns: Indices) -> None:
-        self._table, self._kernel, self._dtype = table, kernel, torch_type(dtype)
-        self._device, self._width = table.device, len(columns)
+    def __init__(self, source: _TorchSource, columns: Indices) -> None:
+        self._source, self._table, self._dtype = source, source.left, torch_type(source.dtype)
+        self._device, self._width = self._table.device, len(columns)
         with self._device.reporting_exhaustion():
             self._columns = self._device.upload(columns)
 
@@ -125,18 +128,21 @@ class _Columns:
 
     def _block(self, rows: Tensor, columns: Tensor) -> Tensor:
         left, right = self._gather(rows), self._gather(columns)
-        values = self._device.product(left, right.T)
-        kernel, gain = self._kernel, self._table.scale**2
-        if kernel.name == "linear":
-            return values.mul_(gain)
-        if kernel.name == "rbf":
-            return _squared_distances(left, right, values).mul_(-gain * kernel.gamma).exp_()
-        values.mul_(gain * kernel.gamma).add_(kernel.coef0)
-        return values.pow_(kernel.degree) if kernel.name == "poly" else values.tanh_()
+        kernel = self._source.kernel
+        if self._source.by_differences:
+            values = torch.cdist(left, right, compute_mode="donot_use_mm_for_euclid_dist").square_()
+        else:
+            values = self._device.product(left, right.T)
+            if kernel.definition.takes_distances:
+                values = _squared_distances(left, right, values)
+        values.mul_(self._table.scale**2 * kernel.gain)
+        for operation, operands in kernel.steps():
+            getattr(values, f"{operation}_")(*operands)
+        return values
 
     def _gather(self, rows: Tensor) -> Tensor:
         values = self._table.values.index_select(0, rows)
-        if self._kernel.takes_distances:
+        if self._source.centre is not None:
             values = values - self._table.origin.to(torch.promote_types(values.dtype, self._dtype))
         return values.to(self._dtype)
 
@@ -181,7 +187,7 @@ class _View(KernelView):
         super().__init__(source, rows, workers, None, copies)
         self._table: _Table = source.left
         self._device = self._table.device
-        self._blocks = _Columns(self._table, source.function, source.dtype, rows)
+        self._blocks = _Columns(source, rows)
         if source.cost >= LEAST_COST_TO_CACHE:
             with self._device.reporting_exhaustion():
                 mirror = _MirroredArena(arena, self._device)

@@ -1,25 +1,26 @@
-"""Sources of kernel values: rows of features, a stored matrix, or the caller's function.
+"""Sources of kernel values: the interface, a stored matrix, and the caller's function.
 
 A source packs a list of columns once. The packed columns then give their block with any rows,
-either written out or multiplied by weights.
+either written out or multiplied by weights. The sources of built-in kernels are in arithmetic.py.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hingemix._compute.kernel_cache import Arena
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
-from hingemix._compute.threads import Workers, spans
+from hingemix._compute.threads import checkpoint, spans
 from hingemix._sklearn_private import safe_indexing
 
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _VALUES_PER_CALL = 1 << 20
+_DIAGONAL_BLOCK = 64
 
 
 class Columns(Protocol):
@@ -38,57 +39,16 @@ class KernelSource(Protocol):
     def cost(self) -> float:
         """The work of one kernel value, in float32 multiplications."""
 
+    @property
+    def rounding(self) -> Floats:
+        """Two lines, with √e(x) and √m(x) for each row. kernels.py defines these bounds."""
+
     def pack(self, columns: Indices) -> Columns: ...
 
 
-@dataclass(frozen=True)
-class FeatureSource:
-    """A built-in kernel between the rows of two matrices, in native views."""
-
-    left: Any
-    right: Any
-    arithmetic: str  # "Byte", "Float", "Sparse" or "Device"
-    centre: Floats
-    function: Any
-    cost: float
-    dtype: np.dtype
-    #: For each row, about the largest rounding error of its kernel values; None in float64.
-    errors: Floats | None = None
-    #: The kernel of the data themselves, where the bytes here are only their rounding.
-    unrounded: "FeatureSource | None" = field(default=None, kw_only=True)
-
-    def pack(self, columns: Indices) -> Columns:
-        packer = getattr(core(), f"{self.arithmetic}Columns{8 * self.dtype.itemsize}")
-        return _FeatureColumns(self.left, packer(self.right, columns, self.centre, self.function))
-
-    def in_float64(self) -> "FeatureSource":
-        return self.unrounded or replace(self, dtype=np.dtype(np.float64), errors=None)
-
-
-@dataclass(frozen=True)
-class DeviceSource(FeatureSource, ABC):
-    """A built-in kernel on another device, which cuts up its own work and holds its own caches."""
-
-    #: What the device can spare for all caches together.
-    most_cache_bytes: int = 0
-
-    @abstractmethod
-    def open_view(
-        self, rows: Indices, workers: Workers, arena: Arena, copies: int, spare_bytes: int
-    ) -> Any:
-        """What ``KernelView`` makes of a source on the host."""
-
-
-@dataclass(frozen=True)
-class _FeatureColumns:
-    left: Any
-    packed: Any
-
-    def fill(self, rows: Indices, out: NDArray, slots: Indices, offset: int) -> None:
-        self.packed.fill(self.left, rows, out, slots, offset)
-
-    def accumulate(self, rows: Indices, weights: Floats, out: Floats, offset: int) -> None:
-        self.packed.accumulate(self.left, rows, weights, out, offset)
+def rounding_of_given_values(diagonal: NDArray) -> Floats:
+    """The caller's values are the kernel, and so have no error."""
+    return np.sqrt((np.zeros(len(diagonal)), np.abs(diagonal)))
 
 
 class _WrittenColumns:
@@ -122,6 +82,10 @@ class StoredSource:
     def dtype(self) -> np.dtype:
         return self.matrix.dtype
 
+    @cached_property
+    def rounding(self) -> Floats:
+        return rounding_of_given_values(self.matrix.diagonal())
+
     def pack(self, columns: Indices) -> Columns:
         if columns[-1] - columns[0] == len(columns) - 1 and (np.diff(columns) == 1).all():
             return _StoredRun(self, columns)
@@ -152,7 +116,17 @@ class CallableSource:
     left: Any
     right: Any
     cost: float = 1024
-    dtype = np.dtype(np.float64)
+    dtype = FLOAT64
+
+    @cached_property
+    def rounding(self) -> Floats:
+        diagonal = np.empty(count_samples(self.left))
+        for span in spans(len(diagonal), _DIAGONAL_BLOCK):
+            rows = np.arange(span.start, span.stop)
+            block = np.empty((len(rows), len(rows)))
+            self._write(rows, rows, block, rows - span.start, 0)
+            diagonal[span] = block.diagonal()
+        return rounding_of_given_values(diagonal)
 
     def pack(self, columns: Indices) -> Columns:
         return _WrittenColumns(self._write, columns, self.dtype)
@@ -162,6 +136,7 @@ class CallableSource:
     ) -> None:
         right = safe_indexing(self.right, columns)
         for span in spans(len(rows), _VALUES_PER_CALL // len(columns) + 1):
+            checkpoint()
             # The samples to predict come first, as they do in scikit-learn.
             block = self.function(right, safe_indexing(self.left, rows[span]))
             block = block.toarray() if sparse.issparse(block) else np.asarray(block)
@@ -170,3 +145,7 @@ class CallableSource:
             if not np.isfinite(block).all():
                 raise ValueError("The kernel returned NaN or infinity.")
             out[slots[span], offset : offset + len(columns)] = block.T
+
+
+def count_samples(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)

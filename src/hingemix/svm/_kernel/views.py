@@ -1,21 +1,18 @@
 """Views of a kernel source: the square matrix among some of its rows, as a solver needs it."""
 
 from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hingemix._compute.kernel_cache import Arena, RowCache
-from hingemix._compute.kernel_sources import (
-    Columns,
-    DeviceSource,
-    FeatureSource,
-    KernelSource,
-    StoredSource,
-)
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint, spans
+from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
+from hingemix.svm._kernel.cache import Arena, RowCache
+from hingemix.svm._kernel.sources import Columns, KernelSource, StoredSource
 
 # Work is counted in float32 multiplications, and finishing a kernel value takes about this many.
 FINISHING_COST = 24
@@ -25,6 +22,7 @@ _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 # Values that cost less than this are computed again sooner than they are stored and read.
 LEAST_COST_TO_CACHE = 48
 _PANEL_WIDTH = 64
+_VALUES_PER_TASK = 1 << 20
 # Below this, computing a symmetric matrix in bands costs more than the half that it saves.
 _LEAST_WORK_TO_MIRROR = 1 << 27
 
@@ -161,6 +159,44 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
     bands = spans(size, _PANEL_WIDTH * min(8, max(3, size // 512)))
     workers.map(fill_from_diagonal, bands)
     workers.map(lambda band: core().mirror_rows(matrix, slots[band], band.stop), bands[::-1])
+    return matrix
+
+
+def matrix_of_two_blocks(
+    source: KernelSource, rows: Indices, edges: Indices, split: int, workers: Workers, arena: Arena
+) -> NDArray:
+    """Parts of the kernel among ``rows``. The other values are left as the memory holds them.
+
+    The parts are the rows before ``split`` against those after it, and each run of rows between two
+    ``edges`` against itself.
+    """
+    size, slots = len(rows), np.arange(len(rows))
+    matrix = arena.take(size, size, source.dtype)
+    PackedColumns(source, rows[:split], workers, size - split).fill(
+        rows[split:], matrix, slots[split:]
+    )
+    workers.map(
+        lambda band: core().mirror_rows(matrix, slots[split:][band], split),
+        spans(size - split, 4 * _PANEL_WIDTH),
+    )
+
+    def fill_run(run: slice) -> None:
+        source.pack(rows[run]).fill(rows[run], matrix, slots[run], run.start)
+
+    workers.map(fill_run, [slice(*ends) for ends in pairwise(edges.tolist()) if ends[0] < ends[1]])
+    return matrix
+
+
+def matrix_from_measures(source: Any, measures: NDArray, workers: Workers, arena: Arena) -> NDArray:
+    """``whole_matrix``, bit for bit, from that of ``source.measures()``."""
+    size = len(measures)
+    matrix = arena.take(size, size, source.dtype)
+
+    def finish(span: slice) -> None:
+        source.function.apply(measures[span].ravel(), matrix[span].ravel())
+        matrix[span, size:] = 0
+
+    workers.map(finish, spans(size, _VALUES_PER_TASK // size + 1))
     return matrix
 
 

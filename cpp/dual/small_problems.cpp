@@ -1,0 +1,226 @@
+// SMO on whole small problems in float64, many to a call. See svm/_kernel/batch.py.
+//
+// A row of a problem's kernel matrix is computed, or copied from a larger matrix, when a step first
+// needs it. Most rows never are.
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "dual/optimality.hpp"
+#include "dual/smo.hpp"
+#include "kernel/float_columns.hpp"
+
+namespace hingemix {
+namespace {
+
+constexpr double kRoundoff = std::numeric_limits<double>::epsilon() / 2;
+
+// The kernel matrix of one problem after another. With `copies` variables for each sample, each row
+// repeats its values that often, and the variables of a sample share it.
+class LazyGram {
+ public:
+  using Fill = std::function<void(Index sample, double* out)>;
+
+  LazyGram(Index most_samples, Index copies)
+      : copies_(copies),
+        most_rows_(most_samples),
+        rows_(most_samples),
+        diagonal_(most_samples),
+        most_stride_(stride_for(most_samples)) {}
+
+  // Returns the diagonal, for the caller to fill.
+  double* open(Index n_samples, Fill fill) {
+    n_samples_ = n_samples, stride_ = stride_for(n_samples), fill_ = std::move(fill);
+    std::fill(rows_.begin(), rows_.end(), nullptr);
+    n_chunks_used_ = 0, next_ = end_ = nullptr;
+    return diagonal_.data();
+  }
+
+  double diagonal(Index k) const { return diagonal_[sample_of(k)]; }
+
+  const double* row(Index k) {
+    double*& row = rows_[sample_of(k)];
+    if (!row) [[unlikely]] {
+      fill_(sample_of(k), row = new_row());
+      for (Index copy = 1; copy < copies_; ++copy)
+        std::copy_n(row, n_samples_, row + copy * n_samples_);
+      std::fill(row + copies_ * n_samples_, row + stride_, 0.0);
+    }
+    return row;
+  }
+
+ private:
+  // Memory comes in pieces that the allocator keeps between fits, since new pages are slow.
+  static constexpr Index kChunkValues = 15 << 10;
+
+  Index stride_for(Index n_samples) const {
+    return round_up(copies_ * n_samples, FloatColumns<double>::kWidth);
+  }
+  Index sample_of(Index k) const { return k < n_samples_ ? k : k - n_samples_; }
+
+  double* new_row() {
+    if (end_ - next_ < stride_) {
+      const Index size = std::min(std::max(kChunkValues, most_stride_), most_rows_ * most_stride_);
+      if (n_chunks_used_ == std::ssize(chunks_)) chunks_.emplace_back(size);
+      next_ = chunks_[n_chunks_used_++].data(), end_ = next_ + size;
+    }
+    return std::exchange(next_, next_ + stride_);
+  }
+
+  Index copies_, most_rows_;
+  std::vector<double*> rows_;
+  std::vector<double> diagonal_;
+  Index most_stride_, n_samples_ = 0, stride_ = 0, n_chunks_used_ = 0;
+  std::vector<Buffer<double>> chunks_;
+  double *next_ = nullptr, *end_ = nullptr;
+  Fill fill_;
+};
+
+// Problem p has the variables from starts[p] on, with any second group from splits[p] on, and the
+// samples from starts[p] / copies on. Its line of `report` gets the violation, primal, dual, the
+// two levels, the steps, and 0 if it met the goal or otherwise 1.
+struct SmallProblems {
+  Matrix<double> table;
+  Vector<const Index> starts, splits;
+  // For each sample, the two lines of `Source.rounding`.
+  Matrix<const double> rounding;
+  double least_error;
+  bool is_one_sided;
+  double tol, max_gap;
+  // A problem may take `steps_per_variable` times its size plus `spare_steps`, up to `max_steps`.
+  Index steps_per_variable, spare_steps, max_steps;
+  Matrix<double> report;
+
+  Index n_samples() const { return rounding.shape(1); }
+
+  // open(gram, first sample, number of samples) must call gram.open.
+  template <class Open>
+  void solve_all(Open open) const {
+    const Index n_problems = splits.size(), size = table.shape(1);
+    require(starts.size() == splits.size() + 1 && Index(report.shape(0)) == n_problems &&
+                report.shape(1) >= 7 && rounding.shape(0) == 2 && n_samples() > 0 &&
+                (size == n_samples() || (size == 2 * n_samples() && n_problems == 1)),
+            "shapes differ");
+    const DualVariables all(Matrix<const double>(table), size);
+    const Index copies = size / n_samples();
+    Index largest = 0;
+    for (Index p = 0; p < n_problems; ++p)
+      largest = std::max(largest, all.part(starts(p), splits(p), starts(p + 1)).size);
+    require(largest <= kMaxWorkingSet && (copies == 1 || largest == size),
+            "a problem is too large");
+    LazyGram gram(largest / copies, copies);
+    std::vector<Index> members(largest);
+    std::iota(members.begin(), members.end(), 0);
+    std::vector<double> errors(largest);
+    for (Index p = 0; p < n_problems; ++p) {
+      const DualVariables dual = all.part(starts(p), splits(p), starts(p + 1));
+      open(gram, starts(p), dual.size / copies);
+      solve(p, dual, RowList(members.data(), dual.size), gram, errors.data());
+    }
+  }
+
+  void solve(Index p, const DualVariables& dual, RowList members, LazyGram& gram,
+             double* errors) const {
+    double* beta = &table(DualVariables::kBetaLine, starts(p));
+    const Index allowed = std::min(max_steps, steps_per_variable * dual.size + spare_steps);
+    Index steps = 0;
+    take_residuals(starts(p), dual, gram, errors);
+    for (double sought = 0.8 * tol;;) {
+      const Index taken =
+          Smo<double, LazyGram>(dual, members, gram, beta).run(sought, allowed - steps);
+      steps += taken;
+      if (taken) take_residuals(starts(p), dual, gram, errors);
+      const Optimality found = optimality_of(dual, errors, is_one_sided);
+      const double gap = found.gap();
+      const bool is_met = found.violation <= tol && gap <= max_gap;
+      // As Goal.next_violation. If rounding makes most of the violation, this never gets lower.
+      const double next = found.violation * std::clamp(max_gap / gap / 2, 0.01, 0.5);
+      // Budget.limit_work_near_zero decides how far such a problem is taken.
+      const bool is_near_zero = gap > 0.5 && std::abs(found.dual) <= tol * found.beta_sum;
+      if (is_met || is_near_zero || steps == allowed || !(next < 0.9 * sought)) {
+        const std::array line{found.violation, found.primal,  found.dual,     found.levels[0],
+                              found.levels[1], double(steps), double(!is_met)};
+        std::copy(line.begin(), line.end(), &report(p, 0));
+        return;
+      }
+      sought = next;
+    }
+  }
+
+  // Computes the residuals afresh, with the error bounds of DualProblem.error_bounds.
+  void take_residuals(Index first, const DualVariables& dual, LazyGram& gram,
+                      double* errors) const {
+    double* residual = &table(DualVariables::kResidualLine, first);
+    const Index size = dual.size, count = std::min(size, n_samples());
+    const double *error_roots = &rounding(0, first), *magnitude_roots = &rounding(1, first);
+    const auto sample_of = [count](Index i) { return i < count ? i : i - count; };
+    for (Index i = 0; i < size; ++i) residual[i] = dual.target[i] - dual.shift[i] * dual.beta[i];
+    double by_error = 0, by_magnitude = 0, n_terms = 0;
+    for (Index j = 0; j < size; ++j) {
+      if (dual.beta[j] == 0) continue;
+      DenseRows<double>{gram.row(j), 1, size}.add_to(0, -dual.beta[j], residual);
+      by_error += std::abs(dual.beta[j]) * error_roots[sample_of(j)];
+      by_magnitude += std::abs(dual.beta[j]) * magnitude_roots[sample_of(j)];
+      ++n_terms;
+    }
+    const double summing = 2 * kRoundoff * std::sqrt(n_terms);
+    for (Index i = 0; i < size; ++i) {
+      const double terms = magnitude_roots[sample_of(i)] * by_magnitude + std::abs(dual.target[i]);
+      errors[i] = least_error + error_roots[sample_of(i)] * by_error + summing * terms;
+    }
+  }
+};
+
+// Sample i is row `indices[i]` of the features.
+void solve_from_features(const SmallProblems& problems, Vector<const Index> indices,
+                         const Rows& features, Vector<const double> centre,
+                         const KernelFunction& function) {
+  const RowList rows = checked(indices, features.n_rows());
+  require(std::ssize(rows) == problems.n_samples() && Index(centre.size()) == features.n_columns(),
+          "lengths differ");
+  std::vector<double> scratch(features.n_columns()), diagonal;
+  problems.solve_all([&](LazyGram& gram, Index first, Index count) {
+    const auto columns =
+        std::make_shared<FloatColumns<double>>(features, rows.subspan(first, count), centre.data());
+    diagonal.assign(columns->padded(), 0.0);
+    for (Index i = 0; i < count && function.measure == Measure::kProduct; ++i)
+      diagonal[i] = columns->squared_norm(i);
+    function.apply(diagonal.data(), columns->padded());
+    const auto fill = [&, columns](Index i, double* out) {
+      columns->line(i, function.measure, scratch.data(), out);
+      function.apply(out, columns->padded());
+    };
+    std::copy_n(diagonal.data(), count, gram.open(count, fill));
+  });
+}
+
+// Sample i is row and column `indices[i]` of the matrix.
+template <class T>
+void solve_from_matrix(const SmallProblems& problems, Vector<const Index> indices,
+                       Matrix<const T> matrix) {
+  const RowList rows = checked(indices, std::min(matrix.shape(0), matrix.shape(1)));
+  require(std::ssize(rows) == problems.n_samples(), "lengths differ");
+  problems.solve_all([&](LazyGram& gram, Index first, Index count) {
+    const RowList own = rows.subspan(first, count);
+    double* diagonal = gram.open(count, [&, own](Index i, double* out) {
+      const T* line = matrix.data() + own[i] * matrix.shape(1);
+      for (const Index column : own) *out++ = line[column];
+    });
+    for (const Index i : own) *diagonal++ = matrix(i, i);
+  });
+}
+
+const Bindings bindings([](nb::module_& module) {
+  const auto exact = nb::arg().noconvert();
+  const auto any = nb::arg();
+  nb::class_<SmallProblems>(module, "SmallProblems")
+      .def(nb::init<Matrix<double>, Vector<const Index>, Vector<const Index>, Matrix<const double>,
+                    double, bool, double, double, Index, Index, Index, Matrix<double>>(),
+           exact, exact, exact, exact, any, any, any, any, any, any, any, exact)
+      .def("solve_from_features", &solve_from_features, exact, any, exact, any, ReleaseGil())
+      .def("solve_from_matrix", &solve_from_matrix<double>, exact, exact, ReleaseGil())
+      .def("solve_from_matrix", &solve_from_matrix<float>, exact, exact, ReleaseGil());
+});
+
+}  // namespace
+}  // namespace hingemix

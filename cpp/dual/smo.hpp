@@ -1,0 +1,171 @@
+// Sequential minimal optimisation on a working set.
+//
+// Each step moves one variable up and another down by the same amount. The first has the highest
+// residual, and its partner promises the largest gain (Fan, Chen and Lin, "Working set selection
+// using second order information for training support vector machines", JMLR 2005). Residuals are
+// kept in the kernel's type; the caller recomputes them in float64 from the changes in beta.
+#pragma once
+
+#include <cmath>
+
+#include "dual/variables.hpp"
+#include "kernel/indices.hpp"
+
+namespace hingemix {
+
+// A search carries each candidate's position in the lowest bits of its score.
+inline constexpr int kMaxWorkingSet = 4096;
+
+// `Gram` gives row(k) and diagonal(k) of the members' kernel matrix. A row is read up to a whole
+// number of vectors, and must be finite that far.
+template <class T, class Gram>
+class Smo {
+  using Bits = Vec<IntLike<T>>;
+  static constexpr int kStep = kLanes<T>;
+  static constexpr IntLike<T> kPositionMask = kMaxWorkingSet - 1;
+  static constexpr T kFar = std::numeric_limits<T>::max() / 4;
+  static constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
+  static constexpr T kTiny = std::numeric_limits<T>::min() / kEpsilon;
+
+ public:
+  Smo(const DualVariables& dual, RowList members, Gram& gram, double* beta)
+      : dual_(dual),
+        members_(members),
+        gram_(gram),
+        padded_(round_up(members.size(), kStep)),
+        beta_(beta),
+        memory_(6 * padded_) {
+    std::fill_n(memory_.data(), 2 * padded_, T(0));
+    std::fill_n(&memory_[2 * padded_], 4 * padded_, kFar);
+    // Only differences within a group matter, and they are most exact near zero.
+    double centres[2] = {};
+    for (Index k = 0; k < std::ssize(members); ++k) {
+      const Index i = members[k];
+      if (dual.can_rise(i) && dual.can_fall(i)) centres[group_of(k)] = dual.residual[i];
+    }
+    for (Index k = 0; k < std::ssize(members); ++k) {
+      beta[k] = dual.beta[members[k]];
+      residual()[k] = T(dual.residual[members[k]] - centres[group_of(k)]);
+      diagonal()[k] = T(gram.diagonal(k) + dual.shift[members[k]]);
+      update_barriers(k);
+    }
+  }
+
+  Index run(double tolerance, Index max_steps) {
+    Index riser = find_riser<false>(0, 0);
+    for (Index steps = 0; steps < max_steps; ++steps) {
+      Pair pair = find_partner(0, riser);
+      if (dual_.n_groups() == 2) {
+        const Pair other = find_partner(1, find_riser<false>(1, second_reference_));
+        second_reference_ = residual()[other.riser];
+        const T violation = std::max(pair.violation, other.violation);
+        if (other.gain > pair.gain) pair = other;
+        pair.violation = violation;
+      }
+      if (!(pair.violation > tolerance) || pair.gain == 0) return steps;
+      const T reference = residual()[riser];
+      const T amount = move(pair.riser, pair.faller);
+      riser = find_riser<true>(0, reference, amount, row(pair.riser), row(pair.faller));
+    }
+    return max_steps;
+  }
+
+ private:
+  struct Pair {
+    Index riser, faller;
+    IntLike<T> gain;
+    T violation;
+  };
+
+  T* residual() const { return memory_.data(); }
+  T* diagonal() const { return &memory_[padded_]; }
+  // Zero where a variable of the group may move that way, and otherwise kFar.
+  T* rise_barrier(int group) const { return &memory_[(2 + 2 * group) * padded_]; }
+  T* fall_barrier(int group) const { return &memory_[(3 + 2 * group) * padded_]; }
+  const T* row(Index k) const { return gram_.row(k); }
+  int group_of(Index k) const { return members_[k] >= dual_.split; }
+
+  void update_barriers(Index k) {
+    rise_barrier(group_of(k))[k] = beta_[k] < dual_.upper[members_[k]] ? 0 : kFar;
+    fall_barrier(group_of(k))[k] = beta_[k] > dual_.lower[members_[k]] ? 0 : kFar;
+  }
+
+  static Bits first_positions() {
+    Bits positions;
+    for (int lane = 0; lane < kStep; ++lane) positions[lane] = lane;
+    return positions;
+  }
+
+  // Also applies the last move to the residuals, if kUpdate. Scores are taken from a `reference`
+  // near the highest residual, so that the bits given up to the position matter little.
+  template <bool kUpdate>
+  Index find_riser(int group, T reference, T amount = 0, const T* up = nullptr,
+                   const T* down = nullptr) {
+    T* residuals = residual();
+    const T* barrier = rise_barrier(group);
+    Vec<T> best = broadcast(-2 * kFar);
+    Bits positions = first_positions();
+    for (Index k = 0, end = padded_; k < end; k += kStep, positions += kStep) {
+      Vec<T> r = load(residuals + k);
+      if constexpr (kUpdate) store(residuals + k, r -= amount * (load(up + k) - load(down + k)));
+      const Vec<T> score = (r - reference) - load(barrier + k);
+      best = lane_max((Vec<T>)(((Bits)score & ~kPositionMask) | positions), best);
+    }
+    const Index found = ((Bits)broadcast(max_lanes(best)))[0] & kPositionMask;
+    return found < std::ssize(members_) ? found : 0;
+  }
+
+  Pair find_partner(int group, Index riser) const {
+    const T *residuals = residual(), *diagonals = diagonal(), *barrier = fall_barrier(group);
+    const T* kernel = row(riser);
+    const T high = residuals[riser] - rise_barrier(group)[riser], own = diagonals[riser];
+    const Vec<T> flattest = broadcast(std::abs(own) * kEpsilon + kTiny), zero{};
+    Vec<T> widest{};
+    Bits best{}, positions = first_positions();
+    for (Index k = 0, end = padded_; k < end; k += kStep, positions += kStep) {
+      const Vec<T> excess = lane_max((high - load(residuals + k)) - load(barrier + k), zero);
+      const Vec<T> curvature = (own + load(diagonals + k)) - T(2) * load(kernel + k);
+      const Vec<T> gain = excess * excess / lane_max(curvature, flattest);
+      widest = lane_max(widest, excess);
+      best = lane_max(best, ((Bits)gain & ~kPositionMask) | positions);
+    }
+    const IntLike<T> found = max_lanes(best);
+    const Index faller = found & kPositionMask;
+    const IntLike<T> gain = faller < std::ssize(members_) ? found & ~kPositionMask : 0;
+    return {riser, faller, gain, max_lanes(widest)};
+  }
+
+  // A variable left within rounding of its bound would pass for a free one, and so decide the
+  // intercept. The rounding of all earlier steps can gather in one variable.
+  static double arrive(double value, double bound, double amount) {
+    return std::abs(bound - value) <= 1e-11 * std::max(amount, std::abs(value)) ? bound : value;
+  }
+
+  // Takes the best step for the pair within its bounds, and returns its length.
+  T move(Index up, Index down) {
+    const Index i = members_[up], j = members_[down];
+    const double sizes = std::abs(double(diagonal()[up])) + std::abs(double(diagonal()[down]));
+    const double curvature = double(diagonal()[up]) + diagonal()[down] - 2.0 * row(up)[down];
+    const double ideal =
+        (double(residual()[up]) - residual()[down]) / std::max(curvature, sizes * kEpsilon + kTiny);
+    const double room_up = dual_.upper[i] - beta_[up], room_down = beta_[down] - dual_.lower[j];
+    const double amount = std::min({ideal, room_up, room_down});
+    beta_[up] = arrive(beta_[up] + amount, dual_.upper[i], amount);
+    beta_[down] = arrive(beta_[down] - amount, dual_.lower[j], amount);
+    residual()[up] -= T(amount * dual_.shift[i]);
+    residual()[down] += T(amount * dual_.shift[j]);
+    update_barriers(up);
+    update_barriers(down);
+    return T(amount);
+  }
+
+  const DualVariables& dual_;
+  RowList members_;
+  Gram& gram_;
+  Index padded_;
+  double* beta_;
+  Buffer<T> memory_;
+  T second_reference_ = 0;
+};
+
+}  // namespace hingemix
