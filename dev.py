@@ -36,6 +36,7 @@ OLDEST_TESTS = [
     "tests/ensemble/test_bagging.py",
     "tests/install/test_installed.py",
     "tests/scale/test_dask_arrays.py",
+    "tests/test_docstrings.py",
     "tests/test_package.py",
 ]
 
@@ -165,7 +166,7 @@ def oldest(arguments: list[str]) -> None:
     (pins := home / "pins.txt").write_text("\n".join(lowest_versions()))
     venv.create(home / "venv", with_pip=True)
     python = home / "venv" / SCRIPTS.name / "python"
-    pip_install("--no-compile", f"--constraint={pins}", f"{wheel}[test]", python=python)
+    pip_install(f"--constraint={pins}", f"{wheel}[test]", python=python)
     tests = f"--override-ini=testpaths={' '.join(OLDEST_TESTS)}"
     run(python, "-m", "pytest", *PARALLEL, tests, *arguments)
 
