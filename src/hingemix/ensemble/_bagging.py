@@ -260,7 +260,8 @@ class BaseBagging(MetaEstimatorMixin, BaseEstimator, ABC):
     ) -> Any:
         """The members' mean output. ``then`` is applied to each block of rows of the mean."""
         check_is_fitted(self)
-        members, results = self._members(), []
+        members = self._members()
+        results: list[NDArray] = []
         predictor = self._predictor(output, members)
         X = self._check_input(predictor.template, X, reset=False)
         for span, block in predictor.blocks(members, X):
@@ -417,7 +418,7 @@ class BaggingClassifier(ClassifierMixin, BaseBagging):
         """
         check_is_fitted(self)
         output = predicting_output(self.estimator_)
-        return self.classes_[self._average(X, output, then=partial(np.argmax, axis=1))]
+        return self.classes_[self._average(X, output, then=lambda mean: mean.argmax(axis=1))]
 
     def predict_proba(self, X: Any, return_std: bool = False) -> Any:
         """The members' mean probabilities or, if they have none, each class's share of the votes.
