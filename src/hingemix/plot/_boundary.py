@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import is_outlier_detector, is_regressor
 
+from hingemix._streaming import load_together
 from hingemix.plot._axes import GREY, PALETTE, axes_or_new, plain
 from hingemix.svm import LinearSVC, OneVsOneClassifier, PegasosClassifier, class_pairs
 
@@ -57,6 +58,7 @@ def decision_boundary(
     >>> X, y = make_moons(noise=0.2, random_state=0)
     >>> ax = plot.decision_boundary(SVC().fit(X, y), X, y)
     """
+    X, y = load_together(X, y)
     points = np.asarray(X.toarray() if sparse.issparse(X) else X, np.float64)
     labels = None if y is None else np.asarray(y).ravel()
     _check(points, labels, resolution)

@@ -55,6 +55,8 @@ def _objectives(model, k, X, targets, costs, signs):
         candidates.append(np.where(errors == 0, targets, candidates[0]))
     if model._multipliers is not None:
         candidates.append(exact(model._multipliers[[k]].toarray()[0]))
+    # The dual variables, cost times multiplier, as float64 holds them.
+    candidates += [exact(costs * a) / costs for a in candidates]
     return primal, max(map(dual, candidates))
 
 

@@ -62,8 +62,12 @@ def check_certificate(rng):
     gap, again = exact_gap(model, X, y, weights), certify(model, rows, y, weights)
     primals = [float(primal) for primal, _ in exact_objectives(model, X, y, weights)]
     assert any(again.primal == pytest.approx(each, rel=1e-6, abs=1e-322) for each in primals)
-    # At the worst scales, the last bit of a dual variable moves the bound that it gives.
-    assert gap / 3 - model.tol / 100 <= again.gap <= 3 * gap + model.tol / 100
+    assert gap <= max(3 * again.gap, model.tol * 1.001)
+    # Beyond this, rounding the dual variables to float64 may weaken the bound that they give.
+    values = X.toarray() if sparse.issparse(X) else X
+    is_free = model.fit_intercept and not model.intercept_scaling
+    if model.C * weights.max() * np.abs(values - is_free * values[0]).max() < 1e6:
+        assert again.gap == pytest.approx(gap, rel=0.02, abs=model.tol / 100)
     assert own.converged == again.converged
     if own.converged:
         assert gap <= model.tol * 1.001

@@ -15,7 +15,7 @@ Residuals and Σ dᵢ xᵢ are small differences of large terms when features li
 are high. They are therefore computed to about 24 digits, from float64 operations alone.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -42,6 +42,8 @@ _VALUES_PER_RUN = 1 << 18
 _PROBLEMS_TOGETHER = 32
 # The product of two integers of this many bits is exact in float64.
 _BITS = 26
+# The relative error that is allowed for in the products which are not exact.
+_ROUNDING = 2.0**-50
 # Objectives with a cost under this are multiplied by a power of two, so that they do not underflow.
 _TINY_COST, _MAGNIFICATION = 1e-150, 2.0**500
 
@@ -178,6 +180,8 @@ class _DualSums(NamedTuple):
     absolute: Floats
     #: Σ d a / 2 for a squared loss.
     curvature: Floats
+    #: About the most by which Σ d (x, 1) can be wrong.
+    error: Floats
 
 
 @dataclass
@@ -251,15 +255,16 @@ class _Problem:
         extra = _SplitMatrix(np.column_stack([np.ones(len(rows.targets)), rows.targets]))
         absolute = np.hstack([np.abs(duals) @ rows.X.X, np.abs(duals) @ extra.X])
         curvature = self.squared * (duals * rows.candidates * factors**2).sum(axis=1) / 2
-        return _DualSums(rows.X.combine(duals), extra.combine(duals), absolute, curvature)
+        error = np.outer(_ROUNDING * absolute[:, -2], np.append(rows.X.units, extra.units[0]))
+        return _DualSums(rows.X.combine(duals), extra.combine(duals), absolute, curvature, error)
 
     def best_bound(self, found: _DualSums) -> "_Bound":
         signed = np.hstack([each.high + each.low for each in (found.rows, found.targets)])
-        parts = zip(signed, found.absolute, found.curvature, strict=True)
+        parts = zip(signed, found.absolute, found.curvature, found.error, strict=True)
         return max((self._bound(k, *each) for k, each in enumerate(parts)), key=lambda b: b.value)
 
     def _bound(
-        self, candidate: int, signed: Floats, absolute: Floats, curvature: float
+        self, candidate: int, signed: Floats, absolute: Floats, curvature: float, error: Floats
     ) -> "_Bound":
         """The dual is a parabola in a common multiple of all multipliers. Take its best point."""
         # Rounding leaves Σ d a little off zero, and far features would magnify that. Subtracting
@@ -267,12 +272,13 @@ class _Problem:
         excess = signed[-2] / absolute[-2] if self.free and absolute[-2] else 0.0
         signed, growth = signed - excess * absolute, 1 + abs(excess)
         sums = np.append(signed[:-2], self.constant * signed[-2])
+        sizes = np.abs(sums) + np.append(error[:-1], self.constant * error[-1])
         slope, multiple = signed[-1] - self.epsilon * absolute[-2], 1 / growth
         curvature *= growth**2
         if self.l1:
-            multiple = min(multiple, self.scale / np.abs(sums).max())
+            multiple = min(multiple, self.scale / sizes.max())
         else:
-            curvature += np.square(sums / np.sqrt(self.scale)).sum()
+            curvature += np.square(sizes / np.sqrt(self.scale)).sum()
         if slope < multiple * curvature:
             multiple = slope / curvature
         value = multiple * (slope - multiple * curvature / 2)
@@ -328,7 +334,7 @@ def _certify_together(problems: list[_Problem], total: Sum) -> list[Certificate]
     return list(map(_Problem.certificate, problems, losses, bounds, violations))
 
 
-def _sum_over_runs(functions: list[Callable[[_Run], Any]], block: Block) -> tuple:
+def _sum_over_runs(functions: Sequence[Callable[[_Run], Any]], block: Block) -> tuple:
     (n_rows, n_features), weights = block.X.shape, block_weights(block)
     length = max(_VALUES_PER_RUN, 4 * n_features) * n_rows // max(1, block.X.size)
 
@@ -368,9 +374,9 @@ def _problems(model: Any, n_rows: int, total: Sum) -> Iterator[_Problem]:
         if not model.fit_intercept and model.intercept_[k] != 0:
             raise ValueError("The model has fit_intercept=False, but its intercept_ is not zero.")
         scale = _MAGNIFICATION if least_cost < _TINY_COST else 1.0
+        intercept, multipliers = float(model.intercept_[k]), None if kept is None else kept[[k]]
         return _Problem(
-            *(model.get_params(), coef[k], float(model.intercept_[k])),
-            *(None if kept is None else kept[[k]], label, own, other, scale),
+            model.get_params(), coef[k], intercept, multipliers, label, own, other, scale
         )
 
     classes = model.classes_ if is_classifier(model) else None

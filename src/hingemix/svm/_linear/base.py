@@ -204,7 +204,8 @@ class LinearSVM(BaseEstimator):
         self.n_iter_ = max(outcome.n_iter for outcome in outcomes)
         solved = [outcome for outcome in outcomes if outcome is not TRIVIAL] or outcomes
         self.certificate_ = worst_certificate(outcome.widened() for outcome in solved)
-        if any(outcome.gap_error for outcome in solved):
+        # With its more exact residuals, ``certify`` may find a better bound than a stalled fit did.
+        if any(each.gap_error or each.stop_reason in ("stalled", "max_iter") for each in solved):
             # Imported here, because ``certify`` imports the estimators.
             from hingemix.svm._certify.linear import certify_checked
 
@@ -238,7 +239,7 @@ class LinearSVM(BaseEstimator):
 
 def _subtract_product(start: float, left: Floats, right: Floats) -> float:
     """``start - left @ right``, rounded only once."""
-    if not np.isfinite([start, left @ right]).all():
+    if not np.isfinite(start - left @ right):
         return start
     used = left.nonzero()[0]
     products = (Fraction(a) * Fraction(b) for a, b in zip(left[used], right[used], strict=True))
