@@ -23,6 +23,7 @@ from .svm import OneClassSVM as OneClassSVM
 from .svm import PegasosClassifier as PegasosClassifier
 from .svm import PolynomialKernelMap as PolynomialKernelMap
 from .svm import certify as certify
+from .svm import explain as explain
 from .svm import train as train
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "bagging_curve",
     "bias_variance",
     "certify",
+    "explain",
     "from_sklearn",
     "load",
     "read_data",

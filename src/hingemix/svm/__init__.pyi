@@ -30,6 +30,9 @@ from ._pegasos.solver import MAX_STEPS as MAX_STEPS
 from ._polynomial_map import MAX_DEGREE as MAX_DEGREE
 from ._polynomial_map import MAX_OUTPUT_FEATURES as MAX_OUTPUT_FEATURES
 from ._polynomial_map import PolynomialKernelMap as PolynomialKernelMap
+from ._shapley import Explanation as Explanation
+from ._shapley import explain as explain
+from ._shapley import explain_groups as explain_groups
 from ._tuning import SVCCV as SVCCV
 
 __all__ = [
@@ -45,5 +48,6 @@ __all__ = [
     "PegasosClassifier",
     "PolynomialKernelMap",
     "certify",
+    "explain",
     "train",
 ]
