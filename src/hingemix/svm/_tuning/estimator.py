@@ -145,7 +145,7 @@ class SVCCV(ClassifierMixin, BaseEstimator):
     certificate_ : Certificate
         That of ``best_estimator_``.
     n_iter_ : int
-        The most steps that one of its binary problems took.
+        The most steps that one of its binary problems took, and at least 1.
 
     References
     ----------
@@ -417,7 +417,8 @@ class SVCCV(ClassifierMixin, BaseEstimator):
     @property
     def n_iter_(self) -> int:
         """The most steps that one of the best model's binary problems took."""
-        return int(np.max(self._best().n_iter_))
+        # A linear kernel's start may be optimal already. Checking it counts as one step.
+        return int(np.max(self._best().n_iter_, initial=1))
 
     @available_if(_refits)
     def predict(self, X: Any) -> NDArray:
