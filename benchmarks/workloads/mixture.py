@@ -13,11 +13,12 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn import mixture
 from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import datasets
 from benchmarks.measure import best_time
 from benchmarks.workload import Peer, Row, Timed, Unavailable, expect, workload
-from hingemix import GaussianMixture, GaussianMixtureSearch
+from hingemix import BayesianGaussianMixture, GaussianMixture, GaussianMixtureSearch
 
 ITERATIONS = 4
 MCLUST = """
@@ -119,6 +120,36 @@ def fit_row(work, X, n_components, covariance_type="full"):
     )
 
 
+def variational_row(work, X, n_components=10, n_iterations=100):
+    """Whole fits of a fixed length. Each side makes its own start, so the optima may differ."""
+    settings = {"n_components": n_components, "max_iter": n_iterations, "tol": 0, "random_state": 0}
+
+    def fit(estimator):
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return estimator(**settings).fit(X)
+
+    def check(ours, peers):
+        expect(ours.n_iter_ == n_iterations, f"it took {ours.n_iter_} iterations")
+        value = log_likelihood(ours, X)
+        # A lower bound on the predictive density, and a close one after so many rows.
+        expect(0 < value - ours.score(X) < 0.01, "score differs from the likelihood")
+        quality = f"log-likelihood {value:.3f}, bound {ours.lower_bound_ / len(X):.3f} a row"
+        for peer in peers.values():
+            theirs, bound = log_likelihood(peer, X), peer.lower_bound_ / len(X)
+            expect(value >= theirs - 2e-3, f"log-likelihood {value:g} against {theirs:g}")
+            expect(ours.lower_bound_ / len(X) >= bound - 2e-3, "the bound is below the peer's")
+            quality += f" (peer {theirs:.3f}, {bound:.3f})"
+        return quality
+
+    return Row(
+        f"`BayesianGaussianMixture`, {work}, {n_components} components, {n_iterations} iterations",
+        ours=lambda: fit(BayesianGaussianMixture),
+        peers=[Peer("scikit-learn", lambda: fit(mixture.BayesianGaussianMixture))],
+        check=check,
+        memory_limit=memory_limit(X, n_components),
+    )
+
+
 def mclust(X):
     if not (rscript := shutil.which("Rscript")):
         raise Unavailable("install Debian's r-cran-mclust")
@@ -198,6 +229,12 @@ def growth_with_rows():
         return f"{growth:.1f} times as long as 2²⁰ rows"
 
     yield Row(large.work, large.ours, [], check, large.memory_limit)
+
+
+@workload("B1")
+def variational_bayes():
+    for d in (1, 8):
+        yield variational_row(f"100,000 × {d}", blobs(100_000, d, 5, np.float64))
 
 
 @workload("S1-mixture")

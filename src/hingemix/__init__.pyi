@@ -9,6 +9,7 @@ from .io import from_sklearn as from_sklearn
 from .io import load as load
 from .io import read_data as read_data
 from .io import save as save
+from .mixture import BayesianGaussianMixture as BayesianGaussianMixture
 from .mixture import GaussianMixture as GaussianMixture
 from .mixture import GaussianMixtureSearch as GaussianMixtureSearch
 from .svm import SVC as SVC
@@ -32,6 +33,7 @@ __all__ = [
     "SVR",
     "BaggingClassifier",
     "BaggingRegressor",
+    "BayesianGaussianMixture",
     "Certificate",
     "GaussianMixture",
     "GaussianMixtureSearch",

@@ -27,10 +27,10 @@ def test_a_fit_that_fails_leaves_the_model_as_it_was(model, method, is_fitted, m
     model = clone(model).fit(X) if is_fitted else clone(model)
     before, fit, step = pickle.dumps(model), getattr(model, method), Run._record
 
-    def interrupt(run, statistics):
+    def interrupt(run, *found):
         if run.lower_bounds:
             raise KeyboardInterrupt
-        step(run, statistics)
+        step(run, *found)
 
     with pytest.raises(ValueError):
         fit(X[["c", "a"]], sample_weight=-1)

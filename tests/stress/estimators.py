@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse, special, stats
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.mixture import BayesianGaussianMixture
 
 import hingemix as hm
 from tests.stress.seeded import pick
@@ -69,6 +70,14 @@ ESTIMATORS = {
         max_iter=20,
         random_state=0,
     ),
+    "BayesianGaussianMixture": lambda rng: hm.BayesianGaussianMixture(
+        pick(rng, 1, 2, 3),
+        covariance_type=pick(rng, "full", "tied", "diag", "spherical"),
+        weight_concentration_prior_type=pick(rng, "dirichlet_process", "dirichlet_distribution"),
+        reg_covar=0.01,
+        max_iter=20,
+        random_state=0,
+    ),
     "GaussianMixtureSearch": lambda rng: hm.GaussianMixtureSearch(
         [1, 2], ["EII", pick(rng, *_FAMILIES[5:])], max_iter=20, random_state=0
     ),
@@ -95,6 +104,12 @@ def plain_scores(model, X):
     """The model's scores of float64 rows from its public attributes, and their scale."""
     if isinstance(model, hm.GaussianMixture):
         scores = _log_densities(model, X)
+        return scores, np.abs(scores).max()
+    if isinstance(model, hm.BayesianGaussianMixture):
+        peer = BayesianGaussianMixture()
+        vars(peer).update(vars(model))
+        vars(peer).pop("feature_names_in_", None)
+        scores = peer.score_samples(X)
         return scores, np.abs(scores).max()
     if hasattr(model, "support_"):
         basis, weights = _kernel_values(model, X), _pair_weights(model)

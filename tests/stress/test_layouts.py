@@ -124,6 +124,8 @@ def _check_single(model, X, plain, y):
     assert_allclose(found.ravel(), expected.ravel(), atol=1e-4 * scale + 1e-9)
     if isinstance(model, hm.GaussianMixture):
         assert_allclose(model.weights_ @ model.means_, plain.mean(axis=0), atol=1e-4)
+    elif isinstance(model, hm.BayesianGaussianMixture):
+        assert_allclose(model.mean_prior_, plain.mean(axis=0), atol=1e-9)
     elif isinstance(model, hm.PegasosClassifier):
         assert_allclose(model.coef_, clone(model).fit(plain, y).coef_, atol=1e-4)
     elif not model.certificate_.converged:

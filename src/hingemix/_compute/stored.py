@@ -48,7 +48,7 @@ class StoredArray:
         if self.ndim > 1:
             raise ValueError(
                 "These data are streamed, which only LinearSVC, PegasosClassifier and "
-                "GaussianMixture can use. For anything else, read them without streaming."
+                "the mixtures can use. For anything else, read them without streaming."
             )
         return np.concatenate([self.read(span) for span in self.spans], dtype=dtype)
 

@@ -1,5 +1,6 @@
 """Converts scikit-learn's fitted SVMs and Gaussian mixtures to ours."""
 
+import math
 from copy import deepcopy
 from typing import Any
 
@@ -19,8 +20,9 @@ def from_sklearn(model: Any) -> Any:
 
     Parameters
     ----------
-    model : SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR or GaussianMixture
-        It is left as it is, and shares no memory with the result.
+    model : estimator
+        An SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR, GaussianMixture or
+        BayesianGaussianMixture. It is left as it is, and shares no memory with the result.
 
     Returns
     -------
@@ -113,6 +115,16 @@ def _mixture(model: Any, ours: Any) -> None:
     ours.n_parameters_ = int(model._n_parameters())
 
 
+def _bayesian_mixture(model: Any, ours: Any) -> None:
+    for name, value in vars(model).items():
+        if name.endswith("_"):
+            setattr(ours, name, deepcopy(value))
+    # Version 1.6 keeps only the last bound. With a tied covariance, each bound is an array of one.
+    bounds = getattr(model, "lower_bounds_", [math.nan] * model.n_iter_)
+    ours.lower_bounds_ = np.ravel(bounds).tolist()
+    ours.lower_bound_ = np.asarray(model.lower_bound_).item()
+
+
 _CONVERTERS = {
     svm.SVC: _kernel_classifier,
     svm.NuSVC: _kernel_classifier,
@@ -122,4 +134,5 @@ _CONVERTERS = {
     svm.LinearSVC: _linear,
     svm.LinearSVR: _linear,
     mixture.GaussianMixture: _mixture,
+    mixture.BayesianGaussianMixture: _bayesian_mixture,
 }

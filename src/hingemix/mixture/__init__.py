@@ -1,8 +1,8 @@
-"""Gaussian mixtures: the estimator, the EM loop, covariance families and the search."""
+"""Gaussian mixtures: the estimators, the EM loop, covariance families and the search."""
 
 import lazy_loader as _lazy
 
-__all__ = ["GaussianMixture", "GaussianMixtureSearch"]
+__all__ = ["BayesianGaussianMixture", "GaussianMixture", "GaussianMixtureSearch"]
 
 # The stub says where each name lives. Its names beyond `__all__` are for hingemix's own packages.
 __getattr__, _, _ = _lazy.attach_stub(__name__, __file__)

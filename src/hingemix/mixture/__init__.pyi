@@ -1,11 +1,15 @@
+from ._bayesian import BayesianGaussianMixture as BayesianGaussianMixture
 from ._clustering import Clustering as Clustering
 from ._clustering import find_clusters as find_clusters
 from ._estimator import GaussianMixture as GaussianMixture
 from ._families import CODES as CODES
 from ._families import COVARIANCE_TYPES as COVARIANCE_TYPES
 from ._families import Family as Family
+from ._other_estimators import iterate_estimator as iterate_estimator
+from ._other_estimators import scorer_of as scorer_of
+from ._parameters import SCIKIT_LEARN_CODES as SCIKIT_LEARN_CODES
 from ._parameters import Mixture as Mixture
 from ._parameters import attribute_shape as attribute_shape
 from ._search import GaussianMixtureSearch as GaussianMixtureSearch
 
-__all__ = ["GaussianMixture", "GaussianMixtureSearch"]
+__all__ = ["BayesianGaussianMixture", "GaussianMixture", "GaussianMixtureSearch"]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 from numbers import Integral, Real
 from typing import Any, Self
@@ -14,20 +15,22 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from hingemix._compute.blocks import Block, comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas, spans
+from hingemix._streaming import by_blocks, check_blocks, for_one_block, require_weight
 from hingemix.mixture import _em_pass, _inputs
 from hingemix.mixture._em import MStep
 from hingemix.mixture._em_pass import Scores
-from hingemix.mixture._families import COVARIANCE_TYPES, SCIKIT_LEARN_CODES, Family
+from hingemix.mixture._families import COVARIANCE_TYPES, Family
 from hingemix.mixture._parameters import (
+    SCIKIT_LEARN_CODES,
     Mixture,
     as_matrices,
     attribute_shape,
-    compact,
     diagonals,
     from_attribute,
-    to_attribute,
+    read_mixture,
 )
 from hingemix.mixture._sources import Rows, blocks_of, is_native, split_by_missing
 
@@ -139,12 +142,233 @@ class Scorer:
         return positions, _em_pass.score_and_fill(values, densities, block.workers), values
 
 
-class MixtureDistribution(DensityMixin, BaseEstimator):
-    """The methods of ``GaussianMixture`` that depend only on the fitted parameters."""
+class FittedMixture(DensityMixin, BaseEstimator):
+    """What both mixture estimators do with their fitted parameters."""
 
+    weights_: NDArray
+    means_: NDArray
+    covariances_: NDArray
+    n_components: int
     covariance_type: str
     random_state: Any
     n_jobs: int | None
+
+    @by_blocks
+    def predict(self, X: ArrayLike) -> Indices:
+        """Find the most probable component of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+
+        Returns
+        -------
+        ndarray of int, of shape (n_samples,)
+            The number of each row's component.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> model.predict([[-1], [2]]).tolist()
+        [0, 1]
+        """
+        with self._scoring(X) as scorer:
+            return scorer.labels()
+
+    @by_blocks
+    def predict_proba(self, X: ArrayLike) -> NDArray:
+        """Compute the responsibilities: each component's probability, given the row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            Each row adds up to 1.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> model.predict_proba([[0]]).round(4).tolist()
+        [[0.6225, 0.3775]]
+        """
+        with self._scoring(X) as scorer:
+            return scorer.responsibilities()
+
+    @by_blocks
+    def score_samples(self, X: ArrayLike) -> NDArray:
+        """Compute the log-density of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            A row with missing values gets the log-density of its other features.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> model.score_samples([[0]]).round(3).tolist()
+        [-1.138]
+        """
+        with self._scoring(X) as scorer:
+            return scorer.log_densities()
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the mean log-density of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
+            large to load are read in blocks.
+        y : None
+            Ignored. It is there for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 counts as a repeated row. By default every row has the weight 1.
+
+        Returns
+        -------
+        float
+            Higher is better.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> round(model.score([[0], [1]]), 3)
+        -1.138
+        """
+        weight, likelihood, _ = self._totals(X, sample_weight)
+        return likelihood / weight
+
+    def sample(self, n_samples: int = 1) -> tuple[Floats, Indices]:
+        """Draw rows from the mixture, using ``random_state``.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            How many rows to draw.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The rows, sorted by component.
+        labels : ndarray of int, of shape (n_samples,)
+            The component of each.
+
+        Examples
+        --------
+        >>> from hingemix import GaussianMixture
+        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
+        >>> model.sample(5)[0].shape
+        (5, 1)
+        """
+        check_is_fitted(self)
+        if not isinstance(n_samples, Real) or n_samples % 1 or n_samples < 1:
+            raise ValueError(f"n_samples must be a whole number of at least 1; got {n_samples!r}.")
+        # As in scikit-learn, only these three attributes count, so that they can be set by hand.
+        weights, means = np.asarray(self.weights_, np.float64), np.asarray(self.means_, np.float64)
+        covariances = self._covariances()
+        random = check_random_state(self.random_state)
+        counts = random.multinomial(int(n_samples), weights / weights.sum())
+        X = random.standard_normal((counts.sum(), means.shape[1]))
+        roots = [_root(covariance) for covariance in covariances]
+        for part, mean, root in zip(np.split(X, np.cumsum(counts)[:-1]), means, cycle(roots)):
+            for block in (part[span] for span in blocks_of(part)):
+                block[:] = mean + (block * root if root.ndim == 1 else block @ root)
+        return X, np.repeat(np.arange(len(counts)), counts)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "means_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _store(self, mixture: Mixture, dtype: DTypeLike) -> None:
+        """Sets the attributes that hold the parameters."""
+        self._covariance_type = self.covariance_type
+        vars(self).update(mixture.attributes(self.covariance_type, dtype))
+
+    def _fitted_type(self) -> str:
+        """The type of the attributes. A new ``covariance_type`` waits for the next fit."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        # Attributes that were set by hand go with the parameter.
+        for name in getattr(self, "_covariance_type", self.covariance_type), self.covariance_type:
+            if np.shape(self.covariances_) == attribute_shape(name, *np.shape(self.means_)):
+                return name
+        raise ValueError(
+            f"covariances_ has the shape {np.shape(self.covariances_)}, which does not go with "
+            f"means_ and covariance_type={self.covariance_type!r}."
+        )
+
+    def _covariances(self) -> Floats:
+        d = np.shape(self.means_)[1]
+        return from_attribute(self.covariances_, self._fitted_type(), d)
+
+    def _mixture(self) -> Mixture:
+        """The attributes as parameters."""
+        return read_mixture(self, self._fitted_type())
+
+    def _resumed(self, family: Family) -> Mixture:
+        mixture = self._mixture()
+        if len(mixture.weights) != self.n_components:
+            raise ValueError("n_components has changed since the model was fitted; fit it anew.")
+        # Sizes that differ, so that only types with the same attributes have the same shape.
+        before, now = self._fitted_type(), self.covariance_type
+        if attribute_shape(before, 2, 3) != attribute_shape(now, 2, 3):
+            raise ValueError("covariance_type has changed since the model was fitted; fit it anew.")
+        return mixture.in_layout(family.layout)
+
+    @contextmanager
+    def _scoring(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Iterator[Scorer]:
+        mixture = self._mixture()
+        with Workers(self.n_jobs) as workers, single_threaded_blas():
+            rows = _inputs.check_rows(self, X, workers, sample_weight, reset=False, to_score=True)
+            yield Scorer(rows, mixture)
+
+    def _totals(
+        self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_entropy: bool = False
+    ) -> tuple[float, float, float]:
+        if not comes_in_blocks(X):
+            with self._scoring(X, sample_weight) as scorer:
+                return scorer.totals(with_entropy=with_entropy)
+        check_is_fitted(self)
+        with Workers(self.n_jobs) as workers:
+            blocks = check_blocks(self, X, None, sample_weight, workers, reset=False)
+            totals = blocks.sum(partial(_totals_of_block, for_one_block(self), with_entropy))
+        require_weight(totals[0])
+        return totals
+
+
+def _totals_of_block(model: Any, with_entropy: bool, block: Block) -> tuple[float, float, float]:
+    """One block's part of the sums behind ``score`` and the information criteria."""
+    if block.weights is not None and not block.weights.any():
+        return 0.0, 0.0, 0.0
+    return model._totals(block.X, block.weights, with_entropy=with_entropy)
+
+
+class MixtureDistribution(FittedMixture):
+    """The further methods of ``GaussianMixture`` that depend only on the fitted parameters."""
+
+    n_parameters_: int
 
     @classmethod
     def from_parameters(
@@ -202,106 +426,6 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         )
         _inputs.check_family(mixture.covariances, covariance_type)
         return cls._from_mixture(mixture, covariance_type, **params)
-
-    def predict(self, X: ArrayLike) -> Indices:
-        """Find the most probable component of each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
-            large to load are read in blocks.
-
-        Returns
-        -------
-        ndarray of int, of shape (n_samples,)
-            The number of each row's component.
-
-        Examples
-        --------
-        >>> from hingemix import GaussianMixture
-        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
-        >>> model.predict([[-1], [2]]).tolist()
-        [0, 1]
-        """
-        with self._scoring(X) as scorer:
-            return scorer.labels()
-
-    def predict_proba(self, X: ArrayLike) -> NDArray:
-        """Compute the responsibilities: each component's probability, given the row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
-            large to load are read in blocks.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_components)
-            Each row adds up to 1.
-
-        Examples
-        --------
-        >>> from hingemix import GaussianMixture
-        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
-        >>> model.predict_proba([[0]]).round(4).tolist()
-        [[0.6225, 0.3775]]
-        """
-        with self._scoring(X) as scorer:
-            return scorer.responsibilities()
-
-    def score_samples(self, X: ArrayLike) -> NDArray:
-        """Compute the log-density of each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
-            large to load are read in blocks.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            A row with missing values gets the log-density of its other features.
-
-        Examples
-        --------
-        >>> from hingemix import GaussianMixture
-        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
-        >>> model.score_samples([[0]]).round(3).tolist()
-        [-1.138]
-        """
-        with self._scoring(X) as scorer:
-            return scorer.log_densities()
-
-    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Compute the mean log-density of the rows.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The rows. NaN marks a missing value. Dask arrays, streamed files and memory maps too
-            large to load are read in blocks.
-        y : None
-            Ignored. It is there for scikit-learn's pipelines.
-        sample_weight : array-like of shape (n_samples,), default=None
-            A weight of 2 counts as a repeated row. By default every row has the weight 1.
-
-        Returns
-        -------
-        float
-            Higher is better.
-
-        Examples
-        --------
-        >>> from hingemix import GaussianMixture
-        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
-        >>> round(model.score([[0], [1]]), 3)
-        -1.138
-        """
-        weight, likelihood, _ = self._totals(X, sample_weight)
-        return likelihood / weight
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Compute Akaike's information criterion, −2 ln L + 2 p.
@@ -383,6 +507,7 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         weight, likelihood, entropy = self._totals(X, sample_weight, with_entropy=True)
         return bic(likelihood - entropy, self.n_parameters_, weight)
 
+    @by_blocks
     def impute(self, X: ArrayLike) -> NDArray:
         """Replace each NaN by its expectation, given the rest of its row.
 
@@ -406,43 +531,6 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         """
         with self._scoring(X) as scorer:
             return scorer.imputed()
-
-    def sample(self, n_samples: int = 1) -> tuple[Floats, Indices]:
-        """Draw rows from the mixture, using ``random_state``.
-
-        Parameters
-        ----------
-        n_samples : int, default=1
-            How many rows to draw.
-
-        Returns
-        -------
-        X : ndarray of shape (n_samples, n_features)
-            The rows, sorted by component.
-        labels : ndarray of int, of shape (n_samples,)
-            The component of each.
-
-        Examples
-        --------
-        >>> from hingemix import GaussianMixture
-        >>> model = GaussianMixture.from_parameters([0.5, 0.5], [0, 1], [1, 1])
-        >>> model.sample(5)[0].shape
-        (5, 1)
-        """
-        check_is_fitted(self)
-        if not isinstance(n_samples, Real) or n_samples % 1 or n_samples < 1:
-            raise ValueError(f"n_samples must be a whole number of at least 1; got {n_samples!r}.")
-        # As in scikit-learn, only these three attributes count, so that they can be set by hand.
-        weights, means = np.asarray(self.weights_, np.float64), np.asarray(self.means_, np.float64)
-        covariances = self._covariances()
-        random = check_random_state(self.random_state)
-        counts = random.multinomial(int(n_samples), weights / weights.sum())
-        X = random.standard_normal((counts.sum(), means.shape[1]))
-        roots = [_root(covariance) for covariance in covariances]
-        for part, mean, root in zip(np.split(X, np.cumsum(counts)[:-1]), means, cycle(roots)):
-            for block in (part[span] for span in blocks_of(part)):
-                block[:] = mean + (block * root if root.ndim == 1 else block @ root)
-        return X, np.repeat(np.arange(len(counts)), counts)
 
     def marginal(self, features: Sequence[int | str] | int | str) -> Self:
         """Make the mixture of some features alone.
@@ -512,88 +600,15 @@ class MixtureDistribution(DensityMixin, BaseEstimator):
         means = mixture.means[:, kept] - (root @ q.transpose(0, 2, 1) @ whitened)[:, :, 0]
         return self._of_features(weights, means, root @ root.transpose(0, 2, 1), kept)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "means_")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
     @classmethod
     def _from_mixture(cls, mixture: Mixture, covariance_type: str, **params: Any) -> Self:
         n_components, d = mixture.means.shape
         model = cls(**{**params, "n_components": n_components, "covariance_type": covariance_type})
         model.n_features_in_ = d
-        model._store(mixture, MStep(Family.named(covariance_type), 0.0), np.float64)
+        model._store(mixture, np.float64)
+        m_step = MStep(Family.named(covariance_type), 0.0)
+        model.n_parameters_ = m_step.n_parameters(n_components, d)
         return model
-
-    def _store(self, mixture: Mixture, m_step: MStep, dtype: DTypeLike) -> None:
-        """Sets the attributes that hold the parameters."""
-
-        def attribute(values: Floats) -> NDArray:
-            shaped = to_attribute(values, self.covariance_type, len(mixture.weights))
-            return np.array(shaped, dtype, order="C")
-
-        whiteners = mixture.whiteners
-        factors = whiteners if mixture.is_diagonal else whiteners.transpose(0, 2, 1)
-        precisions = factors * factors if mixture.is_diagonal else factors @ whiteners
-        if max(diagonals(precisions).max(), diagonals(mixture.covariances).max()) > 1e36:
-            dtype = np.float64
-        self._covariance_type = self.covariance_type
-        self.weights_ = mixture.weights.astype(dtype)
-        self.means_ = mixture.means.astype(dtype, order="C")
-        self.covariances_ = attribute(mixture.covariances)
-        self.precisions_cholesky_ = attribute(factors)
-        self.precisions_ = attribute(precisions)
-        self.n_parameters_ = m_step.n_parameters(*mixture.means.shape)
-
-    def _fitted_type(self) -> str:
-        """The type of the attributes. A new ``covariance_type`` waits for the next fit."""
-        # Attributes that were set by hand go with the parameter.
-        for name in getattr(self, "_covariance_type", self.covariance_type), self.covariance_type:
-            if np.shape(self.covariances_) == attribute_shape(name, *np.shape(self.means_)):
-                return name
-        raise ValueError(
-            f"covariances_ has the shape {np.shape(self.covariances_)}, which does not go with "
-            f"means_ and covariance_type={self.covariance_type!r}."
-        )
-
-    def _covariances(self) -> Floats:
-        d = np.shape(self.means_)[1]
-        return from_attribute(self.covariances_, self._fitted_type(), d)
-
-    def _mixture(self) -> Mixture:
-        """The attributes as parameters."""
-        check_is_fitted(self)
-        covariances, d = self._covariances(), self.means_.shape[1]
-        covariance_type = self._fitted_type()
-        whiteners = from_attribute(self.precisions_cholesky_, covariance_type, d)
-        if whiteners.ndim == 3:
-            whiteners = whiteners.transpose(0, 2, 1)
-        if covariance_type not in SCIKIT_LEARN_CODES:
-            whiteners = compact(whiteners)
-            covariances = diagonals(covariances) if whiteners.ndim == 2 else covariances
-        return Mixture(
-            np.asarray(self.weights_, np.float64),
-            np.asarray(self.means_, np.float64),
-            covariances[: len(whiteners)],
-            whiteners,
-            -2 * np.log(diagonals(whiteners)).sum(axis=1),
-        )
-
-    @contextmanager
-    def _scoring(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Iterator[Scorer]:
-        mixture = self._mixture()
-        with Workers(self.n_jobs) as workers, single_threaded_blas():
-            rows = _inputs.check_rows(self, X, workers, sample_weight, reset=False, to_score=True)
-            yield Scorer(rows, mixture)
-
-    def _totals(
-        self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_entropy: bool = False
-    ) -> tuple[float, float, float]:
-        with self._scoring(X, sample_weight) as scorer:
-            return scorer.totals(with_entropy=with_entropy)
 
     def _positions(self, features: Sequence[int | str] | int | str) -> Indices:
         d, names = self.n_features_in_, list(getattr(self, "feature_names_in_", []))

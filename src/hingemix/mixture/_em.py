@@ -69,6 +69,8 @@ class MStep:
     def __init__(self, family: Family, reg_covar: float, fixed: Collection[str] = ()) -> None:
         self.family, self.reg_covar, self.fixed = family, reg_covar, fixed
         self._ridge: Floats | None = None
+        #: Whether some covariance so far was not definite without jitter.
+        self.has_jittered = False
 
     def __call__(self, statistics: Statistics, current: Mixture | None = None) -> Mixture:
         proportions = statistics.weights + _LEAST_WEIGHT
@@ -87,18 +89,27 @@ class MStep:
                 )
             if "covariances" in self.fixed:
                 return replace(current, weights=weights, means=means)
-        if self._ridge is None:
-            self._ridge = self._choose_ridge(statistics)
+        ridge = self._ridge_for(statistics)
+        return self._constrained(weights, means, scatters, ridge, proportions, current)
+
+    def _constrained(
+        self,
+        weights: Floats,
+        means: Floats,
+        scatters: Floats,
+        ridge: Floats,
+        proportions: Floats,
+        current: Mixture | None,
+    ) -> Mixture:
+        """The mixture whose covariances are the family's best for ``scatters + ridge``."""
         for jitter in _JITTERS:
-            regularised = (
-                scatters + self._ridge if jitter == 0 else self._jittered(scatters, jitter)
-            )
+            regularised = (_jittered(scatters, jitter) if jitter else scatters) + ridge
             try:
                 with np.errstate(all="ignore"):
                     covariances, axes = self.family.covariances(regularised, proportions, current)
                     return Mixture.from_covariances(weights, means, covariances, axes)
             except np.linalg.LinAlgError:
-                continue
+                self.has_jittered = True
         raise ValueError("The covariances are out of floating-point range. Rescale the data.")
 
     def collapsed(
@@ -169,8 +180,10 @@ class MStep:
         }
         return sum(count for name, count in counts.items() if name not in self.fixed)
 
-    def _choose_ridge(self, statistics: Statistics) -> Floats:
-        """What is added to every scatter matrix, in the family's layout."""
+    def _ridge_for(self, statistics: Statistics) -> Floats:
+        """What is added to every scatter matrix, in the family's layout. It is chosen once."""
+        if self._ridge is not None:
+            return self._ridge
         ridge = np.full(statistics.means.shape[1], float(self.reg_covar))
         if self.reg_covar < _LEAST_RIDGE:
             # Too small to change a valid fit, but it keeps a collapsed one finite.
@@ -179,15 +192,17 @@ class MStep:
             ridge = _ROUNDING_VARIANCE * np.where(
                 varies, variances, variances.max() if varies.any() else 1.0
             )
-        return ridge if self.family.layout is Layout.DIAGONAL else np.diag(ridge)
+        self._ridge = ridge if self.family.layout is Layout.DIAGONAL else np.diag(ridge)
+        return self._ridge
 
-    def _jittered(self, scatters: Floats, jitter: float) -> Floats:
-        sizes = np.abs(diagonals(scatters))
-        # The second term is for eigenvalues, whose error follows the largest variance.
-        extra = 2 * jitter * sizes + jitter**2 * sizes.max(axis=1, keepdims=True)
-        if scatters.ndim == 3:
-            extra = extra[:, :, None] * np.eye(scatters.shape[1])
-        return scatters + extra + self._ridge
+
+def _jittered(scatters: Floats, jitter: float) -> Floats:
+    sizes = np.abs(diagonals(scatters))
+    # The second term is for eigenvalues, whose error follows the largest variance.
+    extra = 2 * jitter * sizes + jitter**2 * sizes.max(axis=1, keepdims=True)
+    if scatters.ndim == 3:
+        extra = extra[:, :, None] * np.eye(scatters.shape[1])
+    return scatters + extra
 
 
 class Source(Protocol):
@@ -240,11 +255,10 @@ class Run:
     def step(self) -> None:
         """One iteration."""
         statistics = self.source.statistics(self.mixture, self.m_step.reg_covar)
-        self._record(statistics)
+        self._record(statistics, statistics.log_likelihood / statistics.total)
         self.mixture = self.m_step(statistics, self.mixture)
 
-    def _record(self, statistics: Statistics) -> None:
-        bound = statistics.log_likelihood / statistics.total
+    def _record(self, statistics: Statistics, bound: float) -> None:
         self.statistics, self.previous = statistics, self.mixture
         self.change, self.lower_bound = abs(bound - self.lower_bound), bound
         self.lower_bounds.append(bound)
@@ -313,7 +327,7 @@ class OverrelaxedRun(Run):
         if is_lower and self.statistics is not None and self.target is not self.statistics:
             self.mixture, self.target = self.m_step(self.statistics, self.previous), None
             statistics = self.source.statistics(self.mixture, self.m_step.reg_covar)
-        self._record(statistics)
+        self._record(statistics, statistics.log_likelihood / statistics.total)
         if self.target is not None and self.change < _SLOW_CHANGE:
             self.change /= _RELAXATION
             self.target = statistics.extrapolated(self.target, _RELAXATION - 1)

@@ -4,35 +4,30 @@ import math
 import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.blocks import Block, comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions
-from hingemix._streaming import by_blocks, check_blocks, for_one_block, require_weight
-from hingemix._validation import all_or_nothing
+from hingemix._validation import all_or_nothing, check_parameters
 from hingemix.mixture import _inputs
 from hingemix.mixture._distribution import MixtureDistribution
 from hingemix.mixture._em import IncrementalSource, MStep, Run, Source
 from hingemix.mixture._families import COVARIANCE_TYPES, Family
-from hingemix.mixture._parameters import Layout, Mixture, as_matrices, attribute_shape
+from hingemix.mixture._parameters import Layout, Mixture, as_matrices
 from hingemix.mixture._sources import open_device, placed_on
-from hingemix.mixture._starts import first_statistics, sample_size
+from hingemix.mixture._starts import start_statistics
 from hingemix.mixture._statistics import Statistics
 
 # Starts often reach the same mixture with its components in different orders. A later start must
 # be better by this much, so that rounding does not choose among them.
-_TIE = 1e-7
+TIE = 1e-7
 _INITIAL = {"weights": "weights_init", "means": "means_init", "covariances": "precisions_init"}
 
 
@@ -136,6 +131,11 @@ class GaussianMixture(MixtureDistribution):
     562
     """
 
+    converged_: bool
+    n_iter_: int
+    lower_bound_: float
+    lower_bounds_: list[float]
+
     _parameter_constraints: ClassVar[dict] = {
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "covariance_type": [StrOptions(set(COVARIANCE_TYPES))],
@@ -230,14 +230,17 @@ class GaussianMixture(MixtureDistribution):
         >>> sorted(model.means_.ravel().round(3).tolist())
         [1.0, 21.0]
         """
-        self._validate_params()
+        check_parameters(self)
         device = open_device(self.device, X)
         resume = self.warm_start and self.__sklearn_is_fitted__()
         with Workers(self.n_jobs) as workers, single_threaded_blas():
-            rows = self._check_rows(X, sample_weight, known_labels, workers, resume, min_rows=2)
+            rows = _inputs.check_source_of_model(
+                self, X, workers, sample_weight, known_labels, resume=resume, min_rows=2
+            )
             run = self._fit_source(placed_on(device, rows), resume=resume)
         warn_of_swamped_columns(self, run)
-        self._warn()
+        self._warn_of_collapse()
+        warn_unless_converged(self)
         return self
 
     @all_or_nothing
@@ -317,11 +320,13 @@ class GaussianMixture(MixtureDistribution):
         >>> model.means_.round(3).tolist()
         [[3.0]]
         """
-        self._validate_params()
+        check_parameters(self)
         device = open_device(self.device, X)
         resume = self.__sklearn_is_fitted__()
         with Workers(self.n_jobs) as workers, single_threaded_blas():
-            source: Source = self._check_rows(X, sample_weight, known_labels, workers, resume)
+            source: Source = _inputs.check_source_of_model(
+                self, X, workers, sample_weight, known_labels, resume=resume
+            )
             source = placed_on(device, source)
             if resume and getattr(self, "_seen", None):
                 counts, means, scatters = self._seen
@@ -331,45 +336,8 @@ class GaussianMixture(MixtureDistribution):
                 source = IncrementalSource(source, past, self._family().layout)
             run = self._fit_source(source, resume=resume, same_rows=False)
         warn_of_swamped_columns(self, run)
-        self._warn(of_convergence=False)
+        self._warn_of_collapse()
         return self
-
-    def _check_rows(
-        self,
-        X: ArrayLike,
-        sample_weight: ArrayLike | None,
-        known_labels: ArrayLike | None,
-        workers: Workers,
-        resume: bool,
-        min_rows: int = 1,
-    ) -> Source:
-        source = _inputs.check_source(
-            self, X, workers, sample_weight, known_labels, reset=not resume, min_rows=min_rows
-        )
-        if not resume and source.shape[0] < self.n_components:
-            raise ValueError(
-                "Expected n_samples >= n_components but got "
-                f"n_components = {self.n_components}, n_samples = {source.shape[0]}."
-            )
-        _inputs.check_room(self.covariance_type, self.n_components, source.shape[1])
-        return source
-
-    predict = by_blocks(MixtureDistribution.predict)
-    predict_proba = by_blocks(MixtureDistribution.predict_proba)
-    score_samples = by_blocks(MixtureDistribution.score_samples)
-    impute = by_blocks(MixtureDistribution.impute)
-
-    def _totals(
-        self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_entropy: bool = False
-    ) -> tuple[float, float, float]:
-        if not comes_in_blocks(X):
-            return super()._totals(X, sample_weight, with_entropy=with_entropy)
-        check_is_fitted(self)
-        with Workers(self.n_jobs) as workers:
-            blocks = check_blocks(self, X, None, sample_weight, workers, reset=False)
-            totals = blocks.sum(partial(_totals_of_block, for_one_block(self), with_entropy))
-        require_weight(totals[0])
-        return totals
 
     def _fit_source(self, source: Source, *, resume: bool, same_rows: bool = True) -> Run:
         """Runs EM from each start, and stores and returns the best run."""
@@ -385,7 +353,7 @@ class GaussianMixture(MixtureDistribution):
                 )
                 for start in starts
             )
-            outcomes = ((run, run.collapsed(), n * _TIE) for n, run in enumerate(runs))
+            outcomes = ((run, run.collapsed(), n * TIE) for n, run in enumerate(runs))
             best, collapsed, _ = max(
                 outcomes, key=lambda one: (not one[1].any(), one[0].lower_bound - one[2])
             )
@@ -395,10 +363,9 @@ class GaussianMixture(MixtureDistribution):
         return best
 
     def _store_run(self, run: Run, collapsed: NDArray[np.bool_]) -> None:
-        self._store(run.mixture, run.m_step, run.source.precision)
-        self.converged_ = bool(run.change < self.tol)
-        self.n_iter_ = len(run.lower_bounds)
-        self.lower_bound_, self.lower_bounds_ = run.lower_bound, run.lower_bounds
+        self._store(run.mixture, run.source.precision)
+        self.n_parameters_ = run.m_step.n_parameters(*run.mixture.means.shape)
+        store_history(self, run)
         self.collapsed_ = collapsed
         # The statistics that partial_fit adds to. Model files hold them under this name.
         self._seen: list[Floats] = []
@@ -422,41 +389,21 @@ class GaussianMixture(MixtureDistribution):
                 raise ValueError(f"To fix the {name}, give their values in {_INITIAL[name]}.")
         return names
 
-    def _resumed(self, family: Family) -> Mixture:
-        mixture = self._mixture()
-        if len(mixture.weights) != self.n_components:
-            raise ValueError("n_components has changed since the model was fitted; fit it anew.")
-        # Sizes that differ, so that only types with the same attributes have the same shape.
-        before, now = self._fitted_type(), self.covariance_type
-        if attribute_shape(before, 2, 3) != attribute_shape(now, 2, 3):
-            raise ValueError("covariance_type has changed since the model was fitted; fit it anew.")
-        return mixture.in_layout(family.layout)
-
     def _starts(self, source: Source, m_step: MStep) -> Iterator[Mixture]:
-        n_components, d = self.n_components, source.shape[1]
-        given = _inputs.check_initial(self, d)
+        given = _inputs.check_initial(self, source.shape[1])
         if "covariances" in m_step.fixed:
             _inputs.check_family(given["covariances"], self.covariance_type)
         if len(given) == len(_INITIAL):
             yield Mixture.from_covariances(**given).in_layout(m_step.family.layout)
             return
-        random = check_random_state(self.random_state)
-        diagonal = m_step.family.layout is Layout.DIAGONAL
         fixed = {name: given[name] for name in m_step.fixed}
-        summary = partial(
-            first_statistics, n_components, self.init_params, given.get("means"), diagonal, fixed
-        )
-        for number in range(self.n_init):
-            # Distances depend on the columns' units, so every second start standardises them.
-            statistics = source.summarise_sample(
-                sample_size(n_components, d), random, partial(summary, number % 2 == 1)
-            )
+        for statistics in start_statistics(source, self, given.get("means"), fixed):
             start = m_step(statistics)
             if "covariances" in given:
                 start = Mixture.from_covariances(start.weights, start.means, given["covariances"])
             yield replace(start, **given).in_layout(m_step.family.layout)
 
-    def _warn(self, *, of_convergence: bool = True) -> None:
+    def _warn_of_collapse(self) -> None:
         if self.collapsed_.any():
             numbers = np.flatnonzero(self.collapsed_)
             warnings.warn(
@@ -466,13 +413,23 @@ class GaussianMixture(MixtureDistribution):
                 "components or features, or a simpler covariance_type.",
                 stacklevel=4,
             )
-        if of_convergence and not self.converged_ and self.max_iter > 0:
-            warnings.warn(
-                f"EM did not converge in max_iter={self.max_iter} iterations. Raise max_iter or "
-                "tol, or try another start.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+
+
+def store_history(model: Any, run: Run) -> None:
+    """Set the attributes that say how the run went."""
+    model.converged_ = bool(run.change < model.tol)
+    model.n_iter_ = len(run.lower_bounds)
+    model.lower_bound_, model.lower_bounds_ = run.lower_bound, run.lower_bounds
+
+
+def warn_unless_converged(model: Any) -> None:
+    if not model.converged_ and model.max_iter > 0:
+        warnings.warn(
+            f"EM did not converge in max_iter={model.max_iter} iterations. Raise max_iter or "
+            "tol, or try another start.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
 
 
 def _has_constant_column(run: Run) -> bool:
@@ -488,7 +445,7 @@ def _has_constant_column(run: Run) -> bool:
     return bool(is_possible) and not np.isnan(run.source.constants()).all()
 
 
-def warn_of_swamped_columns(model: GaussianMixture, run: Run) -> None:
+def warn_of_swamped_columns(model: Any, run: Run) -> None:
     """Say where ``reg_covar`` is too large for the data's units."""
     if run.statistics is None:
         return
@@ -509,10 +466,3 @@ def name_columns(model: Any, columns: Indices) -> str:
     listed = ", ".join(repr(names[j]) for j in columns[:5])
     more = f" and {len(columns) - 5:,} more" if len(columns) > 5 else ""
     return f"column{'s' * (len(columns) > 1)} {listed}{more}"
-
-
-def _totals_of_block(model: Any, with_entropy: bool, block: Block) -> tuple[float, float, float]:
-    """One block's part of the sums behind ``score`` and the information criteria."""
-    if block.weights is not None and not block.weights.any():
-        return 0.0, 0.0, 0.0
-    return model._totals(block.X, block.weights, with_entropy=with_entropy)

@@ -30,6 +30,7 @@ from numpy.typing import NDArray
 from hingemix._compute.rows import Floats
 from hingemix.mixture._em_pass import rotate_axes, whiten
 from hingemix.mixture._parameters import (
+    SCIKIT_LEARN_CODES,
     Layout,
     Mixture,
     as_matrices,
@@ -43,7 +44,6 @@ CODES = (
     *("EII", "VII", "EEI", "VEI", "EVI", "VVI"),
     *("EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV"),
 )
-SCIKIT_LEARN_CODES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
 
 # Rounds of an iterative update when there are no current covariances to improve on.
 _MOST_ROUNDS = 30

@@ -16,8 +16,9 @@ from hingemix._compute.threads import Workers
 from hingemix._streaming import block_weights, check_blocks, require_weight
 from hingemix._validation import check_largest_weight, check_weights
 from hingemix.mixture._em import MStep
-from hingemix.mixture._families import SCIKIT_LEARN_CODES, Family
+from hingemix.mixture._families import Family
 from hingemix.mixture._parameters import (
+    SCIKIT_LEARN_CODES,
     Mixture,
     all_definite,
     as_matrices,
@@ -39,6 +40,29 @@ from hingemix.mixture._statistics import Statistics
 # Beyond these, weighted squares leave the range of float64, and of float32.
 _LARGEST_VALUE = 1e101
 _FLOAT32_RANGE = (1e-6, 1e15)
+
+
+def check_source_of_model(
+    estimator: BaseEstimator,
+    X: Any,
+    workers: Workers,
+    sample_weight: ArrayLike | None,
+    known_labels: ArrayLike | None = None,
+    *,
+    resume: bool,
+    min_rows: int = 1,
+) -> Rows | BlockRows:
+    """``check_source``, for an estimator with one size and one family."""
+    source = check_source(
+        estimator, X, workers, sample_weight, known_labels, reset=not resume, min_rows=min_rows
+    )
+    if not resume and source.shape[0] < estimator.n_components:
+        raise ValueError(
+            "Expected n_samples >= n_components but got "
+            f"n_components = {estimator.n_components}, n_samples = {source.shape[0]}."
+        )
+    check_room(estimator.covariance_type, estimator.n_components, source.shape[1])
+    return source
 
 
 def check_source(

@@ -7,7 +7,7 @@ attributes have scikit-learn's shapes instead, and the native pass takes ``Densi
 import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,7 +15,9 @@ from numpy.typing import DTypeLike, NDArray
 from hingemix._compute.rows import Floats
 from hingemix.mixture._em_pass import DIAGONAL, LINEAR, TRIANGULAR, Densities, whiten
 
-_LOG_TWO_PI = math.log(2 * math.pi)
+SCIKIT_LEARN_CODES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
+
+LOG_TWO_PI = math.log(2 * math.pi)
 
 
 class Layout(Enum):
@@ -101,6 +103,8 @@ class Mixture:
     log_determinants: Floats
     #: The eigenvectors as rows, where a family makes the components share them.
     axes: Floats | None = None
+    #: What a component's log-density gains in the E-step, where that is not ``log(weights)``.
+    log_weights: Floats | None = None
 
     @classmethod
     def from_covariances(
@@ -114,6 +118,25 @@ class Mixture:
         if not math.isfinite(sum(log_determinants.tolist())):
             raise np.linalg.LinAlgError("A covariance is not positive definite.")
         return cls(weights, means, covariances, whiteners, log_determinants, axes)
+
+    def attributes(self, covariance_type: str, dtype: DTypeLike) -> dict[str, Any]:
+        """scikit-learn's attributes, in ``dtype`` if it can hold them."""
+
+        def attribute(values: Floats) -> NDArray:
+            shaped = to_attribute(values, covariance_type, len(self.weights))
+            return np.array(shaped, dtype, order="C")
+
+        factors = self.whiteners if self.is_diagonal else self.whiteners.transpose(0, 2, 1)
+        precisions = factors * factors if self.is_diagonal else factors @ self.whiteners
+        if dtype != np.float64 and max(diagonals(precisions).max(), self.variances.max()) > 1e36:
+            dtype = np.float64
+        return {
+            "weights_": self.weights.astype(dtype),
+            "means_": self.means.astype(dtype, order="C"),
+            "covariances_": attribute(self.covariances),
+            "precisions_cholesky_": attribute(factors),
+            "precisions_": attribute(precisions),
+        }
 
     @property
     def is_diagonal(self) -> bool:
@@ -153,7 +176,7 @@ class Mixture:
         whiteners = self.whiteners
         if self.is_shared:
             whiteners = as_matrices(whiteners, len(self.weights))
-        constant = self.log_determinants + self.means.shape[1] * _LOG_TWO_PI
+        constant = self.log_determinants + self.means.shape[1] * LOG_TWO_PI
         return _densities(
             DIAGONAL if self.is_diagonal else TRIANGULAR,
             self._log_weights() - 0.5 * constant,
@@ -176,10 +199,31 @@ class Mixture:
 
     def centred_at(self, origin: Floats) -> Self:
         """For a shared covariance: the single Gaussian with that covariance and this mean."""
-        return replace(self, weights=np.ones(1), means=origin[None])
+        return replace(self, weights=np.ones(1), means=origin[None], log_weights=None)
 
     def _log_weights(self) -> Floats:
+        if self.log_weights is not None:
+            return self.log_weights
         return np.log(np.maximum(self.weights, 1e-300))
+
+
+def read_mixture(model: Any, covariance_type: str) -> Mixture:
+    """The mixture that an estimator's attributes hold now. It may share their memory."""
+    means = np.asarray(model.means_, np.float64)
+    covariances = from_attribute(model.covariances_, covariance_type, means.shape[1])
+    whiteners = from_attribute(model.precisions_cholesky_, covariance_type, means.shape[1])
+    if whiteners.ndim == 3:
+        whiteners = whiteners.transpose(0, 2, 1)
+    if covariance_type not in SCIKIT_LEARN_CODES:
+        whiteners = compact(whiteners)
+        covariances = diagonals(covariances) if whiteners.ndim == 2 else covariances
+    return Mixture(
+        np.asarray(model.weights_, np.float64),
+        means,
+        covariances[: len(whiteners)],
+        whiteners,
+        -2 * np.log(diagonals(whiteners)).sum(axis=1),
+    )
 
 
 def _densities(

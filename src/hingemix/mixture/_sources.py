@@ -94,6 +94,10 @@ class Rows:
         """A copy of some of the columns."""
         return replace(self, X=self.X.take(columns, axis=1))
 
+    def in_float64(self) -> "Rows":
+        """The same rows, not copied, with passes in float64."""
+        return replace(self, precision=np.float64)
+
     def constants(self) -> Floats:
         return constants_among(self.column_ranges())
 
@@ -311,6 +315,9 @@ class BlockRows:
 
     def with_columns(self, columns: Indices) -> "BlockRows":
         return replace(self, settings=replace(self.settings, columns=columns))
+
+    def in_float64(self) -> "BlockRows":
+        return replace(self, settings=replace(self.settings, precision=np.float64))
 
     def constants(self) -> Floats:
         return constants_among(np.concatenate(self.blocks.sum(self.settings.column_ranges)))

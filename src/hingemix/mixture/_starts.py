@@ -2,7 +2,7 @@
 
 Problem. EM finds a local optimum, so it needs a start whose groups are near the true clusters.
 
-Method. ``first_statistics`` gives the start of one fit: k-means, seeded by greedy k-means++.
+Method. ``start_statistics`` gives the starts of one fit: k-means, seeded by greedy k-means++.
 ``search_starts`` gives several for each size of a search, because k-means cuts across long, thin
 clusters. It also divides the rows into many small Gaussians, and merges those in the order that
 loses the least likelihood. Parts of one long cluster merge cheaply, and separate clusters do not.
@@ -15,18 +15,20 @@ Papers. Lloyd (1982), "Least squares quantization in PCM". Arthur and Vassilvits
 hierarchical clustering".
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
+from sklearn.utils import check_random_state
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix.mixture import _em_pass
-from hingemix.mixture._em import MStep
+from hingemix.mixture._em import MStep, Source
 from hingemix.mixture._em_pass import DIAGONAL, LARGEST, LINEAR, Densities, whiten
 from hingemix.mixture._families import Family
 from hingemix.mixture._parameters import (
@@ -56,14 +58,32 @@ _SMALL_GROUP_EM_STEPS = 8
 _MOST_FEATURES_FOR_MATRICES = 100
 
 
-def sample_size(n_components: int, d: int) -> int:
+def _sample_size(n_components: int, d: int) -> int:
     """Enough rows to place the components, however many rows there are."""
     # With fewer rows for each coordinate of a centre, k-means fits noise and EM ends lower.
     wanted = min(16 * n_components * d, _MOST_SAMPLE_VALUES // d)
     return max(8192, wanted, n_components * max(64, 2 * d))
 
 
-def first_statistics(
+def start_statistics(
+    source: Source,
+    model: Any,
+    means: Floats | None = None,
+    fixed: dict[str, Floats] | None = None,
+) -> Iterator[Statistics]:
+    """The ``n_init`` starts that the parameters of ``model`` ask for, each made when needed."""
+    random = check_random_state(model.random_state)
+    diagonal = Family.named(model.covariance_type).layout is Layout.DIAGONAL
+    summary = partial(
+        _first_statistics, model.n_components, model.init_params, means, diagonal, fixed or {}
+    )
+    size = _sample_size(model.n_components, source.shape[1])
+    for number in range(model.n_init):
+        # Distances depend on the columns' units, so every second start standardises them.
+        yield source.summarise_sample(size, random, partial(summary, number % 2 == 1))
+
+
+def _first_statistics(
     n_components: int,
     method: str,
     means: Floats | None,

@@ -36,6 +36,7 @@ ZOO = {
     "one_class": lambda: (hm.OneClassSVM(nu=0.3), X, None),
     "polynomial_map": lambda: (hm.PolynomialKernelMap(coef0=1), X, None),
     "mixture": lambda: (hm.GaussianMixture(2, covariance_type="VEV", random_state=0), X, None),
+    "bayesian_mixture": lambda: (hm.BayesianGaussianMixture(3, random_state=0), X, None),
     "mixture_search": lambda: (
         hm.GaussianMixtureSearch(range(1, 3), ["EII", "tied"], random_state=0),
         X,

@@ -20,6 +20,7 @@ SCHEMAS: dict[str, Callable[[Any, State], None]] = {
     "OneClassSVM": svm_schemas.kernel_machine,
     "PolynomialKernelMap": svm_schemas.polynomial_map,
     "GaussianMixture": mixture_schemas.mixture,
+    "BayesianGaussianMixture": mixture_schemas.bayesian_mixture,
     "GaussianMixtureSearch": mixture_schemas.mixture_search,
     "SVCCV": composite_schemas.tuned_classifier,
     "BaggingClassifier": composite_schemas.bagged_classifier,
