@@ -5,6 +5,7 @@ from .ensemble import BaggingClassifier as BaggingClassifier
 from .ensemble import BaggingRegressor as BaggingRegressor
 from .ensemble import bagging_curve as bagging_curve
 from .ensemble import bias_variance as bias_variance
+from .io import TableModel as TableModel
 from .io import from_sklearn as from_sklearn
 from .io import load as load
 from .io import read_data as read_data
@@ -15,6 +16,7 @@ from .mixture import GaussianMixtureSearch as GaussianMixtureSearch
 from .svm import SVC as SVC
 from .svm import SVCCV as SVCCV
 from .svm import SVR as SVR
+from .svm import SVRCV as SVRCV
 from .svm import Certificate as Certificate
 from .svm import LinearSVC as LinearSVC
 from .svm import LinearSVR as LinearSVR
@@ -31,6 +33,7 @@ __all__ = [
     "SVC",
     "SVCCV",
     "SVR",
+    "SVRCV",
     "BaggingClassifier",
     "BaggingRegressor",
     "BayesianGaussianMixture",
@@ -44,6 +47,7 @@ __all__ = [
     "OneClassSVM",
     "PegasosClassifier",
     "PolynomialKernelMap",
+    "TableModel",
     "bagging_curve",
     "bias_variance",
     "certify",

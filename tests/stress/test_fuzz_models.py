@@ -7,8 +7,9 @@ from copy import deepcopy
 import numpy as np
 
 from hingemix.cli._show import summarise, summary_facts
+from hingemix.io import TableModel
 from hingemix.io._export import export_model
-from hingemix.io._models import PreparedModel, files, load, read_model
+from hingemix.io._models import files, load, read_model
 from tests.io.models.test_damage import split
 from tests.io.models.test_stored_files import CURRENT, rows_for
 from tests.io.models.zoo import X, outputs
@@ -70,7 +71,7 @@ def check_model_file(rng, name, folder):
             return None
         # A change can strip a model of its preparation, and leave a sound estimator.
         rows = rows_for(source.stem)
-        rows = rows if isinstance(model, PreparedModel) else getattr(rows, "X", rows)
+        rows = rows if isinstance(model, TableModel) else getattr(rows, "X", rows)
         with suppress(ValueError):
             assert all(len(one) == len(X) for one in outputs(model, rows).values())
         with suppress(ValueError):

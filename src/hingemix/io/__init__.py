@@ -2,7 +2,7 @@
 
 import lazy_loader as _lazy
 
-__all__ = ["from_sklearn", "load", "read_data", "save"]
+__all__ = ["TableModel", "from_sklearn", "load", "read_data", "save"]
 
 # The stub says where each name lives. Its names beyond `__all__` are for hingemix's own packages.
 __getattr__, _, _ = _lazy.attach_stub(__name__, __file__)

@@ -17,12 +17,33 @@ from ._data.pieces import take_rows as take_rows
 from ._data.request import listing as listing
 from ._data.request import quoted as quoted
 from ._export import export_model as export_model
-from ._models import Preparation as Preparation
-from ._models import PreparedModel as PreparedModel
 from ._models import load as load
 from ._models import model_bytes as model_bytes
 from ._models import read_model as read_model
 from ._models import save as save
 from ._scikit_learn import from_sklearn as from_sklearn
+from ._table.columns import identifiers as identifiers
+from ._table.columns import without_columns as without_columns
+from ._table.dates import Dates as Dates
+from ._table.estimator import TableModel as TableModel
+from ._table.estimator import as_table_model as as_table_model
+from ._table.estimator import record_columns as record_columns
+from ._table.fitting import N_FOLDS as N_FOLDS
+from ._table.fitting import Answers as Answers
+from ._table.fitting import Folds as Folds
+from ._table.fitting import calibrated as calibrated
+from ._table.fitting import cross_validate as cross_validate
+from ._table.fitting import decides_by_pairs as decides_by_pairs
+from ._table.fitting import fit_prepared as fit_prepared
+from ._table.fitting import is_mixture as is_mixture
+from ._table.fitting import make_folds as make_folds
+from ._table.preparation import SCALINGS as SCALINGS
+from ._table.preparation import Preparation as Preparation
+from ._table.prepared import PreparedModel as PreparedModel
+from ._table.spelling import match_names as match_names
+from ._table.spelling import spelling_note as spelling_note
+from ._table.spelling import usual_spellings as usual_spellings
+from ._table.text import Categories as Categories
+from ._table.text import Words as Words
 
-__all__ = ["from_sklearn", "load", "read_data", "save"]
+__all__ = ["TableModel", "from_sklearn", "load", "read_data", "save"]

@@ -96,7 +96,7 @@ class _UnwrappedModel:
         while True:
             if hasattr(model, "preparation"):
                 self._steps.append(model)
-                model = model.estimator
+                model = getattr(model, "_model", model).estimator
             elif hasattr(model, "steps"):
                 self._steps += [model[:-1]] if len(model) > 1 else []
                 model = model[-1]

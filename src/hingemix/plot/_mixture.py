@@ -255,7 +255,8 @@ class _Marginal:
         )
         # What `load` returns for a command's model knows the columns, and holds the estimator.
         if hasattr(type(model), "transform"):
-            X, names, model = model.transform(X), model.preparation.feature_names, model.estimator
+            X, names = model.transform(X), model.preparation.feature_names
+            model = getattr(model, "_model", model).estimator
         model = getattr(model, "best_estimator_", model)
         kept = model._positions([names.index(f) if f in names else f for f in features])
         mixture = model._mixture()

@@ -6,6 +6,7 @@ __all__ = [
     "SVC",
     "SVCCV",
     "SVR",
+    "SVRCV",
     "Certificate",
     "LinearSVC",
     "LinearSVR",

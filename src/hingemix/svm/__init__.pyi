@@ -34,11 +34,17 @@ from ._shapley import Explanation as Explanation
 from ._shapley import explain as explain
 from ._shapley import explain_groups as explain_groups
 from ._tuning import SVCCV as SVCCV
+from ._tuning import SVRCV as SVRCV
+from ._tuning.search import PreparedFold as PreparedFold
+from ._tuning.search import Search as Search
+from ._tuning.search import fit_in_prepared_folds as fit_in_prepared_folds
+from ._tuning.warm_starts import WarmStartSearch as WarmStartSearch
 
 __all__ = [
     "SVC",
     "SVCCV",
     "SVR",
+    "SVRCV",
     "Certificate",
     "LinearSVC",
     "LinearSVR",

@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from hingemix import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, PegasosClassifier
+from hingemix.io import Preparation, PreparedModel
 from hingemix.io._data import Layout, Split
-from hingemix.io._models import Preparation, PreparedModel
 
 SVMS = [
     SVC(),

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import hingemix as hm
+from hingemix.io import Preparation, PreparedModel
 from hingemix.io._data import Dataset, Split
-from hingemix.io._models import Preparation, PreparedModel
 from hingemix.io._models.files import FORMAT
-from tests.io.models.zoo import NAMES, ZOO, X, fitted, outputs
+from tests.io.models.zoo import NAMES, SIGNS, VALUES, ZOO, X, fitted, outputs
 
 STORED = Path(__file__).parent / "stored"
 CURRENT = STORED / f"version-{FORMAT}"
@@ -24,10 +24,46 @@ TABLE = Split(
     NAMES,
     {"soil": np.array(["clay", "sand", None, "peat", None] * 6)},
 )
+RAW = Split(
+    TABLE.X,
+    None,
+    {
+        "soil": np.array(["clay", " Clay", "sand", None, "sand"] * 5 + list("vwxyz"), object),
+        "sown": np.array(
+            [f"{k + 1}/{k % 12 + 1}/2020 {k % 24}:00" for k in range(28)] + [None] * 2
+        ),
+        "remark": np.array(
+            [f"a {name} of age{k % 7} by road{k}" for k, name in enumerate(NAMES)], object
+        ),
+    },
+    ("a", "b", "c"),
+)
+
+
+def prepared():
+    data = Dataset(TABLE, feature_names=("a", "b", "c"), target_name="tree")
+    preparation = Preparation.learn(data, scale="standard", fill=True, use_text=True)
+    return PreparedModel(hm.SVC().fit(preparation.apply(TABLE), NAMES), preparation)
+
+
+def changed_after_fit(name, **parameters):
+    return fitted(name)[0].set_params(**parameters)
+
+
+#: By name: how to make the fitted model, and its rows.
+OTHERS = {
+    "prepared": (prepared, TABLE),
+    "table_classes": (lambda: hm.TableModel(hm.LinearSVC(), calibrate=True).fit(RAW, NAMES), RAW),
+    "table_two_classes": (lambda: hm.TableModel(hm.SVC(), calibrate=True).fit(RAW, SIGNS), RAW),
+    "table_amounts": (lambda: hm.TableModel(hm.SVR(), calibrate=True).fit(RAW, 50 * VALUES), RAW),
+    "svc_changed": (lambda: changed_after_fit("svc", kernel="poly", class_weight="balanced"), X),
+    "mixture_changed": (lambda: changed_after_fit("mixture", covariance_type="diag"), X),
+    "polynomial_map_changed": (lambda: changed_after_fit("polynomial_map", degree=4), X),
+}
 
 
 def rows_for(name):
-    return TABLE if name == "prepared" else ZOO[name]()[1]
+    return OTHERS[name][1] if name in OTHERS else ZOO[name]()[1]
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("*/*.hmx")), ids=lambda path: path.stem)
@@ -42,19 +78,13 @@ def test_a_stored_model_answers_as_when_it_was_saved(path):
 
 
 def test_every_kind_of_model_is_stored():
-    assert {path.stem for path in CURRENT.glob("*.hmx")} >= {*ZOO, "prepared"}
-
-
-def prepared():
-    data = Dataset(TABLE, feature_names=("a", "b", "c"), target_name="tree")
-    preparation = Preparation.learn(data, scale="standard", fill=True, use_text=True)
-    return PreparedModel(hm.SVC().fit(preparation.apply(TABLE), NAMES), preparation)
+    assert {path.stem for path in CURRENT.glob("*.hmx")} >= {*ZOO, *OTHERS}
 
 
 if __name__ == "__main__":
-    for name in [*ZOO, "prepared"]:
+    for name in [*ZOO, *OTHERS]:
         if not (path := CURRENT / f"{name}.hmx").exists():
-            model = prepared() if name == "prepared" else fitted(name)[0]
+            model = OTHERS[name][0]() if name in OTHERS else fitted(name)[0]
             hm.save(model, path)
             answers = {k: v[:6].tolist() for k, v in outputs(model, rows_for(name)).items()}
             path.with_suffix(".json").write_text(json.dumps(answers) + "\n")

@@ -47,6 +47,7 @@ ZOO = {
         X,
         NAMES,
     ),
+    "tuned_regressor": lambda: (hm.SVRCV([1, 10], [0.5], 2, epsilons=[0, 0.2]), X, VALUES),
     "bagged_svc": lambda: (hm.BaggingClassifier(hm.SVC(), 3, random_state=0), SPARSE, NAMES),
     "bagged_rare_class": lambda: (
         hm.BaggingClassifier(hm.PegasosClassifier(0.1), 4, max_features=2, random_state=0),
@@ -68,7 +69,8 @@ def fitted(name):
 
 
 def outputs(model, rows):
-    return {name: getattr(model, name)(rows) for name in METHODS if hasattr(model, name)}
+    found = {name: getattr(model, name)(rows) for name in METHODS if hasattr(model, name)}
+    return {name: one.toarray() if sparse.issparse(one) else one for name, one in found.items()}
 
 
 def assert_same(left, right, where="model"):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hingemix.io._atomic import write_file
 from hingemix.io._export.libsvm import libsvm_lines
 from hingemix.io._export.parts import Parts
-from hingemix.io._models import PreparedModel
+from hingemix.io._table.prepared import PreparedModel
 
 
 class Exported(NamedTuple):
@@ -27,6 +27,11 @@ def export_model(model: PreparedModel, path: Path) -> Exported:
     parts, notes = Parts.of(model), []
     if model.preparation.categories:
         notes.append("Text columns must be given as 0/1 features, in the order listed.")
+    if any(categories.rare for _, categories in model.preparation.named()):
+        notes.append("A feature NAME:rare is 1 for any value that has no feature of its own.")
+    if model.calibration is not None or model.residuals is not None:
+        lost = "probabilities" if model.residuals is None else "intervals"
+        notes.append(f"The file gives the model's predictions, but not its {lost}.")
     if path.suffix.lower() == ".onnx":
         if find_spec("onnx") is None:
             raise ImportError("Writing ONNX needs the onnx package: pip install 'hingemix[onnx]'")

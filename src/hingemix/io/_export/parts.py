@@ -1,5 +1,6 @@
 """What both formats need of a model: the estimator that predicts, and the way to its features."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +9,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hingemix._compute.rows import Floats
-from hingemix.io._models import PreparedModel
+from hingemix.io._data.request import quoted
+from hingemix.io._table.dates import Dates
+from hingemix.io._table.prepared import PreparedModel
+from hingemix.io._table.text import Words
 from hingemix.mixture import GaussianMixture
 from hingemix.svm import NO_SCORE, KernelMachine, LinearSVC, LinearSVR, PegasosClassifier
 
@@ -42,6 +46,11 @@ class Parts:
             )
         if (width := estimator.n_features_in_) > MAX_FEATURES:
             raise ValueError(f"The model has {width:,} features; export takes {MAX_FEATURES:,}.")
+        if names := quoted(name for name, _ in preparation.named(Dates | Words)):
+            raise ValueError(
+                f"Dates and free text cannot be exported, and the model uses them: {names}. Fit it "
+                "without those columns, or use it through hingemix.load."
+            )
 
         def padded(values: Floats | None, idle: float) -> Floats:
             """The indicators of text columns come last, and pass unchanged."""
@@ -50,7 +59,7 @@ class Parts:
 
         first_index = preparation.layout.first_index
         return cls(
-            estimator,
+            _with_output(estimator, *model.output_map),
             padded(preparation.offsets, 0.0),
             padded(preparation.divisors, 1.0),
             None if preparation.fills is None else padded(preparation.fills, 0.0),
@@ -61,6 +70,26 @@ class Parts:
     @property
     def name(self) -> str:
         return type(self.estimator).__name__
+
+
+def _with_output(estimator: Any, shift: Any, factor: Any) -> Any:
+    """An estimator whose decisions are ``shift + factor *`` those of this one."""
+    if np.all(factor == 1) and not np.any(shift):
+        return estimator
+    is_kernel, changed = isinstance(estimator, KernelMachine), copy(estimator)
+    if is_kernel and len(estimator.intercept_) > 1:
+        raise ValueError(
+            "This model's calibration changes the votes of its pairs of classes, which cannot be "
+            "exported. Fit it with probability=True instead of calibrate=True."
+        )
+    weights = "dual_coef_" if is_kernel else "coef_"
+    setattr(changed, weights, _rows_times(getattr(estimator, weights), factor))
+    changed.intercept_ = shift + factor * estimator.intercept_
+    return changed
+
+
+def _rows_times(weights: Any, factor: Any) -> Any:
+    return weights * float(np.mean(factor)) if np.size(factor) == 1 else factor[:, None] * weights
 
 
 def linear_function(estimator: Any) -> tuple[Floats, Floats]:

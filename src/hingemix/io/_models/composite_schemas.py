@@ -1,4 +1,4 @@
-"""What a file holds of the models that contain others: SVCCV and bagged ensembles.
+"""What a file holds of the models that contain others: searches and bagged ensembles.
 
 Each model within has been checked by its own schema. These check that they belong together.
 """
@@ -12,16 +12,27 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from hingemix.ensemble import OneClassMember
 from hingemix.io._models.state import FLOAT64, INTEGERS, State
-from hingemix.svm import SVC, Kernel, KernelMachine, LinearSVC
+from hingemix.svm import SVC, SVR, Kernel, KernelMachine, LinearSVC, LinearSVR
 
 # Machines with one pool of support vectors predict through the first one's kernel and layout.
 
 
 def tuned_classifier(model: Any, state: State) -> None:
-    d = state.features()
     state.classes()
+    if (best := _search(model, state, SVC | LinearSVC, 1)) is not None:
+        same = np.array_equal(best.classes_, state.used["classes_"])
+        state.require(same, "best_estimator_", "has other classes")
+
+
+def tuned_regressor(model: Any, state: State) -> None:
+    _search(model, state, SVR | LinearSVR, len(state.items("epsilons_", Real)))
+
+
+def _search(model: Any, state: State, kind: Any, n_epsilons: int) -> Any:
+    """The best estimator, if there is one."""
+    d = state.features()
     n_Cs, n_gammas = len(state.items("Cs_", Real)), len(state.items("gammas_", Real | str))
-    n_candidates = n_Cs * max(1, n_gammas)
+    n_candidates = n_Cs * n_epsilons * max(1, n_gammas)
     state.integer("n_splits_", 1)
     results = state.part("cv_results_")
     results.items("params", dict, n_candidates)
@@ -33,11 +44,10 @@ def tuned_classifier(model: Any, state: State) -> None:
         state.part("best_params_").number("C", 0)
     if state.has("best_score_"):
         state.instance("best_score_", Real)
-    if model.refit:
-        best = state.fitted("best_estimator_", SVC | LinearSVC, d)
-        same = np.array_equal(best.classes_, state.used["classes_"])
-        state.require(same, "best_estimator_", "has other classes")
-        state.number("refit_time_")
+    if not model.refit:
+        return None
+    state.number("refit_time_")
+    return state.fitted("best_estimator_", kind, d)
 
 
 def bagged_classifier(model: Any, state: State) -> None:

@@ -17,13 +17,21 @@ import hingemix
 from hingemix._compute.memory import check_size
 from hingemix.io._atomic import write_file
 from hingemix.io._models.encoding import Decoder, Encoder
-from hingemix.io._models.preparation import Preparation, PreparedModel
 from hingemix.io._models.schemas import has_schema, is_fitted
+from hingemix.io._models.table_schemas import (
+    restored_preparation,
+    restored_table,
+    stored_preparation,
+    stored_table,
+)
+from hingemix.io._table.estimator import TableModel, as_table_model
+from hingemix.io._table.preparation import Preparation
+from hingemix.io._table.prepared import PreparedModel
 
 # What Python and NumPy raise when a document has the wrong structure.
 _MALFORMED = (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 #: Raise it with every change that an earlier release could not read.
-FORMAT = 1
+FORMAT = 2
 _MAX_HEADER_BYTES = 64 * 2**20
 _KEY = "hingemix"
 _BLANK_CHECKSUM = "0" * 64
@@ -74,6 +82,11 @@ def save(model: Any, path: str | os.PathLike) -> None:
 
 def model_bytes(model: Any) -> bytes:
     """The contents of the file that ``save`` writes."""
+    table = model if isinstance(model, TableModel) else None
+    if table is not None:
+        if not table.__sklearn_is_fitted__():
+            raise NotFittedError("This TableModel is not fitted, so there is nothing to save.")
+        model = table._model
     estimator = model.estimator if isinstance(model, PreparedModel) else model
     name, encoder = type(estimator).__name__, Encoder()
     if has_schema(estimator) and not is_fitted(estimator):
@@ -85,7 +98,11 @@ def model_bytes(model: Any) -> bytes:
     except ValueError as error:
         raise ValueError(f"Cannot save this {name}: {str(error).rstrip('.')}.") from None
     if isinstance(model, PreparedModel):
-        document["preparation"] = encoder.fields(model.preparation.stored(), "preparation")
+        document["preparation"] = encoder.fields(
+            stored_preparation(model.preparation), "preparation"
+        )
+    if table is not None and "n_features_in_" in vars(table):
+        document["table"] = encoder.fields(stored_table(table), "table")
     return pack(document, encoder.tensors)
 
 
@@ -99,10 +116,10 @@ def load(path: str | os.PathLike) -> Any:
 
     Returns
     -------
-    estimator or PreparedModel
-        The fitted estimator. If a command fitted it to a table or to scaled features, it is
-        wrapped: the wrapper's methods take raw rows, and match a data frame's columns by name. The
-        estimator itself is then ``.estimator``, and ``.transform(X)`` gives its features.
+    estimator
+        The fitted estimator. If a command fitted it to a table or to scaled features, it is in a
+        `TableModel`, whose methods take raw rows and match columns by name. The fitted estimator
+        itself is then ``.estimator``, and ``.transform(X)`` gives its features.
 
     Raises
     ------
@@ -127,16 +144,15 @@ def load(path: str | os.PathLike) -> Any:
     >>> model.predict([[4.5]]).tolist(), certify(model, X, y).converged
     ([1], True)
     """
-    estimator, preparation = _read(Path(path))
-    if preparation is None or preparation.is_identity:
-        return estimator
-    return PreparedModel(estimator, preparation)
+    return _read(Path(path))[0]
 
 
 def read_model(path: str | os.PathLike) -> PreparedModel:
     """``load`` for commands: every model comes with the columns that a data file must supply."""
-    estimator, preparation = _read(Path(path))
-    return PreparedModel(estimator, preparation or Preparation.implied_by(estimator))
+    model, preparation = _read(Path(path))
+    if isinstance(model, TableModel):
+        return model._prepared()
+    return PreparedModel(model, preparation or Preparation.implied_by(model))
 
 
 def _read(path: Path) -> tuple[Any, Preparation | None]:
@@ -149,7 +165,13 @@ def _read(path: Path) -> tuple[Any, Preparation | None]:
         if "preparation" not in document:
             return estimator, None
         state = decoder.state(document["preparation"], "preparation")
-        return estimator, Preparation.restored(state, estimator.n_features_in_)
+        preparation = restored_preparation(state, estimator.n_features_in_)
+        if "table" in document:
+            state = decoder.state(document["table"], "table")
+            return restored_table(state, estimator, preparation), preparation
+        if preparation.is_identity:
+            return estimator, preparation
+        return as_table_model(PreparedModel(estimator, preparation)), preparation
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {str(error)[:400].rstrip('.')}.") from None
     except _MALFORMED as error:

@@ -23,6 +23,7 @@ SCHEMAS: dict[str, Callable[[Any, State], None]] = {
     "BayesianGaussianMixture": mixture_schemas.bayesian_mixture,
     "GaussianMixtureSearch": mixture_schemas.mixture_search,
     "SVCCV": composite_schemas.tuned_classifier,
+    "SVRCV": composite_schemas.tuned_regressor,
     "BaggingClassifier": composite_schemas.bagged_classifier,
     "BaggingRegressor": composite_schemas.bagged_regressor,
     "OneClassMember": composite_schemas.one_class_member,

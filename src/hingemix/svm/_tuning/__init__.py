@@ -1,5 +1,5 @@
 """Cross-validation over a grid of C and γ, with the work that the fits share done once."""
 
-from hingemix.svm._tuning.estimator import SVCCV
+from hingemix.svm._tuning.estimators import SVCCV, SVRCV
 
-__all__ = ["SVCCV"]
+__all__ = ["SVCCV", "SVRCV"]

@@ -20,6 +20,7 @@ from hingemix.svm._kernel.scheduler import Job, Targets
 class Fold:
     """A split of the rows, as weights."""
 
+    train: Indices
     #: The rows to score, under "test" and perhaps "train".
     parts: dict[str, Indices]
     #: The caller's weights, times how often each row is in the training set.
@@ -45,7 +46,7 @@ class Fold:
             )
         machine = copy(machine)
         parts = {"test": test, "train": train} if score_train else {"test": test}
-        return cls(parts, weights, machine, machine._job(targets, weights, 0.0))
+        return cls(train, parts, weights, machine, machine._job(targets, weights, 0.0))
 
     @property
     def scored(self) -> Indices:

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import check_scoring
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import check_scoring, r2_score
 from sklearn.utils.metaestimators import available_if
 
 from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.threads import Workers
 from hingemix._sklearn_private import BaseScorer, check_multimetric_scoring, safe_indexing
 from hingemix.svm._kernel.base import decide_together, store_models
 from hingemix.svm._kernel.classifiers import SVC
-from hingemix.svm._kernel.samples import TrainingSamples
+from hingemix.svm._kernel.samples import TrainingSamples, check_samples
 from hingemix.svm._kernel.scheduler import Fit, Targets
 from hingemix.svm._tuning.paths import Path
 
@@ -40,8 +41,19 @@ class _ClassifierOfDecisions(ClassifierMixin, BaseEstimator):
         return self.machine._probabilities_from(decisions)
 
 
+class Rescaled(RegressorMixin, BaseEstimator):
+    """A regressor in the targets' own units. Without one, it takes its predictions for samples."""
+
+    def __init__(self, machine: Any, offset: float, unit: float) -> None:
+        self.machine, self.offset, self.unit = machine, offset, unit
+
+    def predict(self, X: Any) -> Floats:
+        found = X[:, 0] if self.machine is None else self.machine.predict(X)
+        return self.offset + self.unit * found
+
+
 def named_scorers(machine: Any, scoring: Any) -> dict[str, Any]:
-    """Each metric's scorer. A single one is named "score"; None stands for accuracy."""
+    """Each metric's scorer. A single one is named "score"; None stands for accuracy or R²."""
     if isinstance(scoring, list | tuple | set | dict):
         scorers = check_multimetric_scoring(machine, scoring)
     else:
@@ -49,7 +61,8 @@ def named_scorers(machine: Any, scoring: Any) -> dict[str, Any]:
     for scorer in scorers.values():
         methods = np.atleast_1d(getattr(scorer, "_response_method", "predict"))
         if not any(hasattr(machine, method) for method in methods):
-            raise ValueError(f"scoring={scoring!r} needs probabilities; set probability=True.")
+            remedy = "set probability=True" if hasattr(machine, "probability") else "this has none"
+            raise ValueError(f"scoring={scoring!r} needs probabilities; {remedy}.")
     return scorers
 
 
@@ -69,6 +82,15 @@ class PathScorer(NamedTuple):
     samples: TrainingSamples
     targets: Targets
     weights: Floats | None
+    #: A regressor's scores are those of offset + unit × y, for this offset and unit.
+    scaling: tuple[float, float] = (0.0, 1.0)
+
+    def on(self, machine: Any, fold: Any, workers: Workers) -> "PathScorer":
+        """For a ``PreparedFold``. Its machine learns the number of features."""
+        X = check_samples(machine, machine.kernel, fold.X, reset=True)
+        samples = machine._training_samples(X, workers)
+        targets = self.targets if self.targets.n_classes else machine._read_targets(X, fold.y)
+        return PathScorer(self.scorers, X, samples, targets, self.weights, (fold.offset, fold.unit))
 
     def score(self, path: Path, fits: list[Fit]) -> dict[float, dict[str, float]]:
         """For each C, the times and scores under their names in ``cv_results_``."""
@@ -97,25 +119,32 @@ class PathScorer(NamedTuple):
         seconds = (time.perf_counter() - started) / len(machines)
         return {C: {**scores, "score_time": seconds} for C, scores in results.items()}
 
-    def _score_rows(self, machine: SVC, decisions: Any, rows: Indices) -> dict[str, float]:
-        codes, scores = self.targets.y[rows], {}
+    def _score_rows(self, machine: Any, decisions: Any, rows: Indices) -> dict[str, float]:
+        y, scores, (offset, unit) = self.targets.y[rows], {}, self.scaling
         weights = None if self.weights is None else self.weights[rows]
         for name, scorer in self.scorers.items():
             if weights is not None and not weights.any():
                 scores[name] = np.nan
+            elif scorer is None and self.targets.n_classes:
+                scores[name] = np.average(machine._codes_from(decisions) == y, weights=weights)
             elif scorer is None:
-                scores[name] = np.average(machine._codes_from(decisions) == codes, weights=weights)
+                scores[name] = r2_score(y, decisions[:, 0], sample_weight=weights)
             else:
-                model, X = (
-                    (_ClassifierOfDecisions(machine), decisions)
-                    if _needs_decisions_only(scorer)
-                    else (machine, safe_indexing(self.given, rows))
-                )
                 weighted = weights is not None and takes_weights(scorer)
                 extra = {"sample_weight": weights} if weighted else {}
-                score = scorer(model, X, machine.classes_[codes], **extra)
+                labels = machine.classes_[y] if self.targets.n_classes else offset + unit * y
+                score = scorer(*self._shown_to(scorer, machine, decisions, rows), labels, **extra)
                 scores |= score if isinstance(score, dict) else {name: score}
         return scores
+
+    def _shown_to(self, scorer: Any, machine: Any, decisions: Any, rows: Indices) -> tuple:
+        """The model and the samples that a scorer gets."""
+        if not _needs_decisions_only(scorer):
+            model = machine if self.scaling == (0, 1) else Rescaled(machine, *self.scaling)
+            return model, safe_indexing(self.given, rows)
+        if self.targets.n_classes:
+            return _ClassifierOfDecisions(machine), decisions
+        return Rescaled(None, *self.scaling), decisions
 
 
 def _needs_decisions_only(scorer: Any) -> bool:
