@@ -53,6 +53,17 @@ def test_a_fit_and_its_score_equal_those_on_pandas(model):
     assert fitted.score(*columns(reordered())) == pytest.approx(expected, rel=1e-4)
 
 
+def test_known_labels_stay_with_their_rows_in_fit_predict():
+    # All of class 0 is known, so a label that meets another row changes the counts.
+    apart = WHOLE.assign(x0=WHOLE.x0 + 100 * WHOLE.y, known=-WHOLE.y)
+    frame = dd.from_pandas(apart, npartitions=3)
+    model = h.GaussianMixture(2, random_state=0)
+    np.testing.assert_array_equal(model.fit_predict(frame[NAMES], known_labels=frame.known), Y)
+    frame = frame.map_partitions(lambda part: part.sample(frac=1))
+    labels = np.asarray(model.fit_predict(frame[NAMES], known_labels=frame.known))
+    np.testing.assert_array_equal(np.bincount(labels), np.bincount(Y))
+
+
 def test_one_class_weights():
     frame, model = reordered(), h.OneClassSVM(tol=1e-7)
     expected = clone(model).fit(WHOLE[NAMES], None, WHOLE.weight).offset_

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -11,10 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 
+from hingemix._compute.blocks import Block, is_dask
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions
+from hingemix._streaming import check_blocks, for_one_block
 from hingemix._validation import all_or_nothing, check_parameters
 from hingemix.mixture import _inputs
 from hingemix.mixture._distribution import MixtureDistribution
@@ -278,9 +281,13 @@ class GaussianMixture(MixtureDistribution):
         >>> GaussianMixture(2).fit_predict(X, known_labels=known).tolist()
         [1, 1, 0, 0]
         """
-        labels = self.fit(X, y, sample_weight, known_labels=known_labels).predict(X)
-        known = _inputs.check_labels(known_labels, len(labels), self.n_components)
-        return labels if known is None else np.where(known < 0, labels, known)
+        self.fit(X, y, sample_weight, known_labels=known_labels)
+        if not (is_dask(X) and is_dask(known_labels)):
+            return _known_or_predicted(self, X, known_labels)
+        # A shuffle gives another order in each run, so one run must yield the rows and the labels.
+        with Workers(self.n_jobs) as workers:
+            blocks = check_blocks(self, X, known_labels, None, workers, reset=False)
+            return np.concatenate(blocks.sum(partial(_label_block, for_one_block(self))))
 
     @all_or_nothing
     def partial_fit(
@@ -466,3 +473,13 @@ def name_columns(model: Any, columns: Indices) -> str:
     listed = ", ".join(repr(names[j]) for j in columns[:5])
     more = f" and {len(columns) - 5:,} more" if len(columns) > 5 else ""
     return f"column{'s' * (len(columns) > 1)} {listed}{more}"
+
+
+def _known_or_predicted(model: GaussianMixture, X: Any, known_labels: ArrayLike | None) -> Indices:
+    labels = model.predict(X)
+    known = _inputs.check_labels(known_labels, len(labels), model.n_components)
+    return labels if known is None else np.where(known < 0, labels, known)
+
+
+def _label_block(model: GaussianMixture, block: Block) -> list[Indices]:
+    return [_known_or_predicted(model, block.X, block.y)]
