@@ -108,3 +108,10 @@ def test_certify_is_not_converged_where_the_objective_overflows():
     X, y = make_data("hinge")
     certificate = certify(LinearSVC().fit(X, y), X * 1e300, y)
     assert (certificate.primal, certificate.gap, certificate.converged) == (np.inf, 1, False)
+
+
+def test_steps_that_gain_only_rounding_end_the_fit():
+    """Here each step takes a whole line search, and moves the weights by their last bit."""
+    model, X, y, weights = random_problem(np.random.default_rng(1412))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        assert model.fit(in_blocks(X, len(X)), y, weights).n_iter_ < 15

@@ -36,7 +36,8 @@ _SLOPE_SHARE = 1e-3
 _MAX_TRIALS = 60
 # After this many steps in a row that gain no more than rounding, nothing is left to gain.
 _MOST_STEPS_WITHOUT_GAIN = 8
-_ROUNDING = 1e-18
+# As shares of the objective: a gain that shows in it, and one that may still narrow the gap.
+_VISIBLE_GAIN, _LEAST_GAIN = 1e-15, 1e-18
 
 
 class Objective(Protocol):
@@ -331,6 +332,7 @@ class NewtonLoop(ABC):
 
     def __init__(self, objective: Objective, method: Method, best: BestSoFar) -> None:
         self.objective, self.method, self.best, self.steps_without_gain = objective, method, best, 0
+        self._last_gain = np.inf
 
     @abstractmethod
     def _point(self) -> Point:
@@ -355,9 +357,11 @@ class NewtonLoop(ABC):
         gain += self.method.step(gradient)
         best.offer_point(self._point())
         best.count_iteration()
-        self.steps_without_gain = (
-            0 if gain > _ROUNDING * best.point.value else self.steps_without_gain + 1
-        )
+        # Gains too small to show are progress only while they shrink, as they do near the optimum.
+        value = best.point.value
+        gains = gain > _VISIBLE_GAIN * value or _LEAST_GAIN * value < gain < self._last_gain / 2
+        self.steps_without_gain = 0 if gains else self.steps_without_gain + 1
+        self._last_gain = gain
         return objective.gradient()
 
     def _move_intercept(self, slope: float) -> float:
