@@ -27,8 +27,8 @@ DataPath = Annotated[
     typer.Argument(
         metavar="DATA",
         show_default=False,
-        help="A MATLAB, NumPy, LIBSVM, CSV or Parquet file, a folder of IDX or Parquet "
-        "files, or 'digits'.",
+        help="A MATLAB, NumPy, LIBSVM, CSV, .xlsx, ARFF or Parquet file, a folder of IDX or "
+        "Parquet files, or 'digits'.",
     ),
 ]
 ModelPath = Annotated[
@@ -81,6 +81,15 @@ StreamOption = Annotated[
         "--stream",
         help="Read a Parquet or NumPy file in blocks, instead of loading it.",
         rich_help_panel=_SCALING_PANEL,
+    ),
+]
+#: Passed to the reader as ``keep``. ``with_kept`` puts ``Split.kept`` before the results.
+KeepOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--keep",
+        metavar="COLUMNS",
+        help="Columns to copy to the output, such as an identifier, separated by commas.",
     ),
 ]
 SchedulerOption = Annotated[
@@ -160,6 +169,7 @@ _DATA_OPTIONS = {
     "missing": _data_option(
         list[str], "--missing", "TEXT", "A cell value that means 'missing'. May be repeated."
     ),
+    "sheet": _data_option(str, "--sheet", "NAME", "The sheet of a workbook."),
     "first_index": _data_option(
         int, "--first-index", "0|1", "The index of the first feature in LIBSVM text."
     ),

@@ -23,6 +23,7 @@ from hingemix.io import (
     map_pieces,
     quoted,
     refuse_missing,
+    respell_booleans,
 )
 
 _Table = dict[str, NDArray]
@@ -209,6 +210,7 @@ def is_mixture(estimator: Any) -> bool:
 def _accuracy(
     y: NDArray, predicted: NDArray, classes: NDArray, notify: _Notify
 ) -> dict[str, float]:
+    y = respell_booleans(y, classes.tolist())
     if not (y.dtype.kind in "iuf" and classes.dtype.kind in "biuf"):
         y, predicted, classes = y.astype(str), predicted.astype(str), classes.astype(str)
     if len(unknown := np.setdiff1d(y, classes)):

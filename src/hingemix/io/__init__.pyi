@@ -4,6 +4,7 @@ from ._atomic import write_file as write_file
 from ._atomic import write_files as write_files
 from ._csv import csv_text as csv_text
 from ._csv import csv_text_of_parts as csv_text_of_parts
+from ._csv import with_kept as with_kept
 from ._data import Dataset as Dataset
 from ._data import Split as Split
 from ._data import read_data as read_data
@@ -11,6 +12,7 @@ from ._data import read_for_model as read_for_model
 from ._data import refuse_missing as refuse_missing
 from ._data import refuse_text as refuse_text
 from ._data import require_target as require_target
+from ._data.booleans import respell_booleans as respell_booleans
 from ._data.pieces import is_streamed as is_streamed
 from ._data.pieces import map_pieces as map_pieces
 from ._data.pieces import take_rows as take_rows

@@ -26,11 +26,22 @@ def csv_text_of_parts(tables: Iterable[Mapping[str, NDArray]]) -> Iterator[str]:
         yield from islice(csv_text(table), min(number, 1), None)
 
 
+def with_kept(kept: Mapping[str, NDArray], results: Mapping[str, NDArray]) -> dict[str, NDArray]:
+    """The input's columns, and then the results. An input with a result's name gets "_input"."""
+    columns, taken = {}, {*kept, *results}
+    for name, column in kept.items():
+        title = name
+        while name in results and title in taken:
+            title += "_input"
+        columns[title] = column
+    return columns | dict(results)
+
+
 def _cells(column: NDArray) -> Iterator[str]:
     if column.dtype.kind in "biuf":
         # Python's floats print faster, but would give a float32 digits that it does not have.
         return map(str, column if column.dtype == "float32" else column.tolist())
-    return map(_text_cell, map(str, column.tolist()))
+    return ("" if cell is None else _text_cell(str(cell)) for cell in column.tolist())
 
 
 def _text_cell(text: str) -> str:

@@ -29,6 +29,8 @@ class Split:
         The targets: int64 if all are whole, otherwise float64 or str. None if there are none.
     text : dict of str to ndarray
         A table's text columns by name, as object arrays of str. A missing cell is None.
+    kept : dict of str to ndarray
+        The columns that ``keep`` named, as text, spelt as in the file.
 
     Notes
     -----
@@ -48,6 +50,7 @@ class Split:
     text: dict[str, NDArray] = field(default_factory=dict)
     # The header of ``X``'s columns, by which a loaded model finds its own.
     _names: tuple[str, ...] | None = field(default=None, repr=False)
+    kept: dict[str, NDArray] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Reads delimited text: CSV and its relatives.
 
 1. The first lines show the dialect: the separator, any titles, and whether there is a header.
-2. The rows of data are copied as UTF-8, without titles and empty rows.
+2. The rows of data are copied as UTF-8, without titles, filler rows and totals.
 3. DuckDB splits the cells and converts the columns of plain numbers.
 4. The other columns are examined cell by cell, for decimal commas, missing values and text.
 
@@ -9,11 +9,12 @@ docs/architecture.md says why DuckDB does not do the other steps.
 """
 
 import csv
+import math
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -22,12 +23,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hingemix.io._data.booleans import are_booleans
 from hingemix.io._data.dataset import Dataset
 from hingemix.io._data.files import connect, fetch, scratch_file, text_lines
 from hingemix.io._data.request import Request, as_list, option, quoted
 from hingemix.io._data.table import Kinds, Table, default_name, from_table
 
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|(?P<mean>mean|average)) ?:?", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"(sources?|notes?) ?:|\(\d+ rows?\b|[#*]+ ", re.IGNORECASE)
+# A line that is drawn across the table, with its separators taken out.
+_RULE = re.compile(r"[-=_+|]*(---|===|___)[-=_+|]*")
+# R's write.table puts a backslash before a quote that is inside quotes.
+_ESCAPED_ROW = re.compile(r'(?:(?:"(?:\\"|[^"])*+"|[^\s"]++)(?:\s++|\Z))++')
+# Totals and footnotes are looked for in this many last lines.
+_LAST_LINES = 20
+_FEWEST_SUMMED = 3
 # DuckDB's time grows faster than the square of the number of columns. Beyond this many, a table
 # with fewer rows than columns is read sooner by Python's csv module.
 _MANY_COLUMNS = 256
@@ -62,6 +72,7 @@ class _Dialect:
     first_line: int  # of the data, from 1
     head: list[_Record]  # the first rows of data
     notes: tuple[str, ...]
+    header_line: int | None = None
 
 
 class _Body(NamedTuple):
@@ -69,8 +80,10 @@ class _Body(NamedTuple):
 
     path: Path
     n_rows: int
-    n_empty_rows: int
     has_quoted_line_breaks: bool
+    #: The lines at which rows start that have cells, but are not samples.
+    left_out: set[int]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -78,12 +91,14 @@ class _File:
     path: Path
     request: Request
     dialect: _Dialect
+    left_out: Collection[int] = ()
 
     def records(self, *further_lines: str) -> Iterator[_Record]:
         lines = chain(
             text_lines(self.path, self.request.encoding, _LONGEST_LINE_BYTES), further_lines
         )
-        return _records(lines, self.dialect.separator, self.dialect.first_line)
+        rows = _records(lines, self.dialect.separator, self.dialect.first_line)
+        return (row for row in rows if row.line not in self.left_out)
 
     def locate(self, row: int) -> str:
         return f"line {next(islice(self.records(), row, None)).line:,}"
@@ -178,16 +193,15 @@ def read_delimited(path: Path, request: Request) -> Dataset:
     file = _File(path, request, dialect)
     with scratch_file() as copy:
         body = _copy_body(file, copy)
-        notes = list(dialect.notes)
-        if n_empty := body.n_empty_rows:
-            notes.append(f"Skipped {n_empty:,} empty row{'s' * (n_empty > 1)}.")
+        if not body.n_rows:
+            raise ValueError("The table has no rows of data.")
+        file, notes = replace(file, left_out=body.left_out), [*dialect.notes, *body.notes]
         is_wide = _is_wide(body.n_rows, dialect.width)
         cells = _WideCells(file) if is_wide else _DuckDBCells(file, body)
         names = dialect.names or [default_name(j) for j in range(dialect.width)]
         load = partial(_load, file, cells)
-        return from_table(
-            Table(names, bool(dialect.names), load, file.locate, tuple(notes)), request
-        )
+        table = Table(names, bool(dialect.names), load, file.locate, tuple(notes))
+        return from_table(replace(table, load_as_written=cells.strings), request)
 
 
 def _is_wide(n_rows: int, n_columns: int) -> bool:
@@ -196,46 +210,176 @@ def _is_wide(n_rows: int, n_columns: int) -> bool:
 
 def _copy_body(file: _File, copy: Path) -> _Body:
     dialect = file.dialect
-    filler = re.compile(rf'(?:[\s{re.escape(dialect.separator)}]|"")*+')
+    separator = "\t" if dialect.separator == " " else dialect.separator
+    blank = re.compile(rf'(?:[\s{re.escape(dialect.separator)}]|"")*+')
+    drawn = re.compile(rf'[-=_+|"\s{re.escape(dialect.separator)}]*+')
     # DuckDB takes a quote for text if several spaces stand before it.
     padding = re.compile(rf'("[^"]*")|(?<={re.escape(dialect.separator)}) +(?=")')
-    lines: Iterator[str] = islice(
-        text_lines(file.path, file.request.encoding), dialect.first_line - 1, None
-    )
+    start = dialect.header_line or dialect.first_line
+    lines: Iterator[str] = islice(text_lines(file.path, file.request.encoding), start - 1, None)
     if dialect.separator == " ":
         lines = _blanks_to_tabs(lines)
-    n_rows = n_empty = n_pending = 0
+    above = list(islice(lines, dialect.first_line - start))
+    # A header of numbers alone could equal a row of data.
+    has_words = not all(map(_is_number, dialect.names or ()))
+    header = above[0] if has_words and above[0].count('"') % 2 == 0 else None
+    n_rows = n_filler = n_pending = 0
     in_quotes = has_breaks = False
-    last: deque[str] = deque(maxlen=2)
+    left_out: set[int] = set()
+    # Each line's number, its text, and whether it continues a quoted cell.
+    last: deque[tuple[int, str, bool]] = deque(maxlen=_LAST_LINES)
     with copy.open("w", encoding="utf-8", newline="") as out:
-        for line in lines:
+        for number, line in enumerate(lines, dialect.first_line):
             if not in_quotes:
-                if filler.fullmatch(line):
-                    n_pending += 1
+                if drawn.fullmatch(line):
+                    if blank.fullmatch(line):
+                        n_pending += 1
+                        continue
+                    if line.count('"') % 2 == 0 and not any(_records([line], separator)):
+                        n_filler += 1
+                        continue
+                if line == header:
+                    n_filler += 1
+                    left_out.add(number)
                     continue
-                n_rows, n_empty, n_pending = n_rows + 1, n_empty + n_pending, 0
+                n_rows, n_filler, n_pending = n_rows + 1, n_filler + n_pending, 0
                 if dialect.separator != " " and ' "' in line:
                     line = padding.sub(r"\1", line).lstrip(" ")
-            last.append(line)
+            last.append((number, line, in_quotes))
             in_quotes ^= line.count('"') % 2 == 1
             has_breaks |= in_quotes
             out.write(line)
+        # Empty lines at the end are not rows, but a spreadsheet's ",,," are.
+        n_filler += n_pending * bool(n_pending and line.strip())
+        footnotes, totals = _find_footer(replace(file, left_out=left_out), list(last), separator)
+        cut = [last.pop()[1] for _ in (*footnotes, *totals)]
+        out.seek(out.tell() - len("".join(cut).encode()))
+        out.truncate()
         # On one thread, DuckDB drops a last row whose quote is still open. Before this added row,
         # such a quote is an error.
-        separator = "\t" if dialect.separator == " " else dialect.separator
-        ending = "" if last and last[-1].endswith("\n") else "\n"
+        ending = "" if last and last[-1][1].endswith("\n") else "\n"
         out.write(ending + separator.join(['"0"'] * dialect.width) + "\n")
-    _refuse_totals(list(_records(last, dialect.separator)), dialect)
-    return _Body(copy, n_rows, n_empty, has_breaks)
+    notes = list(_left_out_notes(n_filler + len(footnotes), totals))
+    return _Body(copy, n_rows - len(cut), has_breaks, {*left_out, *footnotes, *totals}, notes)
 
 
-def _refuse_totals(last_rows: list[_Record], dialect: _Dialect) -> None:
-    if len(last_rows) < 2:
-        return
-    label = next(cell for cell in last_rows[1].cells if cell)
-    others = [last_rows[0], *dialect.head[:-1]]
-    if _TOTAL.fullmatch(label) and not any(label in row.cells for row in others):
-        raise ValueError(f"The last row, {label!r}, is a summary and not a sample. Remove it.")
+def _left_out_notes(n_filler: int, totals: list[int]) -> Iterator[str]:
+    if n_filler:
+        yield (
+            f"Left out {n_filler:,} filler row{'s' * (n_filler > 1)} (empty, a drawn line, the "
+            "header again or a footnote)."
+        )
+    if totals:
+        where = ", ".join(f"line {number}" for number in reversed(totals))
+        yield f"Left out {len(totals)} last row{'s' * (len(totals) > 1)} of totals: {where}."
+
+
+def _find_footer(
+    file: _File, last: list[tuple[int, str, bool]], separator: str
+) -> tuple[list[int], list[int]]:
+    """The lines at the end that are footnotes, and those above them that are totals."""
+    footnotes: list[int] = []
+    totals: list[int] = []
+    if file.dialect.width == 1:
+        return footnotes, totals
+    for (previous, _, _), (number, line, continues) in reversed(list(pairwise(last))):
+        if continues or line.count('"') % 2 or not (rows := list(_records([line], separator))):
+            break
+        row = _Record(number, rows[0].cells)
+        if not totals and _is_footnote(row.cells, file.dialect, is_apart=previous < number - 1):
+            footnotes.append(number)
+        elif _is_summary(file, row):
+            totals.append(number)
+        else:
+            break
+    return footnotes, totals
+
+
+def _is_footnote(cells: list[str], dialect: _Dialect, *, is_apart: bool) -> bool:
+    """A remark that has a row to itself. A short row of other text may be a truncated sample."""
+    if dialect.separator == " " and len(cells) != dialect.width:
+        return bool(_FOOTNOTE.match(" ".join(cells)))
+    if any(cells[1:]):
+        return False
+    is_sentence = len(re.findall(r"[^\W\d]{2,}", cells[0])) > 1
+    # In a column of sentences, it may be a sample whose other cells are missing.
+    first = [row.cells[0] for row in dialect.head[:_FEWEST_SUMMED] if row.cells != cells]
+    stands_out = is_apart and is_sentence and not any(" " in cell for cell in first)
+    return stands_out or bool(_FOOTNOTE.match(cells[0]))
+
+
+def _is_summary(file: _File, row: _Record) -> bool:
+    """Whether a row says that it sums up the rows above, or its numbers show that it does."""
+    missing = {*_missing_words(file.request), "-"}
+    filled = {j: cell for j, cell in enumerate(row.cells) if cell not in missing}
+    numbers = {j: cell for j, cell in filled.items() if _is_number(cell)}
+    words = {j: c for j, c in filled.items() if j not in numbers and not _AMOUNT.fullmatch(c)}
+    label = _TOTAL.fullmatch(next(iter(words.values()), ""))
+    has_gaps = len(filled) < file.dialect.width
+
+    def above(rows: Iterable[_Record]) -> Iterator[list[str]]:
+        return (one.cells for one in rows if one.line < row.line and len(one.cells) == width)
+
+    width, place = len(row.cells), next(iter(words), 0)
+    if label:
+        # "Total" may be a company, and "Average" a grade.
+        if any(cells[place].lower() == label[0].lower() for cells in above(file.records())):
+            return False
+        is_first = place == next(iter(filled))
+        if len(words) == 1 and is_first and not label["mean"] and (numbers or has_gaps):
+            return True
+    elif len(words) > 1 or len(numbers) + has_gaps < 2 or not numbers:
+        return False
+    for mark in [file.request.decimal] if file.request.decimal else ".,":
+        claimed = {j: _to_number(cell, mark) for j, cell in numbers.items()}
+        if None in claimed.values():
+            continue
+        # The first rows rule out nearly every ordinary row, without a pass over the file.
+        if not label and not _could_be_sums(claimed, above(file.dialect.head), mark):
+            continue
+        sums = _column_sums(numbers, above(file.records()), mark)
+        is_mean = bool(label and label["mean"])
+        agree = [
+            count >= _FEWEST_SUMMED
+            and _rounds_to(total / count if is_mean else total, numbers[j], mark)
+            for j, (total, count) in sums.items()
+        ]
+        if agree and (any(agree) if label and not is_mean else all(agree)):
+            return True
+    return False
+
+
+def _could_be_sums(claimed: dict[int, Any], rows: Iterable[list[str]], mark: str) -> bool:
+    """Whether each number reaches the sum of these rows, in the columns that are all positive."""
+    head, is_shown = list(rows), False
+    for j, value in claimed.items():
+        column = [x for cells in head if (x := _to_number(cells[j], mark))]
+        if len(column) < _FEWEST_SUMMED:
+            return False
+        if min(column) > 0:
+            if value < 0.99 * sum(column):
+                return False
+            is_shown = True
+    return is_shown
+
+
+def _column_sums(
+    positions: Iterable[int], rows: Iterable[list[str]], mark: str
+) -> dict[int, tuple[float, int]]:
+    """Each column's sum, and how many numbers it has. Other summaries are passed over."""
+    sums = dict.fromkeys(positions, (0.0, 0))
+    for cells in rows:
+        if not any(map(_TOTAL.fullmatch, cells)):
+            for j, (total, count) in sums.items():
+                if (value := _to_number(cells[j], mark)) is not None:
+                    sums[j] = total + value, count + 1
+    return sums
+
+
+def _rounds_to(value: float, cell: str, mark: str) -> bool:
+    n_decimals = len(cell.partition(mark)[2])
+    claimed = _to_number(cell, mark) or 0.0
+    return math.isclose(value, claimed, rel_tol=1e-9, abs_tol=0.51 * 10.0**-n_decimals)
 
 
 def _load(
@@ -249,7 +393,8 @@ def _load(
     numeric = {
         j
         for j in cells
-        if kinds[j] == "number" or (not kinds[j] and _mostly_numbers(cells[j], missing))
+        if (kinds[j] == "number" and not are_booleans(cells[j], missing))
+        or (not kinds[j] and _mostly_numbers(cells[j], missing))
     }
     order = [j for j in cells if j in numeric]
     mark = request.decimal or "."
@@ -298,11 +443,15 @@ def _records(lines: Iterable[str], separator: str, first_line: int = 1) -> Itera
     line = first_line
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := [cell.strip() for cell in row]) and not _is_rule(cells):
                 yield _Record(line, cells)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise ValueError(f"Line {line:,} has an unclosed quote or a huge cell ({error}).") from None
+
+
+def _is_rule(cells: list[str]) -> bool:
+    return cells[0][:1] in "-=_+|" and bool(_RULE.fullmatch("".join(cells).replace(" ", "")))
 
 
 def _blanks_to_tabs(lines: Iterable[str]) -> Iterator[str]:
@@ -312,6 +461,8 @@ def _blanks_to_tabs(lines: Iterable[str]) -> Iterator[str]:
         if not in_quotes and '"' not in line:
             yield "\t".join(line.split()) + "\n"
             continue
+        if not in_quotes and '\\"' in line and _ESCAPED_ROW.fullmatch(line):
+            line = line.replace('\\"', '""')
         # A quote is put before a line that continues a quoted cell, and taken off again below.
         cells = re.findall(r'(?:"[^"]*(?:"|\Z))+|\S+', '"' * in_quotes + line)
         start, in_quotes = int(in_quotes), cells[-1][0] == '"' and cells[-1].count('"') % 2 == 1
@@ -330,6 +481,9 @@ def find_dialect(path: Path, request: Request) -> _Dialect:
     body = [row for row in rows if len(row.cells) == width]
     sample = body[len(body) // 2 :]
     numeric = [j for j in range(width) if _holds_numbers([row.cells[j] for row in sample], missing)]
+    if request.header is not False and _lacks_first_name(lines, rows, separator, numeric, missing):
+        rows[0].cells.insert(0, "")
+        body, request = [rows[0], *body], replace(request, header=True, skip_rows=start - 1)
     n_titles = 0 if request.skip_rows is not None else _count_titles(rows, body, numeric, missing)
     titles, rows = rows[:n_titles], rows[n_titles:]
     header = _is_header(rows, numeric, missing) if request.header is None else request.header
@@ -345,8 +499,37 @@ def find_dialect(path: Path, request: Request) -> _Dialect:
     if titles:
         notes.append(f"Skipped the text above line {rows[0].line}.")
     names = [rows[0].cells[0].removeprefix("# "), *rows[0].cells[1:]] if header else None
-    rows = rows[header:]
-    return _Dialect(separator, width, names, rows[0].line, rows, tuple(notes))
+    header_line, rows = rows[0].line if header else None, rows[header:]
+    return _Dialect(separator, width, names, rows[0].line, rows, tuple(notes), header_line)
+
+
+def _lacks_first_name(
+    lines: list[str],
+    rows: list[_Record],
+    separator: str,
+    numeric: list[int],
+    missing: Collection[str],
+) -> bool:
+    """Whether the first row is a header with no cell above the row names, as R writes one."""
+    names, body = rows[0].cells, rows[1:]
+    # The last row may be cut off, where only the first lines were read.
+    if not body or any(len(row.cells) != len(names) + 1 for row in body[: max(1, len(body) - 1)]):
+        return False
+    labels = [row.cells[0] for row in body]
+    # A separator at the end of each row of data also makes the header seem short.
+    if len(set(labels)) < len(labels) or not any(row.cells[-1] for row in body):
+        return False
+    if _words_and_numbers(body[0], numeric, missing)[0] or not all(names):
+        return False
+    line = lines[rows[0].line - 1]
+    if line.startswith('"') and lines[body[0].line - 1].startswith('"'):
+        return True
+    # Without quotes, it could be a title of as many words.
+    if line.startswith(("#", "%", "sep=")) or any(map(_is_number, names)):
+        return False
+    if labels == [str(k + 1) for k in range(len(labels))]:
+        return len(names) > 1
+    return separator == "\t" and len(names) > 1 and not any(map(_is_number, labels))
 
 
 def _wrong_length(row: _Record, width: int) -> ValueError:

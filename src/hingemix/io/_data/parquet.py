@@ -3,6 +3,7 @@
 import json
 import re
 from bisect import bisect_right
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from hingemix._compute.memory import check_size
 from hingemix._compute.stored import StoredArray, rows_per_block
+from hingemix.io._data.booleans import are_booleans, booleans_as_numbers
 from hingemix.io._data.dataset import Dataset, Split, as_targets
 from hingemix.io._data.files import connect, damaged_if_it_fails, fetch, is_read_from_a_copy
 from hingemix.io._data.request import Request, option
@@ -33,6 +35,10 @@ class _Schema(NamedTuple):
     names: list[str]
     types: list[str]
     index_names: list[str]
+
+    def table(self, load: Any, locate: Any) -> Table:
+        booleans = {j for j, stored in enumerate(self.types) if stored == "BOOLEAN"}
+        return Table(self.names, True, load, locate, (), self.index_names, booleans)
 
 
 @dataclass(frozen=True)
@@ -63,9 +69,11 @@ class _Files:
                 pieces.append(
                     _load_columns(connection, name, self.schema, kinds, None if is_whole else own)
                 )
-        if len(pieces) == 1:
-            return pieces[0]
-        return {j: np.concatenate([piece[j] for piece in pieces]) for j in kinds}
+        columns = pieces[0]
+        if len(pieces) > 1:
+            columns = {j: np.concatenate([piece[j] for piece in pieces]) for j in kinds}
+        numbers = (j for j, kind in kinds.items() if kind == "number")
+        return columns | {j: _as_numbers(self.schema.names[j], columns[j]) for j in numbers}
 
     def numbers(self, columns: list[int], rows: slice) -> NDArray:
         found = self.load(dict.fromkeys(columns, "number"), rows)
@@ -114,7 +122,7 @@ def read_parquet(path: Path, request: Request) -> Dataset:
     def locate(row: int) -> str:
         return f"row {row + 1:,}"
 
-    return from_table(Table(schema.names, True, load, locate, (), schema.index_names), request)
+    return from_table(schema.table(load, locate), request)
 
 
 def stream_parquet(path: Path, request: Request) -> Dataset:
@@ -127,12 +135,17 @@ def stream_parquet(path: Path, request: Request) -> Dataset:
     length = rows_per_block((n_rows, X.shape[1] + 8 * len(text)), X.itemsize)
     ends = accumulate((size for each in groups for size in _block_sizes(each, length)), initial=0)
     stored = partial(StoredArray, spans=[slice(*pair) for pair in pairwise(ends)])
+
+    def stored_text(names: Iterable[str]) -> dict[str, StoredArray]:
+        return {
+            name: stored(partial(files.text, position[name]), (n_rows,), np.dtype(object))
+            for name in names
+        }
+
     split = {
         "X": stored(partial(files.numbers, columns), (n_rows, len(columns)), X.dtype),
-        "text": {
-            name: stored(partial(files.text, position[name]), (n_rows,), np.dtype(object))
-            for name in text
-        },
+        "text": stored_text(text),
+        "kept": stored_text(sample.train.kept),
     }
     if y is not None:
         kind, dtype = ("text", np.dtype(str)) if y.dtype.kind == "U" else ("number", y.dtype)
@@ -179,7 +192,7 @@ def _sample(files: _Files, n_rows: int) -> Table:
     def locate(row: int) -> str:
         return f"row {row + 1 + (0 if row < count else ends[-1].start - count):,}"
 
-    return Table(files.schema.names, True, load, locate, (), files.schema.index_names)
+    return files.schema.table(load, locate)
 
 
 def _block_sizes(groups: list[int], length: int) -> list[int]:
@@ -237,6 +250,14 @@ def _load_columns(
     raise ValueError("Reading these rows of the Parquet file takes more memory than is left.")
 
 
+def _as_numbers(name: str, column: NDArray) -> NDArray:
+    if column.dtype != object:
+        return column
+    if not (are_booleans(column) or is_missing(column).all()):
+        raise ValueError(f"Column {name!r} should hold numbers, but its type is VARCHAR.")
+    return booleans_as_numbers(column)
+
+
 def _expression(j: int, name: str, stored: str, kind: str | None) -> str:
     if _NESTED.fullmatch(stored):
         raise ValueError(
@@ -245,8 +266,16 @@ def _expression(j: int, name: str, stored: str, kind: str | None) -> str:
         )
     if kind != "text" and _NUMERIC.fullmatch(stored):
         return f"CAST(c{j} AS {_KEPT_NARROW.get(stored, 'DOUBLE')})"
+    if kind == "number" and stored == "VARCHAR":
+        # Other text is refused once it has been read, since it may be booleans.
+        return f"c{j}"
     if kind == "number":
         raise ValueError(f"Column {name!r} should hold numbers, but its type is {stored}.")
+    if stored == "BOOLEAN":
+        return f"CASE WHEN c{j} THEN 'True' WHEN NOT c{j} THEN 'False' END"
+    if stored == "TIMESTAMP WITH TIME ZONE":
+        # DuckDB would write it in this machine's time zone.
+        return f"CAST(make_timestamp(epoch_us(c{j})) AS VARCHAR) || '+00'"
     return f"CAST(c{j} AS VARCHAR)"
 
 

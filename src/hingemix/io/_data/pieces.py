@@ -23,7 +23,8 @@ def is_streamed(split: Split) -> bool:
 
 def take_rows(split: Split, rows: slice | Indices) -> Split:
     text = {name: column[rows] for name, column in split.text.items()}
-    return Split(split.X[rows], None if split.y is None else split.y[rows], text)
+    kept = {name: column[rows] for name, column in split.kept.items()}
+    return Split(split.X[rows], None if split.y is None else split.y[rows], text, kept=kept)
 
 
 def map_pieces(function: Callable[[Split], Result], split: Split, title: str) -> Iterator[Result]:

@@ -8,7 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from hingemix.io._data import idx
+from hingemix.io._data.arff import is_arff, read_arff
 from hingemix.io._data.arrays import from_arrays
+from hingemix.io._data.booleans import respell_booleans
 from hingemix.io._data.dataset import Dataset, Split, describe_columns, find_cells
 from hingemix.io._data.delimited import read_delimited
 from hingemix.io._data.files import open_bytes, unpacked
@@ -23,29 +25,32 @@ from hingemix.io._data.matlab import load_matlab
 from hingemix.io._data.npy import load_npy, load_npz, stream_arrays
 from hingemix.io._data.parquet import parquet_files, read_parquet, stream_parquet
 from hingemix.io._data.request import Layout, Names, Request, option
+from hingemix.io._data.workbook import is_workbook, read_workbook
 
 _MAGIC = {b"MATLAB ": "MATLAB", b"PK\x03\x04": ".npz", b"\x93NUMPY": ".npy", b"PAR1": "Parquet"}
 # MATLAB v4 has no magic number, and a damaged file may have lost its own.
 _SUFFIXES = {".mat": "MATLAB", ".npz": ".npz", ".npy": ".npy", ".parquet": "Parquet"}
+_SUFFIXES |= {".xlsx": "workbook", ".xlsm": "workbook", ".arff": "ARFF"}
 _UNSUPPORTED = {
     (b"# Created by Octave", b"Octave-1-"): "Octave's own format (save it with -v7)",
     (b"\x89HDF",): "HDF5 that MATLAB did not write",
-    (b"\xd0\xcf\x11\xe0",): "an Excel workbook (save it as CSV)",
+    (b"\xd0\xcf\x11\xe0",): "an old or encrypted Excel workbook (save it as plain .xlsx)",
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which could run code",
     (b"\x28\xb5\x2f\xfd",): "compressed with Zstandard (unpack it first)",
     (b"version https://git-lfs",): "a Git LFS pointer (fetch the data with git lfs pull)",
     (b'{"', b"{\n", b"{\r", b"[{", b"[[", b"[\n", b"[\r"): "JSON",
     (b"<!DOCTYPE", b"<!doctype", b"<html", b"<?xml"): "a web page or XML",
-    (b"@relation", b"@RELATION"): "ARFF",
 }
 _ARRAY_OPTIONS = {"target", "features", "ignore", "samples_in"}
-_TABLE_OPTIONS = {"target", "features", "ignore", "text"}
+_TABLE_OPTIONS = {"target", "features", "ignore", "text", "keep"}
 _TEXT_OPTIONS = {"separator", "decimal", "encoding", "header", "skip_rows", "missing"}
 _OPTIONS = {
     "embedded": set(),
     "LIBSVM": {"encoding", "first_index"},
     "Parquet": _TABLE_OPTIONS,
     "delimited": _TABLE_OPTIONS | _TEXT_OPTIONS,
+    "workbook": _TABLE_OPTIONS | {"sheet", "decimal", "header", "skip_rows", "missing"},
+    "ARFF": _TABLE_OPTIONS | {"encoding", "missing"},
 }
 
 
@@ -65,13 +70,16 @@ def read_data(
     skip_rows: int | None = None,
     missing: Names | None = None,
     first_index: int | None = None,
+    keep: Names | None = None,
+    sheet: str | None = None,
     stream: bool = False,
 ) -> Dataset:
     r"""Read samples and labels from a file.
 
     It reads MATLAB files (v4 to v7.3), NumPy's .npz and .npy, IDX folders, LIBSVM text,
-    delimited text and Parquet, plain or compressed with gzip, bzip2 or xz. Plain cases need no
-    option. A file that could be read in two ways is refused, with the option that settles it.
+    delimited text, .xlsx workbooks, ARFF and Parquet, plain or compressed with gzip, bzip2 or xz.
+    Plain cases need no option. A file that could be read in two ways is refused, with the option
+    that settles it. Names of columns match whatever their case.
 
     Parameters
     ----------
@@ -98,7 +106,7 @@ def read_data(
     encoding : str, optional
         The encoding of text, if it is not UTF-8.
     header : bool, optional
-        Whether the first row of delimited text names the columns.
+        Whether the first row of delimited text or of a sheet names the columns.
     skip_rows : int, optional
         How many lines stand above the table.
     missing : str or list of str, optional
@@ -106,6 +114,11 @@ def read_data(
     first_index : {0, 1}, optional
         The index of the first feature in LIBSVM text. By default it is 0 if the file has an
         index 0, and otherwise 1, with a note.
+    keep : str or list of str, optional
+        Columns of a table to copy into each split's ``kept``, such as an identifier. This does
+        not change which columns are features.
+    sheet : str, optional
+        The name of a workbook's sheet. By default it is the first visible one that has values.
     stream : bool, default=False
         Leave a Parquet file, a folder of them, or an uncompressed .npy or .npz file on disk.
         ``X`` and ``y`` are then read in blocks by `LinearSVC`, `PegasosClassifier` and
@@ -133,7 +146,8 @@ def read_data(
     -----
     Unless ``target`` names it, a table's target is the column called "label", "class", "target"
     or the like; failing that, the first or last column if it looks like classes. Always name a
-    regression target. Empty columns and row names are left out, and values are never rescaled.
+    regression target. Empty columns, row names, filler rows and a last row of totals are left out.
+    Values are never rescaled.
 
     Examples
     --------
@@ -170,6 +184,8 @@ def read_data(
         skip_rows=skip_rows,
         missing=missing,
         first_index=first_index,
+        keep=keep,
+        sheet=sheet,
         stream=stream,
     )
     return _read(Path(path), request)
@@ -236,6 +252,8 @@ def _add_test(data: Dataset, path: Path, request: Request) -> Dataset:
     if len(other.splits) > 1 and other.test is None:
         raise ValueError(f"{path}, given as {option('test')}, has splits but no test split.")
     test = other.test or other.train
+    if y is not None and test.y is not None and y.dtype.kind == "U":
+        test = replace(test, y=respell_booleans(test.y, set(y.tolist())))
     if y is not None and test.y is not None and (y.dtype.kind == "U") != (test.y.dtype.kind == "U"):
         raise ValueError(f"The labels are text in only one of {path} and the training data.")
     notes = [
@@ -301,9 +319,7 @@ def _kind_read_in_place(path: Path) -> str | None:
     return "Parquet" if not idx.idx_files(path) and parquet_files(path) else "IDX"
 
 
-def _recognise(plain: Path, original: Path, request: Request) -> str:
-    with plain.open("rb") as stream:
-        start = stream.read(512)
+def _refuse_unsupported(start: bytes) -> None:
     if not start:
         raise ValueError("The file is empty.")
     for magic, what in _UNSUPPORTED.items():
@@ -311,6 +327,18 @@ def _recognise(plain: Path, original: Path, request: Request) -> str:
             raise ValueError(f"The file is {what}: that format is not read.")
     if start[257:262] == b"ustar":
         raise ValueError("The file is a tar archive. Unpack it first.")
+    if start.startswith(b"PK") and b"application/vnd.oasis.opendocument" in start:
+        raise ValueError("The file is an OpenDocument file. Save it as .xlsx or CSV.")
+
+
+def _recognise(plain: Path, original: Path, request: Request) -> str:
+    with plain.open("rb") as stream:
+        start = stream.read(512)
+    _refuse_unsupported(start)
+    if start.startswith(b"PK") and (original.suffix.lower() == ".xlsx" or is_workbook(plain)):
+        return "workbook"
+    if is_arff(plain):
+        return "ARFF"
     for prefix, kind in _MAGIC.items():
         # A table's first column may be called "MATLAB version" or "PAR1", but text has no NUL.
         if start.startswith(prefix) and b"\0" in start:
@@ -335,13 +363,14 @@ def _read_format(kind: str, path: Path, request: Request, is_test_file: bool) ->
         load = load_npz if kind == ".npz" else load_npy
         return from_arrays(load(path), request)
     readers = {"LIBSVM": read_libsvm, "Parquet": read_parquet, "delimited": read_delimited}
+    readers |= {"workbook": read_workbook, "ARFF": read_arff}
     return readers[kind](path, request)
 
 
 def _refuse_inapplicable_options(kind: str, request: Request) -> None:
-    # The test file may be LIBSVM text even if the first file is not.
-    libsvm_options = {"first_index"} if request.test is None else set()
-    for name in sorted(_ARRAY_OPTIONS | _TABLE_OPTIONS | _TEXT_OPTIONS | libsvm_options):
+    # The test file may be LIBSVM text or a workbook even if the first file is not.
+    others = {"first_index", "sheet"} if request.test is None else set()
+    for name in sorted(_ARRAY_OPTIONS | _TABLE_OPTIONS | _TEXT_OPTIONS | others):
         value = getattr(request, name)
         applies = name in _OPTIONS.get(kind, _ARRAY_OPTIONS)
         if not applies and value is not None and not (name == "target" and value is False):

@@ -1,6 +1,7 @@
 """The options of the readers, and how messages name them."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -40,6 +41,8 @@ class Request:
     skip_rows: int | None = None
     missing: Names | None = None
     first_index: int | None = None
+    keep: Names | None = None
+    sheet: str | None = None
     stream: bool = False
     layout: Layout | None = None
 
@@ -85,11 +88,33 @@ def as_list(names: Names | None) -> list[str]:
     return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
 
 
+def _plain_name(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def find_names(wanted: Iterable[str], names: Sequence[str]) -> dict[str, int]:
+    """The position of each wanted name that is there: as it is spelt, or else in another case."""
+    exact = {name: j for j, name in enumerate(names)}
+    alike: dict[str, list[int]] = {}
+    for name, j in exact.items():
+        alike.setdefault(_plain_name(name), []).append(j)
+    found = {}
+    for name in wanted:
+        places = [exact[name]] if name in exact else alike.get(_plain_name(name), [])
+        if len(places) > 1:
+            raise ValueError(
+                f"{name!r} could mean any of {quoted(names[j] for j in places)}. Spell it exactly."
+            )
+        if places:
+            found[name] = places[0]
+    return found
+
+
 def split_names(names: Names | None, known: Iterable[str]) -> list[str]:
     """The names that an option gives. "a,b" is two, unless something is called "a,b"."""
-    known = set(known)
+    known = set(map(_plain_name, known))
     return [
         part
         for name in as_list(names)
-        for part in ([name] if name in known else map(str.strip, name.split(",")))
+        for part in ([name] if _plain_name(name) in known else map(str.strip, name.split(",")))
     ]

@@ -13,8 +13,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from hingemix.io._data.booleans import are_booleans, booleans_as_numbers, booleans_as_text
 from hingemix.io._data.dataset import Dataset, Split, as_targets, square_picture_shape
-from hingemix.io._data.request import Layout, Names, Request, listing, option, quoted, split_names
+from hingemix.io._data.request import (
+    Layout,
+    Names,
+    Request,
+    find_names,
+    listing,
+    option,
+    quoted,
+    split_names,
+)
 
 # The columns to load by position: each as "number", as "text", or (None) as whichever it is.
 Kinds = dict[int, str | None]
@@ -32,6 +42,9 @@ class Table:
     ``load`` gives numeric columns with NaN for missing cells, and text as objects with None,
     and adds its choices to the notes. ``locate`` says where in the file a row is.
     ``index_names`` are the columns that the file itself marks as a data frame's index.
+    ``booleans`` are the columns that the file types as such, which ``load`` gives as 0 and 1.
+    ``codes`` are those that it types as categories, but whose values are all numbers.
+    Text formats have ``load_as_written``, which takes no word for a missing cell.
     """
 
     names: list[str]
@@ -40,6 +53,9 @@ class Table:
     locate: Callable[[int], str]
     notes: tuple[str, ...] = ()
     index_names: Collection[str] = ()
+    booleans: Collection[int] = ()
+    codes: Collection[int] = ()
+    load_as_written: Callable[[list[int]], dict[int, list[str]]] | None = None
 
 
 def default_name(position: int) -> str:
@@ -47,12 +63,29 @@ def default_name(position: int) -> str:
 
 
 def from_table(table: Table, request: Request) -> Dataset:
+    kept = _kept_columns(table, request)
+    data = _features_and_target(table, request)
+    return replace(data, train=replace(data.train, kept=kept))
+
+
+def _kept_columns(table: Table, request: Request) -> dict[str, NDArray]:
+    """Copies of some columns, in which "007" and "NA" stay as they are."""
+    table = replace(table, names=[name or default_name(j) for j, name in enumerate(table.names)])
+    kinds: Kinds = dict.fromkeys(_positions(table, request.keep), "text")
+    if not kinds:
+        return {}
+    _refuse_repeated_names(table, kinds)
+    cells = table.load_as_written(list(kinds)) if table.load_as_written else table.load(kinds, [])
+    return {table.names[j]: np.array(cells[j], dtype=object) for j in kinds}
+
+
+def _features_and_target(table: Table, request: Request) -> Dataset:
     notes = list(table.notes)
     row_names = _row_names(table, request)
     table = replace(table, names=[name or default_name(j) for j, name in enumerate(table.names)])
     layout = request.layout
     if layout and (layout.feature_names or layout.text_names):
-        table = _name_by_position(table, layout, notes)
+        table = _name_as_model(_name_by_position(table, layout, notes), layout)
         kinds, target = _match_model(table, layout, request)
     else:
         kinds, target = _select(table, request, row_names, notes)
@@ -70,12 +103,36 @@ def from_table(table: Table, request: Request) -> Dataset:
         target = None if name is None else table.names.index(name)
     elif target is None and request.target is None and request.features and not layout:
         target = _guess_among_the_rest(table, request, row_names, columns, notes)
+    for j in (j for j in kinds if j != target and table.names[j] in features):
+        features[table.names[j]] = _unify_booleans(columns[j], kinds[j], j in table.booleans)
     notes.extend(_spelling_notes({table.names[j]: columns[j] for j in columns}))
     if target is None:
         return _as_dataset(table, features, None, None, notes)
     features.pop(table.names[target], None)
+    if kinds.get(target) is None:
+        columns[target] = _numbered_labels(columns[target], target in table.codes, layout)
     y = _read_targets(table, target, columns[target], request, notes)
     return _as_dataset(table, features, y, table.names[target], notes)
+
+
+def _unify_booleans(column: NDArray, kind: str | None, is_typed: bool) -> NDArray:
+    """Booleans are 0 and 1. With gaps they are text, whose missing cells need no filling."""
+    if kind == "text":
+        return column
+    if column.dtype == object and are_booleans(column):
+        column = booleans_as_numbers(column)
+    elif not is_typed:
+        return column
+    return booleans_as_text(column) if kind is None and np.isnan(column).any() else column
+
+
+def _numbered_labels(column: NDArray, are_codes: bool, layout: Layout | None) -> NDArray:
+    """Labels keep their words, unless those are numbers, or booleans for a model of 0 and 1."""
+    if are_codes:
+        return column.astype(np.float64)
+    if layout and not layout.text_target and column.dtype == object and are_booleans(column):
+        return booleans_as_numbers(column)
+    return column
 
 
 def _row_names(table: Table, request: Request) -> list[int]:
@@ -121,10 +178,10 @@ def _guess_among_the_rest(
 
 
 def _positions(table: Table, given: Names | None) -> list[int]:
-    """The columns that an option gives, by name or by number from 1."""
-    index = {name: j for j, name in enumerate(table.names)}
+    """The columns that an option gives, by name in any case, or by number from 1."""
     numbers = {str(j + 1): j for j in range(len(table.names))}
-    names = split_names(given, index)
+    names = split_names(given, table.names)
+    index = find_names(names, table.names)
     if unknown := [name for name in names if name not in index and name not in numbers]:
         raise ValueError(
             f"There is no column {quoted(unknown)}. Columns found: {quoted(table.names)}."
@@ -169,6 +226,16 @@ def _name_by_position(table: Table, layout: Layout, notes: list[str]) -> Table:
         return table
     notes.append("The columns are taken to be the model's features, in order.")
     return replace(table, names=wanted)
+
+
+def _name_as_model(table: Table, layout: Layout) -> Table:
+    """Columns take the model's spelling of their names, where only the case differs."""
+    wanted = [*(layout.feature_names or ()), *layout.text_names]
+    wanted += [] if layout.target_name is None else [layout.target_name]
+    taken = set(wanted).intersection(table.names)
+    found = find_names((name for name in wanted if name not in taken), table.names)
+    spelt = {table.names[j]: name for name, j in found.items() if table.names[j] not in taken}
+    return replace(table, names=[spelt.get(name, name) for name in table.names])
 
 
 def _match_model(table: Table, layout: Layout, request: Request) -> tuple[Kinds, int | None]:

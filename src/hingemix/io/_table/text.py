@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.rows import Floats
+from hingemix.io._data.booleans import respell_booleans
 from hingemix.io._table.dates import Dates, are_dates
 from hingemix.io._table.spelling import is_alphabet, normalised, usual_spellings
 
@@ -78,7 +79,7 @@ class Categories:
 
     def encode(self, name: str, cells: NDArray) -> tuple[NDArray, list[str]]:
         """The features, and the unknown values. Those count as rare, or else as missing."""
-        listed = cells.tolist()
+        listed = respell_booleans(cells, self.values).tolist()
         found = {text: self._positions.get(self._key(text)) for text in set(listed) - {None}}
         unknown = sorted(text for text, code in found.items() if code is None and text.strip())
         found |= dict.fromkeys(unknown, len(self.values))
