@@ -101,6 +101,28 @@ def test_the_largest_byte_products_are_exact(level):
         assert (block == 32768 * 255**2 * np.array(expected)).all()
 
 
+@pytest.mark.parametrize("density", [0.07, 0.5, 1])
+@pytest.mark.parametrize(
+    ("n_rows", "n_features"), [(1, 784), (7, 9), (600, 201), (70, 403), (37, 20_001)]
+)
+def test_byte_products_are_exact_wherever_the_zeros_lie(level, n_rows, n_features, density):
+    random = np.random.default_rng(n_features)
+    shape = (max(n_rows, 70), n_features)
+    X = random.choice(np.uint8([1, 127, 128, 200, 255]), shape) * (random.random(shape) < density)
+    # Whole rows are zero, and so are stretches of features in one panel of columns or in all.
+    X[3], X[:64, : n_features // 3], X[:, n_features // 2 : n_features * 3 // 5] = 0, 0, 0
+    X[-1] = 255
+    rows, columns, plain = random.permutation(len(X))[:n_rows], np.arange(70), X.astype(float)
+    products, norms = plain[rows] @ plain[columns].T, (plain**2).sum(axis=1)
+    distances = norms[rows, None] + norms[columns] - 2 * products
+    features, block = Features(X, Workers(1)), np.empty((n_rows, 70))
+    for name, expected in [("linear", products), ("rbf", distances)]:
+        source = feature_source(Kernel(name), features, features)
+        assert source.arithmetic == "Byte"
+        source.measures().pack(columns).fill(rows, block, np.arange(n_rows), 0)
+        np.testing.assert_array_equal(block, expected)
+
+
 @given(n_slots=st.integers(0, 120), seed=st.integers(0, 100))
 def test_a_cache_of_any_size_gives_the_right_rows(n_slots, seed):
     random = np.random.default_rng(seed)
