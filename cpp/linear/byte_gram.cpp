@@ -1,83 +1,101 @@
-// The Gram matrix of dense byte rows, exactly, where the CPU multiplies and adds four bytes at
-// once. Other levels do not define it, and use the BLAS.
+// The Gram matrix of dense byte rows, exactly, by integer products. The baseline level does not
+// define it, and uses the BLAS.
 #include <algorithm>
 
+#include "buffer.hpp"
+#include "integer_products.hpp"
 #include "linear/selection.hpp"
 
-#if defined(__AVX512VNNI__)
+#if defined(__AVX2__) || defined(__ARM_FEATURE_DOTPROD)
 namespace hingemix::linear {
 namespace {
 
-using Words = Vec<std::int32_t>;
-constexpr Index kWords = kLanes<std::int32_t>;
-constexpr Index kTileRows = 8, kTileVectors = 3, kPanelWidth = kTileVectors * kWords;
+// A word holds one column of a group of rows: four bytes, or two that are widened already.
+constexpr Index kGroupRows = kHasByteProduct ? 4 : 2;
+constexpr Index kTileRows = kVectorBytes == 64 ? 8 : 4, kTileVectors = kHasByteProduct ? 3 : 2;
+constexpr Index kPanelWidth = kTileVectors * kWordLanes;
 // A panel stays in the first-level cache, and sums stay far below 2^31.
-constexpr Index kGroups = 128, kBlockRows = 4 * kGroups;
+constexpr Index kBlockRows = 512, kGroups = kBlockRows / kGroupRows;
 
-// A word holds one column of four rows. Panels of kPanelWidth columns lie one after the other.
+// One byte to a word. Lanes from `count` on are zero.
+HINGEMIX_INLINE Words load_bytes(const std::uint8_t* bytes, Index count) {
+#if defined(__AVX512BW__)
+  const __mmask16 inside = (1 << std::min<Index>(kWordLanes, count)) - 1;
+  return (Words)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(inside, bytes));
+#else
+#if defined(__AVX2__)
+  if (count >= kWordLanes) return (Words)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
+#endif
+  if (count >= kWordLanes) return load_as<Word>(bytes);
+  Words words{};
+  for (Index lane = 0; lane < count; ++lane) words[lane] = bytes[lane];
+  return words;
+#endif
+}
+
+// Panels of kPanelWidth columns lie one after the other.
 struct Packed {
   Index n_groups = 0;
-  std::vector<std::uint32_t> words;
-  std::vector<std::int32_t> column_sums;
+  Buffer<Word> words;
+  std::vector<Word> column_sums;
 
   explicit Packed(Index width)
-      : words((width + kPanelWidth) * kGroups), column_sums(width + kPanelWidth) {}
+      : words((width + kPanelWidth) * kGroups), column_sums(width + kPanelWidth) {
+    std::fill_n(words.data(), (width + kPanelWidth) * kGroups, 0);
+  }
 
-  std::uint32_t* at(Index group, Index column) {
+  Word* at(Index group, Index column) {
     return &words[(column / kPanelWidth * n_groups + group) * kPanelWidth + column % kPanelWidth];
   }
 
   void fill(const DenseRows<std::uint8_t>& view, const Index* rows, Index count) {
-    n_groups = (count + 3) / 4;
+    n_groups = (count + kGroupRows - 1) / kGroupRows;
     std::fill(column_sums.begin(), column_sums.end(), 0);
     for (Index group = 0; group < n_groups; ++group) {
-      for (Index column = 0; column < view.n_columns; column += kWords) {
-        const __mmask16 inside = (1 << std::min(kWords, view.n_columns - column)) - 1;
+      for (Index column = 0; column < view.n_columns; column += kWordLanes) {
         Words word{}, sums = load(&column_sums[column]);
-        for (Index k = 0; k < std::min<Index>(4, count - 4 * group); ++k) {
-          const __m128i bytes =
-              _mm_maskz_loadu_epi8(inside, view.row(rows[4 * group + k]) + column);
-          const __m512i wide = _mm512_cvtepu8_epi32(bytes);
-          word |= (Words)_mm512_slli_epi32(wide, 8 * k);
-          sums += (Words)wide;
+        for (Index k = 0; k < std::min(kGroupRows, count - kGroupRows * group); ++k) {
+          const Words wide =
+              load_bytes(view.row(rows[kGroupRows * group + k]) + column, view.n_columns - column);
+          word |= wide << int(32 / kGroupRows * k);
+          sums += wide;
         }
-        std::memcpy(at(group, column), &word, sizeof word);
+        store(at(group, column), word);
         store(&column_sums[column], sums);
       }
     }
   }
 };
 
-// The instruction takes one side as signed, so that side is lowered by 128 and the column sums
-// correct it.
+// The column sums make up for the shift of one side.
 void add_tile(Packed& packed, Index row, Index column, Index width, double factor, double* out,
               Index stride) {
-  __m512i sums[kTileRows][kTileVectors] = {};
-  const std::uint32_t *left = packed.at(0, row), *right = packed.at(0, column);
+  Words sums[kTileRows][kTileVectors] = {};
+  const Word *left = packed.at(0, row), *right = packed.at(0, column);
   for (Index group = 0; group < packed.n_groups; ++group) {
-    __m512i lowered[kTileVectors];
-    for (Index v = 0; v < kTileVectors; ++v)
-      lowered[v] = _mm512_loadu_si512(right + v * kWords) ^ _mm512_set1_epi8(-128);
+    Words others[kTileVectors];
+    for (Index v = 0; v < kTileVectors; ++v) others[v] = shifted(load(right + v * kWordLanes));
 #pragma GCC unroll 8
     for (Index r = 0; r < kTileRows; ++r) {
-      const __m512i word = _mm512_set1_epi32(left[r]);
-      // GCC copies every sum to another register and back if this is the intrinsic.
-      for (Index v = 0; v < kTileVectors; ++v)
-        asm("vpdpbusd %2, %1, %0" : "+v"(sums[r][v]) : "v"(word), "v"(lowered[v]));
+      const Words word = broadcast(left[r]);
+      for (Index v = 0; v < kTileVectors; ++v) {
+        sums[r][v] = kHasByteProduct ? add_byte_products(sums[r][v], word, others[v])
+                                     : add_pair_products(sums[r][v], word, others[v]);
+      }
     }
     left += kPanelWidth;
     right += kPanelWidth;
   }
-  std::int32_t tile[kTileRows][kPanelWidth];
+  Word tile[kTileRows][kPanelWidth];
 #pragma GCC unroll 8
   for (Index r = 0; r < kTileRows; ++r) {
-    for (Index v = 0; v < kTileVectors; ++v) _mm512_storeu_si512(&tile[r][v * kWords], sums[r][v]);
+    for (Index v = 0; v < kTileVectors; ++v) store(&tile[r][v * kWordLanes], sums[r][v]);
   }
   for (Index r = 0; r < std::min(kTileRows, width - row); ++r) {
     double* target = out + (row + r) * stride + column;
-    const std::int32_t correction = 128 * packed.column_sums[row + r];
+    const Word correction = kByteShift * packed.column_sums[row + r];
     for (Index c = 0; c < std::min(kPanelWidth, width - column); ++c)
-      target[c] += factor * (tile[r][c] + correction);
+      target[c] += factor * std::int32_t(tile[r][c] + correction);
   }
 }
 
