@@ -40,12 +40,7 @@ def show(model_file: ModelPath, as_json: JsonOption = False) -> None:
 
 def _print_components(summary: dict[str, Any], preparation: Any) -> None:
     """Each weight, and the first features' means in the data's own units."""
-    means = np.array(summary["means"])[:, : preparation.layout.n_features]
-    if preparation.divisors is not None:
-        means *= preparation.divisors
-    if preparation.offsets is not None:
-        means += preparation.offsets
-    means = means[:, :_MOST_MEANS_SHOWN]
+    means = preparation.in_data_units(summary["means"])[:, :_MOST_MEANS_SHOWN]
     names = [repr(name)[1:-1] for name in preparation.feature_names]
     names = names[: means.shape[1]] or [f"x{j + 1}" for j in range(means.shape[1])]
     rows = [
@@ -53,8 +48,18 @@ def _print_components(summary: dict[str, Any], preparation: Any) -> None:
         for k, (weight, mean) in enumerate(zip(summary["weights"], means, strict=True))
     ]
     print_table(["component", "weight", *(f"mean {name}" for name in names)], rows)
+    if preparation.log_units is not None:
+        typer.echo("For a column that is taken as a logarithm, this is the component's median.")
     if len(names) < summary["n_features"]:
         typer.echo(f"These are the first {len(names)} features; --json gives them all.")
+
+
+def _logarithms(preparation: Any) -> dict[str, list[str]]:
+    if preparation.log_units is None:
+        return {}
+    names = preparation.feature_names
+    positions = np.flatnonzero(preparation.log_units)
+    return {"logarithms": [names[j] if names else f"x{j + 1}" for j in positions]}
 
 
 def summarise(model: "io.PreparedModel", search: Any = None) -> dict[str, Any]:
@@ -71,6 +76,7 @@ def summarise(model: "io.PreparedModel", search: Any = None) -> dict[str, Any]:
         "columns": preparation.column_names or None,
         "categories": dict(zip(layout.text_names, preparation.categories, strict=True)),
         "scale": preparation.scale,
+        **_logarithms(preparation),
         "fills_missing": preparation.fills is not None,
         "target": layout.target_name,
         "classes": getattr(outer, "classes_", None),
@@ -159,6 +165,8 @@ def _data_facts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Encoded", f"{name!r}: {quoted(values)}"
     if summary["fills_missing"]:
         yield "Missing numbers", "filled with the training medians"
+    if "logarithms" in summary:
+        yield "Logarithm of", quoted(summary["logarithms"])
     if summary["scale"] in _SCALINGS:
         yield "Scaled", _SCALINGS[summary["scale"]]
     if "classes" in summary:

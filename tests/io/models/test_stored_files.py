@@ -13,7 +13,7 @@ import pytest
 
 import hingemix as hm
 from hingemix.io import Preparation, PreparedModel
-from hingemix.io._data import Dataset, Split
+from hingemix.io._data import Dataset, Layout, Split
 from hingemix.io._models.files import FORMAT
 from tests.io.models.zoo import NAMES, SIGNS, VALUES, ZOO, X, fitted, outputs
 
@@ -46,6 +46,12 @@ def prepared():
     return PreparedModel(hm.SVC().fit(preparation.apply(TABLE), NAMES), preparation)
 
 
+def logged():
+    preparation = Preparation(Layout(3, ("a", "b", "c")), log_units=np.array([0.5, 0, 0.01]))
+    mixture = hm.GaussianMixture(2, random_state=0).fit(preparation.apply(Split(X)))
+    return PreparedModel(mixture, preparation)
+
+
 def changed_after_fit(name, **parameters):
     return fitted(name)[0].set_params(**parameters)
 
@@ -53,6 +59,7 @@ def changed_after_fit(name, **parameters):
 #: By name: how to make the fitted model, and its rows.
 OTHERS = {
     "prepared": (prepared, TABLE),
+    "logged": (logged, X),
     "table_classes": (lambda: hm.TableModel(hm.LinearSVC(), calibrate=True).fit(RAW, NAMES), RAW),
     "table_two_classes": (lambda: hm.TableModel(hm.SVC(), calibrate=True).fit(RAW, SIGNS), RAW),
     "table_amounts": (lambda: hm.TableModel(hm.SVR(), calibrate=True).fit(RAW, 50 * VALUES), RAW),

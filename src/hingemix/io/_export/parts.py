@@ -51,6 +51,11 @@ class Parts:
                 f"Dates and free text cannot be exported, and the model uses them: {names}. Fit it "
                 "without those columns, or use it through hingemix.load."
             )
+        if preparation.log_units is not None:
+            raise ValueError(
+                "The logarithms of --log cannot be exported. Fit the model without them, or use it "
+                "through hingemix.load."
+            )
 
         def padded(values: Floats | None, idle: float) -> Floats:
             """The indicators of text columns come last, and pass unchanged."""

@@ -32,6 +32,8 @@ def _fields(value: Any) -> dict[str, Any]:
 def stored_preparation(preparation: Preparation) -> dict[str, Any]:
     stored = {key: getattr(preparation.layout, key) for key in _LAYOUT_KEYS}
     stored |= {key: getattr(preparation, key) for key in ("fills", "offsets", "divisors", "scale")}
+    if preparation.log_units is not None:
+        stored["log_units"] = preparation.log_units
     encoders = [{"kind": _KINDS[type(one)], **_fields(one)} for one in preparation.encoders]
     return stored | {"encoders": encoders}
 
@@ -59,6 +61,8 @@ def restored_preparation(state: State, n_model_features: int) -> Preparation:
         name: None if state.is_none(name) else state.array(name, FLOAT64, [d], low=low)
         for name, low in least.items()
     }
+    if state.has("log_units"):
+        vectors["log_units"] = state.array("log_units", FLOAT64, [d], low=0)
     found = Preparation(layout, encoders, scale=state.instance("scale", str), **vectors)
     state.require(found.width == n_model_features, "n_features", "does not suit the model")
     names = found.column_names

@@ -18,7 +18,7 @@ from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Floats, Indices, Matrix
 from hingemix._compute.stored import StoredArray, rows_per_block
 from hingemix._compute.threads import spans
-from hingemix._scaling import apply_scaling, learn_scaling
+from hingemix._scaling import apply_logs, apply_scaling, learn_scaling, undo_signed_log
 from hingemix.io._data import Dataset, Layout, Split
 from hingemix.io._data.pieces import is_streamed, map_pieces, take_rows
 from hingemix.io._data.request import quoted
@@ -55,6 +55,8 @@ class Preparation:
         What replaces NaN, what is then subtracted, and what the result is divided by.
     scale : str
         The name of the rule that gave the offsets and divisors.
+    log_units : ndarray of shape (layout.n_features,) or None
+        Between filling and scaling, x becomes sign(x) ln(1 + |x| / u) where this u is not zero.
     """
 
     layout: Layout
@@ -63,6 +65,7 @@ class Preparation:
     offsets: Floats | None = None
     divisors: Floats | None = None
     scale: str = "none"
+    log_units: Floats | None = None
 
     @classmethod
     def learn(
@@ -119,7 +122,8 @@ class Preparation:
     def learnt_again(self, rows: Split) -> Self:
         """The same steps, with all their numbers and values taken from other rows."""
         fills = None if self.fills is None else _medians(rows.X)
-        offsets, divisors = learn_scaling(_filled(rows.X, fills), self.scale)
+        X = apply_logs(_filled(rows.X, fills), self.log_units)
+        offsets, divisors = learn_scaling(X, self.scale)
         encoders = tuple(one.learnt_again(name, rows.text[name]) for name, one in self.named())
         return replace(self, encoders=encoders, fills=fills, offsets=offsets, divisors=divisors)
 
@@ -149,7 +153,8 @@ class Preparation:
 
     @property
     def changes_values(self) -> bool:
-        return bool(self.encoders) or self.fills is not None or self.divisors is not None
+        steps = self.fills, self.log_units, self.divisors
+        return bool(self.encoders) or any(step is not None for step in steps)
 
     @property
     def is_identity(self) -> bool:
@@ -198,7 +203,7 @@ class Preparation:
         """The model's features. Those of a streamed split are made as each block is read."""
         if is_streamed(split):
             return self._apply_lazily(split)
-        X = _filled(split.X, self.fills)
+        X = apply_logs(_filled(split.X, self.fills), self.log_units)
         if self.divisors is not None:
             X = apply_scaling(X, self.offsets, self.divisors)
         if not self.encoders:
@@ -214,6 +219,15 @@ class Preparation:
         if not any(map(sparse.issparse, blocks)):
             return np.hstack(blocks)
         return sparse.hstack([sparse.csr_matrix(block) for block in blocks], "csr", np.float64)
+
+    def in_data_units(self, features: Floats) -> Floats:
+        """The numeric columns that would give these rows of features."""
+        X = np.array(features, np.float64)[:, : self.layout.n_features]
+        X *= 1 if self.divisors is None else self.divisors
+        X += 0 if self.offsets is None else self.offsets
+        if (units := self.log_units) is not None:
+            X[:, units > 0] = undo_signed_log(X[:, units > 0], units[units > 0])
+        return X
 
     def _apply_lazily(self, split: Split) -> StoredArray:
         used = Split(split.X, None, {name: split.text[name] for name in self.layout.text_names})
