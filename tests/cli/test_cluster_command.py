@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 from sklearn.datasets import dump_svmlight_file
@@ -140,6 +141,8 @@ def test_which_columns_are_measurements():
         ({"x": [1.5, 2, 4]}, ["--components", "1-999999999"], "--components"),
         ({"x": [1.5, 2, 4]}, ["--components", "4"], "3 rows"),
         ({"x": [1.5, 2, 4]}, ["--family", "VVX"], "--family"),
+        ({"x": [1.5, 2, 4]}, ["--log", "y"], "columns in use: 'x'; got 'y'"),
+        ({"x": [1.5, 2, 4]}, ["--keep", "y"], "no column 'y'"),
         ({"x": ["a", "b"], "y": ["c", "d"]}, ["--header"], "every column is text"),
         ({"x": [1, 1], "y": [2, 2]}, [], "never vary"),
     ],
@@ -156,3 +159,64 @@ def test_the_data_are_never_overwritten(cli, tmp_path):
     before = path.read_bytes()
     assert "would overwrite" in cli("cluster", path, "--out", tmp_path).err
     assert path.read_bytes() == before
+
+
+def customers(n_rows=300):
+    random, kinds = np.random.default_rng(0), np.arange(n_rows) % 3
+    table = {
+        "ID": [f"{k:05}" for k in range(n_rows)],
+        "age": np.clip(random.normal(np.take([22, 45, 68], kinds), 5), 18, 75).round(),
+        "Spend": np.exp(random.normal(np.take([3, 8, 5.5], kinds), 0.5)).round(2),
+        "plan": np.take(["=basic", "gold", "=Basic"], kinds),
+        "component": kinds / 2,
+    }
+    return pd.DataFrame(table), kinds
+
+
+@pytest.mark.parametrize(("log", "stream"), [("auto", []), ("spend", ["--stream"])])
+def test_scaled_and_logged_columns(run, cli, tmp_path, log, stream):
+    table, kinds = customers()
+    table.loc[5, "Spend"] = np.nan
+    table.to_parquet(path := tmp_path / "data.parquet")
+    options = ["--components", 3, "--family", "EII", "--scale", "standard", "--log", log, *stream]
+    results, labels, _ = run(path, *options, "--keep", "id,component", "--ignore", "component")
+    assert adjusted_rand_score(kinds, labels["component"]) > 0.98
+    assert results["log"] == ["Spend"]
+    written = pd.read_csv(tmp_path / "out" / "labels.csv", dtype=str)
+    assert list(written)[:3] == ["ID", "component_input", "component"]
+    assert written["ID"].tolist() == table["ID"].tolist()
+
+    file = tmp_path / "out" / "model.hmx"
+    saved, plain = hingemix.load(file), table[["age"]].assign(Spend=np.log(table["Spend"]))
+    assert_allclose(saved.transform(table), (plain - plain.mean()) / plain.std(ddof=0), atol=1e-3)
+    assert_array_equal(saved.predict(table), labels["component"])
+    predicted = pd.read_csv(io.StringIO(cli("predict", file, path).out))
+    assert_array_equal(predicted["component"], labels["component"])
+    assert np.isfinite(saved.predict_proba({"age": [20, 20], "Spend": [0, -5]})).all()
+    assert "--log cannot be exported" in cli("export", file, tmp_path / "m.onnx").err
+
+    groups = table.assign(gold=table["plan"] == "gold").groupby(labels["component"])
+    profile = {(one["column"], one["kind"], one["category"]): one for one in results["profile"]}
+    assert_allclose(profile["age", "mean", None]["clusters"], groups["age"].mean())
+    assert_allclose(profile["Spend", "mean", None]["whole"], table["Spend"].mean())
+    assert_allclose(profile["Spend", "median", None]["clusters"], groups["Spend"].median())
+    assert_allclose(profile["plan", "share", "gold"]["clusters"], groups["gold"].mean())
+    assert len(profile) == 5
+    html = (tmp_path / "out" / "report.html").read_text()
+    assert f"▲\u00a0{groups['age'].mean().max():.1f}<" in html
+    assert "plan = gold 100% (33%)" in html
+
+
+def test_figures_are_in_the_units_and_range_of_the_data(run, tmp_path):
+    table = customers()[0][["age", "Spend"]]
+    options = ["--components", 1, "--family", "full", "--scale", "range", "--log", "Spend"]
+    run(write(tmp_path, **table), *options)
+    model = hingemix.load(tmp_path / "out" / "model.hmx")
+    ax = hingemix.plot.mixture_ellipses(model, table, ax=Figure().add_subplot())
+    assert_allclose(ax.collections[0].get_offsets(), table)
+    assert ax.patches[0].get_xy()[:, 0].min() < 5
+    assert_allclose(ax.get_xlim(), [18, 75], atol=1)
+    assert_allclose(ax.get_ylim(), table["Spend"].agg(["min", "max"]), rtol=0.15)
+    assert_allclose(
+        ax.texts[0].xy, [table["age"].mean(), np.exp(np.log(table["Spend"]).mean())], 1e-3
+    )

@@ -4,12 +4,13 @@ With ``--stream``, all rows are fitted and labelled, and a sample chooses the co
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from functools import partial, reduce
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
@@ -19,9 +20,11 @@ from scipy import sparse
 from hingemix import mixture
 from hingemix._compute.memory import check_size
 from hingemix._compute.stored import StoredArray
+from hingemix._scaling import Scale, apply_logs, is_skewed, learn_scaling, log_unit
 from hingemix._versions import versions
 from hingemix.cli._options import (
     DataPath,
+    KeepOption,
     SchedulerOption,
     StreamOption,
     as_dask_array,
@@ -45,12 +48,18 @@ from hingemix.io import (
     check_folder,
     csv_text,
     csv_text_of_parts,
+    find_names,
     map_pieces,
     quoted,
     read_data,
+    split_names,
     take_rows,
+    with_kept,
     write_files,
 )
+
+if TYPE_CHECKING:
+    from hingemix.io import Preparation
 
 _MOST_COMPONENTS = 1000
 _MANY_FEATURES = 50
@@ -62,7 +71,8 @@ _ROWS_PER_CODE = 10
 _DOMINANT_SHARE = 0.9
 _COUNTER_NAME = re.compile(r"(^|[\W_])(id|index|row|time|timestamp|event)$", re.IGNORECASE)
 _LABEL_NAME = re.compile(r"labels?|class|target|cluster", re.IGNORECASE)
-_CONSTANT, _CODES = "constant", "codes rather than measurements"
+_CONSTANT, _NEARLY_CONSTANT = "constant", "nearly constant"
+_CODES = "codes rather than measurements"
 # Further digits would double the size of labels.csv, and are of no use.
 _DECIMALS = 8
 _SAMPLE_ROWS = 50_000
@@ -82,7 +92,7 @@ class _Columns:
     data: Dataset
     #: By name, why each other column is not used.
     left_out: dict[str, str]
-    #: The values of those that may hold categories.
+    #: The values of those that the clusters are compared with.
     others: dict[str, NDArray]
 
     @property
@@ -90,6 +100,18 @@ class _Columns:
         """The names of the columns in use."""
         width = self.data.train.X.shape[1]
         return list(self.data.feature_names or (f"Feature {j}" for j in range(width)))
+
+    def described(self) -> dict[str, NDArray]:
+        """The columns that the profile shows. Those that hold categories are objects."""
+        columns = dict(zip(self.names, self.data.train.X.T, strict=True))
+        for name, column in self.others.items():
+            if column.dtype.kind in "OU":
+                column = column.astype(object)
+            elif len(np.unique(column[~np.isnan(column)])) <= _MOST_CODES:
+                codes = [None if np.isnan(code) else f"{code:.15g}" for code in column.tolist()]
+                column = np.array(codes, dtype=object)
+            columns[name] = column
+        return columns
 
     def notes(self) -> list[str]:
         notes = [f"Columns used: {quoted(self.names)}."] if self.data.feature_names else []
@@ -120,6 +142,16 @@ def cluster(
     criterion: Annotated[
         _Criterion, typer.Option(help="What chooses the model. ICL favours separate clusters.")
     ] = _Criterion.bic,
+    scale: Annotated[
+        Scale, typer.Option(help="Put the columns on one scale; standard suits most tables.")
+    ] = Scale.none,
+    log: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMNS", help="Take the logarithm of these columns; auto finds skewed ones."
+        ),
+    ] = None,
+    keep: KeepOption = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")] = Path("out"),
     starts: Annotated[int, typer.Option(min=1, help="How many sets of starts to draw.")] = 1,
     max_iter: Annotated[int, typer.Option(min=1, help="Most EM iterations for a model.")] = 1000,
@@ -141,7 +173,7 @@ def cluster(
     Example: hingemix cluster digits --components 8-12 --family spherical --out out
     """
     # Imported here, so that other commands and --help do not wait for the solvers or matplotlib.
-    from hingemix.io import Preparation, PreparedModel, model_bytes
+    from hingemix.io import PreparedModel, model_bytes
     from hingemix.report import cluster_highlights as highlights
     from hingemix.report import cluster_report, ranking_table, report_files
 
@@ -150,12 +182,15 @@ def cluster(
     for name in (*_OUTPUTS.values(), "results.json"):
         check_output(out / name, inputs=[data])
     reading.setdefault("target", False)
-    dataset = whole = read_data(data, stream=stream, **reading)
+    dataset = whole = read_data(data, stream=stream, keep=keep or None, **reading)
     client = context.with_resource(connected(scheduler))
     if stream:
         dataset = replace(whole, train=_sample_rows(whole.train))
     columns = choose_columns(dataset, are_named="features" in reading)
     X, notes = columns.data.train.X, [*dataset.notes, *columns.notes()]
+    preparation = _learn_preparation(columns, scale, log or [])
+    logged = _logged_columns(columns, preparation)
+    notes += _preparation_notes(columns, list(logged), scale, suggests=not log)
     if len(dataset.splits) > 1:
         notes.append("Only the training split is clustered; `hingemix predict` labels the others.")
     print_notes(notes)
@@ -164,26 +199,33 @@ def cluster(
 
     settings: dict[str, Any] = {"n_init": starts, "max_iter": max_iter, "reg_covar": reg_covar}
     settings |= {"random_state": seed, "verbose": 1, "n_jobs": n_jobs, "device": device}
-    rows = _select_columns(whole, columns.data.feature_names) if stream else X
+    rows = features = preparation.apply(Split(X))
+    if stream:
+        rows = _select_columns(whole, columns.data.feature_names)
+        rows = preparation.apply(Split(rows)) if preparation.changes_values else rows
     if stream and len(sizes) * len(families) > 1 and len(rows.spans) > 1:
         print_notes(["Each model takes its own passes; --components and --family narrow them."])
     fitted = as_dask_array(rows, client) if stream and client is not None else rows
     found = mixture.find_clusters(
-        X, sizes, families, columns.others, criterion.value, fitted, **settings
+        features, sizes, families, columns.others, criterion.value, fitted, **settings
     )
     found.model.set_params(verbose=0, n_jobs=None, device=None)
-    model = PreparedModel(found.model, Preparation.learn(columns.data))
+    model = PreparedModel(found.model, preparation)
     source, findings = display_name(data), _result_notes(found, X)
     if stream:
         found = replace(found, all_sizes=_count_members(found.model, rows))
         findings[:0] = _sample_notes(len(X), len(rows))
-    summary = {"data": source, **_results(found, columns), "notes": [*notes, *findings]}
-    report = cluster_report(found, model, X, columns.names, columns.left_out, source, findings)
+    profile = mixture.profile_clusters(columns.described(), logged, found)
+    summary = {"data": source, **_results(found, columns), "scale": scale, "log": list(logged)}
+    summary |= {"profile": _profile_rows(profile), "notes": [*notes, *findings]}
+    report = cluster_report(
+        found, profile, model, X, columns.names, columns.left_out, source, findings
+    )
     files: dict[str, Content | None] = {
         **dict.fromkeys(_OPTIONAL_FILES),
-        "labels.csv": _streamed_labels_csv(found, rows)
+        "labels.csv": _streamed_labels_csv(found, Split(rows, kept=whole.train.kept))
         if stream
-        else csv_text(_label_columns(found)),
+        else csv_text(with_kept(whole.train.kept, _label_columns(found))),
         "model.hmx": model_bytes(model),
         "results.json": to_json(summary) + "\n",
         **report_files(report),
@@ -236,19 +278,30 @@ def choose_columns(data: Dataset, *, are_named: bool) -> _Columns:
     if sparse.issparse(X):
         check_size(8 * X.shape[0] * X.shape[1], "A mixture needs the sparse rows in dense form")
         X = X.toarray()
-    left_out, others = dict.fromkeys(text, "text"), dict(text)
+    left_out, others = (
+        dict.fromkeys(text, "text"),
+        {name: _one_spelling(text[name]) for name in text},
+    )
     if y is not None:
         target = data.target_name or "label"
         left_out[target], others[target] = "the target", y
     if (names := data.feature_names) and not are_named:
         unsuitable = _unsuitable_columns(dict(zip(names, X.T, strict=True)))
         left_out |= unsuitable
-        others |= {name: X[:, j] for j, name in enumerate(names) if unsuitable.get(name) == _CODES}
+        compared = {name for name, why in unsuitable.items() if why in (_CODES, _NEARLY_CONSTANT)}
+        others |= {name: X[:, j] for j, name in enumerate(names) if name in compared}
         X = X.compress([name not in unsuitable for name in names], axis=1)
         names = tuple(name for name in names if name not in unsuitable)
     return _Columns(
         Dataset(Split(X), feature_names=names, first_index=data.first_index), left_out, others
     )
+
+
+def _one_spelling(cells: NDArray) -> NDArray:
+    from hingemix.io import usual_spellings
+
+    usual = usual_spellings(Counter(filter(None, cells.tolist())))
+    return np.array([usual.get(cell) or None for cell in cells.tolist()], dtype=object)
 
 
 def _unsuitable_columns(columns: dict[str, NDArray]) -> dict[str, str]:
@@ -267,7 +320,7 @@ def _why_unsuitable(name: str, column: NDArray) -> str | None:
     if len(values) < 2:
         return _CONSTANT
     if counts.max() >= _DOMINANT_SHARE * len(column):
-        return "nearly constant"
+        return _NEARLY_CONSTANT
     is_whole, steps = not (values % 1).any(), np.diff(column)
     is_few = len(values) <= min(_MOST_CODES, len(column) / _ROWS_PER_CODE)
     if is_whole and (is_few or _LABEL_NAME.fullmatch(name)):
@@ -276,6 +329,61 @@ def _why_unsuitable(name: str, column: NDArray) -> str | None:
     if is_clock or np.mean(steps == 1) >= _DOMINANT_SHARE:
         return "a counter or clock"
     return None
+
+
+def _learn_preparation(columns: _Columns, scale: Scale, log: list[str]) -> "Preparation":
+    """The logarithms, and then the scaling."""
+    from hingemix.io import Preparation
+
+    X, wanted = columns.data.train.X, split_names(log, columns.names)
+    chosen = find_names(wanted, columns.names)
+    if unknown := [name for name in wanted if name not in chosen and name != "auto"]:
+        raise ValueError(
+            f"--log takes auto, or some of the columns in use: {quoted(columns.names)}; "
+            f"got {quoted(unknown)}."
+        )
+    positions = set(chosen.values())
+    if "auto" in wanted and "auto" not in chosen:
+        positions |= {j for j, column in enumerate(X.T) if is_skewed(column)}
+    units = None
+    if positions:
+        units = np.array([log_unit(one) if j in positions else 0 for j, one in enumerate(X.T)])
+    offsets, divisors = learn_scaling(apply_logs(X, units), scale)
+    steps = {"log_units": units, "offsets": offsets, "divisors": divisors, "scale": scale.value}
+    return replace(Preparation.learn(columns.data), **steps)
+
+
+def _logged_columns(columns: _Columns, preparation: "Preparation") -> dict[str, NDArray]:
+    if preparation.log_units is None:
+        return {}
+    X, names = apply_logs(columns.data.train.X, preparation.log_units), columns.names
+    return {names[j]: X[:, j] for j in np.flatnonzero(preparation.log_units)}
+
+
+def _preparation_notes(
+    columns: _Columns, logged: list[str], scale: Scale, *, suggests: bool
+) -> Iterator[str]:
+    if logged:
+        yield f"Clustered by their logarithms: {quoted(logged)}."
+    elif not suggests:
+        yield "No column is skewed enough for --log auto."
+    elif columns.data.feature_names and len(columns.names) <= _MANY_FEATURES:
+        pairs = zip(columns.names, columns.data.train.X.T, strict=True)
+        if skewed := [name for name, column in pairs if is_skewed(column)]:
+            yield f"These columns are skewed: {quoted(skewed)}. Try --log auto."
+    if logged or scale != Scale.none:
+        yield "The likelihood, BIC and ICL are those of the transformed columns."
+
+
+def _profile_rows(profile: list["mixture.Statistic"]) -> list[dict[str, Any]]:
+    """JSON has no NaN, so the number of a cluster that has no value is null."""
+    return [
+        {
+            **{key: getattr(one, key) for key in ("column", "kind", "category", "whole")},
+            "clusters": [None if np.isnan(value) else value for value in one.clusters],
+        }
+        for one in profile
+    ]
 
 
 def _label_columns(found: "mixture.Clustering") -> dict[str, NDArray]:
@@ -351,7 +459,8 @@ def _sample_rows(split: Split) -> Split:
     """Short runs of rows from all over a streamed file, for choosing columns and for figures."""
     n_rows, width = split.X.shape
     size = min(_SAMPLE_ROWS, max(1000, _SAMPLE_VALUES // max(1, width)))
-    parts = list(map_pieces(partial(_sample_runs, min(1, size / n_rows)), split, "Sampling"))
+    sample = partial(_sample_runs, min(1, size / n_rows))
+    parts = list(map_pieces(sample, replace(split, kept={}), "Sampling"))
     return Split(
         np.concatenate([part.X for part in parts]),
         None if split.y is None else np.concatenate([np.asarray(part.y) for part in parts]),
@@ -369,8 +478,9 @@ def _sample_runs(share: float, piece: Split) -> Split:
 
 def _sample_notes(n_sampled: int, n_rows: int) -> list[str]:
     note = (
-        f"All {n_rows:,} rows were fitted and labelled. The choice of columns, the figures, the "
-        f"uncertainty, the agreements and any count of missing cells rest on {n_sampled:,} of them."
+        f"All {n_rows:,} rows were fitted and labelled. The choice of columns, their scaling, the "
+        "profiles, the figures, the uncertainty, the agreements and any count of missing cells "
+        f"rest on {n_sampled:,} of them."
     )
     return [note] if n_sampled < n_rows else []
 
@@ -396,11 +506,13 @@ def _count(model: Any, piece: Split) -> NDArray:
     return np.bincount(model.predict(piece.X), minlength=model.n_components)
 
 
-def _streamed_labels_csv(found: "mixture.Clustering", X: StoredArray) -> Iterator[str]:
-    pieces = map_pieces(partial(_label, found.model), Split(X), "Labelling")
-    return csv_text_of_parts(_label_columns(replace(found, **piece)) for piece in pieces)
+def _streamed_labels_csv(found: "mixture.Clustering", rows: Split) -> Iterator[str]:
+    pieces = map_pieces(partial(_label, found.model), rows, "Labelling")
+    return csv_text_of_parts(
+        with_kept(kept, _label_columns(replace(found, **labelled))) for kept, labelled in pieces
+    )
 
 
-def _label(model: Any, piece: Split) -> dict[str, Any]:
+def _label(model: Any, piece: Split) -> tuple[dict[str, NDArray], dict[str, Any]]:
     shares = model.predict_proba(piece.X).astype(np.float64, copy=False)
-    return {"labels": model.predict(piece.X), "responsibilities": shares}
+    return piece.kept, {"labels": model.predict(piece.X), "responsibilities": shares}

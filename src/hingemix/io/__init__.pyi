@@ -16,8 +16,10 @@ from ._data.booleans import respell_booleans as respell_booleans
 from ._data.pieces import is_streamed as is_streamed
 from ._data.pieces import map_pieces as map_pieces
 from ._data.pieces import take_rows as take_rows
+from ._data.request import find_names as find_names
 from ._data.request import listing as listing
 from ._data.request import quoted as quoted
+from ._data.request import split_names as split_names
 from ._export import export_model as export_model
 from ._models import load as load
 from ._models import model_bytes as model_bytes

@@ -1,6 +1,8 @@
 from ._bayesian import BayesianGaussianMixture as BayesianGaussianMixture
 from ._clustering import Clustering as Clustering
+from ._clustering import Statistic as Statistic
 from ._clustering import find_clusters as find_clusters
+from ._clustering import profile_clusters as profile_clusters
 from ._estimator import GaussianMixture as GaussianMixture
 from ._families import CODES as CODES
 from ._families import COVARIANCE_TYPES as COVARIANCE_TYPES

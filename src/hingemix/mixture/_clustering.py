@@ -1,5 +1,6 @@
-"""What ``hingemix cluster`` finds: a mixture, its clusters, and the columns that they match."""
+"""What ``hingemix cluster`` finds: a mixture, its clusters, and what sets each apart."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,9 @@ from hingemix.mixture._estimator import GaussianMixture
 from hingemix.mixture._search import AllCollapsed, GaussianMixtureSearch
 
 _MOST_CATEGORIES = 30
+_MOST_PROFILED_CATEGORIES = 8
+# A column of names or dates has no value that is common enough to describe a cluster.
+_LEAST_PROFILED_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,23 @@ class Agreement:
     categories: list[str]
     #: Rows by category and component.
     counts: Indices
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """One number that describes a column, for all rows and for each cluster's."""
+
+    column: str
+    #: "mean", "median", or "share" of the rows in a category.
+    kind: str
+    category: str | None
+    whole: float
+    #: NaN for a cluster that has no value.
+    clusters: list[float]
+    #: The clusters' distances from the whole, in standard deviations of all rows.
+    contrasts: list[float]
+    #: The standard deviation of all rows.
+    deviation: float
 
 
 @dataclass(frozen=True)
@@ -89,6 +110,46 @@ def find_clusters(
     return Clustering(
         model, None if is_given else search, responsibilities, labels, scores, agreements
     )
+
+
+def profile_clusters(
+    columns: Mapping[str, NDArray], logarithms: Mapping[str, Floats], found: Clustering
+) -> list[Statistic]:
+    """Each cluster against the whole, in the data's units. A column of objects holds categories.
+
+    ``logarithms`` has the transformed values of skewed columns, which also get a median.
+    """
+    members = [np.flatnonzero(found.labels == k) for k in range(found.model.n_components)]
+
+    def summary(values: Floats, of: Any) -> Floats:
+        parts = (part[~np.isnan(part)] for part in (values, *(values[rows] for rows in members)))
+        return np.array([of(part) if len(part) else np.nan for part in parts])
+
+    def statistic(name: str, kind: str, values: Floats, category: str | None = None) -> Statistic:
+        whole, *clusters = summary(values, np.median if kind == "median" else np.mean).tolist()
+        compared = logarithms[name] if kind == "median" else values
+        means, deviation = summary(compared, np.mean), np.nanstd(compared)
+        contrasts = np.nan_to_num((means[1:] - means[0]) / (deviation or np.inf)).tolist()
+        return Statistic(name, kind, category, whole, clusters, contrasts, float(np.nanstd(values)))
+
+    profile = []
+    for name, column in columns.items():
+        if column.dtype == object:
+            for category in _common_categories(column):
+                has_it = np.equal(column, np.array(category, object)).astype(np.float64)
+                profile.append(statistic(name, "share", has_it, category))
+        elif not np.isnan(column).all():
+            kinds = ("mean", "median") if name in logarithms else ("mean",)
+            profile += [statistic(name, kind, column.astype(np.float64)) for kind in kinds]
+    return profile
+
+
+def _common_categories(column: NDArray) -> list[str | None]:
+    """The commonest first. None stands for the missing cells."""
+    counts = Counter(column.tolist())
+    is_few = len(counts) <= min(_MOST_PROFILED_CATEGORIES, len(column) / 2)
+    least = 1 if is_few else max(2, _LEAST_PROFILED_SHARE * len(column))
+    return [value for value, n in counts.most_common(_MOST_PROFILED_CATEGORIES) if n >= least]
 
 
 def _compare(name: str, column: NDArray, labels: Indices, n_components: int) -> Agreement | None:

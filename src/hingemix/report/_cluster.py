@@ -3,17 +3,18 @@
 ``shown`` lists the features to draw, starting with the one that best separates the components.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 import matplotlib.figure
 import numpy as np
 from matplotlib.collections import PathCollection
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
 from hingemix import plot
 from hingemix.io import PreparedModel, listing
-from hingemix.mixture import Clustering, Family, GaussianMixtureSearch
+from hingemix.mixture import Clustering, Family, GaussianMixtureSearch, Statistic
 from hingemix.report._document import (
     Block,
     Figure,
@@ -29,10 +30,23 @@ from hingemix.report._figures import PAGE_WIDTH, draw, draw_panels
 _MOST_RANKED = 5
 _MOST_FEATURES_SHOWN = 5
 _HIGH_UNCERTAINTY = 0.2
+# In standard deviations of all rows.
+_MARKED_CONTRAST = 0.5
+_MOST_TRAITS = 3
+_MOST_PROFILED_COLUMNS = 30
+_CLUSTERS_PER_TABLE = 6
+_LONGEST_LABEL = 40
+_SCALINGS = {
+    "none": "They are not scaled.",
+    "standard": "Each is scaled to a standard deviation of 1.",
+    "range": "Each is scaled to the range from −1 to 1.",
+    "max": "All are divided by the largest value.",
+}
 
 
 def cluster_report(
     found: Clustering,
+    profile: Sequence[Statistic],
     model: PreparedModel,
     X: NDArray,
     names: Sequence[str],
@@ -42,9 +56,10 @@ def cluster_report(
 ) -> Report:
     shown = _features_by_separation(found)[:_MOST_FEATURES_SHOWN]
     sections: dict[str, Sequence[Block]] = {
-        "Data and method": [*_data(found.sizes.sum(), names, left_out), *_method(found)],
+        "The clusters": [_overview(found, profile), *_cluster_figures(model, X, shown)],
+        "Each cluster against the whole": _profiles(profile, left_out),
+        "Data and method": [_data(found.sizes.sum(), model, names, left_out), *_method(found)],
         "Choosing the model": _choice(found.search) if found.search else [],
-        "The components": [_components(found, names, shown), *_cluster_figures(model, X, shown)],
         "Uncertainty": [_uncertainty(found), _uncertainty_figure(found, model, X, shown)],
         "Agreement with other columns": _agreement(found) if found.agreements else [],
         "Convergence": [_convergence(found), _convergence_figure(model)],
@@ -96,17 +111,26 @@ def _features_by_separation(found: Clustering) -> list[int]:
     return np.argsort(-between / within, kind="stable").tolist()
 
 
-def _data(n_rows: int, names: Sequence[str], left_out: Mapping[str, str]) -> list[Block]:
-    text = f"The mixture describes {n_rows:,} rows by these columns, unscaled: {listing(names)}."
+def _data(
+    n_rows: int, model: PreparedModel, names: Sequence[str], left_out: Mapping[str, str]
+) -> Paragraph:
+    text = f"The mixture describes {n_rows:,} rows by these columns: {listing(names)}. "
+    if (units := model.preparation.log_units) is not None:
+        text += f"It takes the logarithm of {listing(names[j] for j in np.flatnonzero(units))}. "
+    text += _SCALINGS[model.preparation.scale]
+    if model.preparation.changes_values:
+        text += " Tables and figures are in the data's own units, and the likelihood is not."
     if left_out:
         text += f" Not used: {listing(f'{name} ({why})' for name, why in left_out.items())}."
-    return [Paragraph(text)]
+    return Paragraph(text)
 
 
 def _method(found: Clustering) -> list[Block]:
     name = found.model.covariance_type
     return [
-        Paragraph("Each row is taken to be drawn from the density"),
+        Paragraph(
+            "Each cluster is one component of the density that the rows are taken to come from,"
+        ),
         Formula("𝑝(𝑥) = ∑ₖ 𝜋ₖ 𝑁(𝑥 | 𝜇ₖ, Σₖ),"),
         Paragraph(
             "whose parameters are fitted by expectation-maximisation (EM). A component's "
@@ -134,24 +158,92 @@ def _choice(search: GaussianMixtureSearch) -> list[Block]:
     return [Paragraph(text), _criterion_figure(search), ranking_table(search)]
 
 
-def _components(found: Clustering, names: Sequence[str], shown: list[int]) -> Table:
-    model, shown = found.model, sorted(shown)
+def _overview(found: Clustering, profile: Sequence[Statistic]) -> Table:
     rows = [
-        [str(k), f"{size:,}", f"{weight:.1%}", *map(_number, mean[shown])]
-        for k, (size, weight, mean) in enumerate(
-            zip(found.sizes, model.weights_, model.means_, strict=True)
-        )
+        [str(k), _traits(profile, k), f"{size:,}", f"{size / found.sizes.sum():.1%}"]
+        for k, size in enumerate(found.sizes)
     ]
-    caption = "Each component's rows, weight and mean"
-    if len(shown) < len(names):
-        caption += f", in the {len(shown)} columns that separate the components most"
-    # A zero-width space lets a long name wrap.
-    titles = [names[j].replace("_", "_\u200b") for j in shown]
-    return Table(["Component", "Rows", "Weight", *titles], rows, caption + ".")
+    header = ["Cluster", "What sets it apart (all rows in brackets)", "Rows", "Share"]
+    return Table(header, rows, "The clusters in brief.", text_columns=2)
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:#.4g}"
+def _traits(profile: Sequence[Statistic], k: int) -> str:
+    """The columns in which a cluster is furthest from the whole."""
+    skewed = {one.column for one in profile if one.kind == "median"}
+    traits: dict[str, str] = {}
+    # Of a column's categories, one that is common in the cluster says more than one that is rare.
+    strengths = {
+        j: one.contrasts[k] if one.kind == "share" else abs(one.contrasts[k])
+        for j, one in enumerate(profile)
+        if not (one.kind == "mean" and one.column in skewed)
+    }
+    for j in sorted(strengths, key=lambda j: -strengths[j]):
+        if strengths[j] >= _MARKED_CONTRAST:
+            one = profile[j]
+            whole, *clusters = _numbers(one)
+            traits.setdefault(one.column, f"{_label(one)} {clusters[k]} ({whole})")
+    return "; ".join(list(traits.values())[:_MOST_TRAITS]) or "Nothing stands out"
+
+
+def _profiles(profile: Sequence[Statistic], left_out: Mapping[str, str]) -> list[Block]:
+    strongest = sorted(profile, key=lambda one: -max(map(abs, one.contrasts)))
+    columns = list(dict.fromkeys(one.column for one in strongest))
+    shown = [one for one in profile if one.column in columns[:_MOST_PROFILED_COLUMNS]]
+    text = (
+        "Numbers are means in the data's own units, without the missing cells. A column of "
+        "categories has the share of rows for each of its commonest values. ▲ and ▼ mark a cluster "
+        "that lies at least half a standard deviation above or below the whole."
+    )
+    if len(columns) > _MOST_PROFILED_COLUMNS:
+        text += (
+            f" Of {len(columns):,} columns, these are the {_MOST_PROFILED_COLUMNS} in which the "
+            "clusters differ most; results.json has them all."
+        )
+    if varied := [name for name, why in left_out.items() if why == "text" and name not in columns]:
+        text += f" No value is common in {listing(varied)}."
+    blocks: list[Block] = [Paragraph(text)]
+    count = len(profile[0].clusters)
+    groups = {
+        "Columns that formed the clusters": [one for one in shown if one.column not in left_out],
+        "Columns that the fit did not see": [one for one in shown if one.column in left_out],
+    }
+    for caption, group in groups.items():
+        for clusters in np.array_split(range(count), math.ceil(count / _CLUSTERS_PER_TABLE)):
+            header = ["Column", "All rows", *(f"Cluster {k}" for k in clusters)]
+            if rows := [_profile_row(one, clusters) for one in group]:
+                blocks.append(Table(header, rows, f"{caption}."))
+    return blocks
+
+
+def _profile_row(one: Statistic, clusters: NDArray) -> list[str]:
+    whole, *numbers = _numbers(one)
+    marks = np.where(np.array(one.contrasts) > 0, "▲\u00a0", "▼\u00a0")
+    marks[np.abs(one.contrasts) < _MARKED_CONTRAST] = ""
+    return [_label(one), whole, *(marks[k] + numbers[k] for k in clusters)]
+
+
+def _label(one: Statistic) -> str:
+    if one.kind == "mean":
+        return one.column
+    if one.kind == "median":
+        return f"{one.column}, median"
+    value = "(missing)" if one.category is None else one.category
+    return f"{one.column} = {value[:_LONGEST_LABEL]}{'…' * (len(value) > _LONGEST_LABEL)}"
+
+
+def _numbers(one: Statistic) -> list[str]:
+    """The whole's and the clusters' numbers, to about a hundredth of the column's deviation."""
+    values = np.array([one.whole, *one.clusters])
+    form = ".0%"
+    if one.kind != "share":
+        step = (one.deviation or abs(one.whole) or 100) / 100
+        # In a skewed column, a cluster's values can all be far smaller than the deviation.
+        sizes = np.abs(values[np.abs(values) > 0])
+        if len(sizes) and np.nanmin(values) >= 0:
+            step = min(step, max(sizes.min() / 10, step / 1000))
+        decimals = max(0, -math.floor(math.log10(step)))
+        form = f"z,.{decimals}f" if decimals <= 8 and sizes.max(initial=0) < 1e15 else "z.4g"
+    return ["–" if np.isnan(value) else format(value, form).replace("-", "−") for value in values]
 
 
 def _uncertainty(found: Clustering) -> Paragraph:
@@ -228,8 +320,8 @@ def _pairs_figure(model: PreparedModel, X: NDArray, features: list[int]) -> Figu
                 plot.mixture_density(model, X, features[row], ax).set(yticks=[], ylabel="")
             else:
                 plot.mixture_ellipses(model, X, [features[column], features[row]], ax)
-                ax.yaxis.set_major_locator(MaxNLocator(4))
-            ax.xaxis.set_major_locator(MaxNLocator(3))
+                ax.locator_params("y", nbins=4)
+            ax.locator_params("x", nbins=3)
             ax.tick_params(labelsize=7)
             ax.set_xlabel(ax.get_xlabel() if row == count - 1 else "", size=8)
             ax.set_ylabel(ax.get_ylabel() if column == 0 else "", size=8)
