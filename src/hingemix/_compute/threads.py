@@ -41,6 +41,8 @@ def _usable_cores(process_id: int) -> int:
 
 def resolve_n_jobs(n_jobs: int | None) -> int:
     """The number of threads that ``n_jobs`` asks for; negative values count as in joblib."""
+    if type(n_jobs) is int and n_jobs > 0:
+        return n_jobs
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or an integer other than 0; got {n_jobs!r}.")
     cores = _usable_cores(os.getpid())
@@ -99,6 +101,8 @@ class Workers:
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Results in the order of the items, whichever thread computed them."""
         tasks = list(items)
+        if self.count == 1 or len(tasks) < 2:
+            return [checkpoint() or function(task) for task in tasks]  # type: ignore[func-returns-value]
         results: list[Any] = [None] * len(tasks)
         pending = iter(range(len(tasks)))
 
@@ -107,10 +111,7 @@ class Workers:
                 checkpoint()
                 results[position] = function(tasks[position])
 
-        if self.count == 1 or len(tasks) < 2:
-            drain()
-        else:
-            self._run_together(drain, min(self.count, len(tasks)))
+        self._run_together(drain, min(self.count, len(tasks)))
         return results
 
     def _run_together(self, drain: Callable[[], None], n_threads: int) -> None:

@@ -7,8 +7,9 @@ differences. Last, a fit may try float32; see precision.py.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,6 @@ from scipy import sparse
 from hingemix._compute.native import core
 from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores, native_rows, row_spans
-from hingemix._compute.rows import squared_norms as row_norms
 from hingemix._compute.threads import Workers
 from hingemix.svm._kernel.kernels import Kernel
 from hingemix.svm._kernel.sources import FLOAT32, FLOAT64, Columns
@@ -34,6 +34,9 @@ _LARGEST_KERNEL_VALUE = 1e290
 # Below this many features, bytes save less than looking for them costs.
 _FEWEST_BYTE_FEATURES = 8
 _CENTRE_SAMPLE = 32
+_SMALL_SIZE = 1 << 17
+# A variance under this share of the mean square is only rounding.
+_CONSTANT = 1e-28
 # The dense loops restart their sums after this many terms.
 _STRETCH = 64
 
@@ -89,7 +92,7 @@ class Features:
 
     @cached_property
     def squared_norms(self) -> Floats:
-        norms = row_norms(self.values, self._workers)
+        norms = self._for_each_row(self.native(as_bytes=self.is_bytes).squared_norms)
         return norms * self.scale**2 if self.is_bytes else norms
 
     @cached_property
@@ -107,17 +110,28 @@ class Features:
     @cached_property
     def centred_norms(self) -> Floats:
         """Each row's squared distance from ``centre``."""
-        rows, centre, norms = self.native(), self.centre, np.empty(self.X.shape[0])
-        self._workers.map(
-            lambda span: core().squared_distances(rows, centre, span.start, norms[span]),
-            row_spans(self.X),
-        )
-        return norms
+        return self._for_each_row(partial(core().squared_distances, self.native(), self.centre))
+
+    def _for_each_row(self, compute: Callable[[int, Floats], None]) -> Floats:
+        """``compute(first, out)`` writes a number for each row from ``first`` on."""
+        values = np.empty(self.X.shape[0])
+        if self.X.size <= _SMALL_SIZE:
+            compute(0, values)
+        else:
+            self._workers.map(lambda span: compute(span.start, values[span]), row_spans(self.X))
+        return values
 
     def variance(self, weights: Floats | None) -> float:
         """The variance of all the values together, each row counted by its weight."""
         self._refuse_beyond_range(self.longest)
         n_rows, width = self.X.shape
+        if weights is None and not sparse.issparse(self.X) and self.X.size <= _SMALL_SIZE:
+            mean = float(self.X.sum(dtype=np.float64)) / self.X.size
+            core().squared_distances(
+                self.native(), np.full(width, mean), 0, norms := np.empty(n_rows)
+            )
+            variance = float(norms.sum()) / self.X.size
+            return variance if variance > _CONSTANT * mean**2 else 0.0
         shares = np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
         mean_square = float((shares * self.squared_norms).sum()) / width
         if sparse.issparse(self.X):
@@ -134,7 +148,7 @@ class Features:
         for span in row_spans(self.X):
             block = self.X[span].toarray() if sparse.issparse(self.X) else self.X[span]
             total += float(shares[span] @ np.square(block - np.float64(mean)).sum(axis=1))
-        return total / width if total > width * 1e-28 * mean_square else 0.0
+        return total / width if total > width * _CONSTANT * mean_square else 0.0
 
     def refuse_overflow(self, kernel: Kernel) -> None:
         self._refuse_beyond_range(_largest_value(kernel, self.longest))

@@ -125,7 +125,7 @@ KERNELS = {
         takes_distances=True,
         steps=(("neg",), ("exp",)),
         is_definite=lambda kernel: True,
-        magnitudes=lambda kernel, lengths: np.ones_like(lengths),
+        magnitudes=lambda kernel, lengths: 1 + 0 * lengths,
         errors=_rbf_errors,
         widest_gamma=16.0,
     ),
@@ -135,7 +135,7 @@ KERNELS = {
         takes_distances=False,
         steps=(("add", "coef0"), ("tanh",)),
         is_definite=lambda kernel: False,
-        magnitudes=lambda kernel, lengths: np.ones_like(lengths),
+        magnitudes=lambda kernel, lengths: 1 + 0 * lengths,
         errors=lambda kernel, lengths, kappa, roundoff: (
             (kappa + 4 * roundoff) * _base(kernel, lengths) + 8 * roundoff
         ),

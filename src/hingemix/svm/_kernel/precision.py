@@ -84,10 +84,13 @@ class CertifiedSolver:
 
     def _use(self, source: KernelSource, view: KernelView) -> None:
         """Take the residuals afresh from this source."""
-        rounding = np.tile(source.rounding.take(self.rows, axis=1), self._copies)
+        rounding = self._rounding_of(source)
         self.problem.recompute(view)
         self.source, self.view, self._rounding = source, view, rounding
         self._has_residuals, self._old_errors = True, self.least_error
+
+    def _rounding_of(self, source: KernelSource) -> Floats:
+        return np.tile(source.rounding.take(self.rows, axis=1), self._copies)
 
     def _open_float64(self, narrow: FeatureSource) -> None:
         source, workers = narrow.in_float64(), self.view.workers
@@ -166,7 +169,8 @@ class CertifiedSolver:
         chosen = np.concatenate([spread, variables[np.argsort(risk)[-_MEASURED_ROWS:]]])
         error = _SAFETY * float(np.abs(self._excess(source.reference, chosen)).max())
         longer = np.maximum(roots / (roots[chosen].max() or 1.0), 1)
-        return error, self.least_error + error * longer
+        of_reference = self.problem.error_bounds(self._rounding_of(source.reference))
+        return error, self.least_error + error * longer + of_reference
 
     def _excess(self, source: KernelSource, variables: Indices) -> Floats:
         """What these residuals have in excess of their values by another source."""
@@ -248,7 +252,7 @@ class CertifiedSolver:
             variables
         ] - outputs
         # These sums have one rounding for each feature and each support vector, at the most.
-        roots, magnitudes = np.tile(reference.rounding.take(self.rows, axis=1), self._copies)
+        roots, magnitudes = self._rounding_of(reference)
         sizes, width = np.abs(problem.beta), source.features.most_stored
         in_float64 = roots * (roots * sizes).sum() * (1 + width / (reference.depth + 12))
         in_float64 += EPSILON * len(support) ** 0.5 * magnitudes * (magnitudes * sizes).sum()

@@ -48,12 +48,12 @@ from hingemix.svm._kernel.views import (
 Advance: TypeAlias = Callable[[float], None]
 
 # Problems of up to the first number of variables are always small, and past the second never.
-_SMALL_RANGE = (256, 2560)
+_SMALL_RANGE = (256, 1800)
 # Work is counted in float32 multiplications. These are for a pair of rows of a small problem: the
 # share of kernel values that SMO asks for, and the work of copying one and of SMO's own steps.
-_SHARE_ASKED, _COPYING_COST, _STEPS_COST = 0.4, 24, 16
-# For a value of a new matrix in float64, and for each fit by the dual solver.
-_WRITING_COST, _LARGE_FIT_COST = 48, 4e7
+_SHARE_ASKED, _COPYING_COST, _STEPS_COST = 0.3, 60, 12
+# For writing a value of a new matrix, and for the Python of each fit by the dual solver.
+_WRITING_COST, _LARGE_FIT_COST = 100, 7e7
 _LEAST_THREADED_WORK = 2e7
 _VARIABLES_PER_BATCH, _WORK_PER_BATCH = 1 << 14, 1e9
 # A shared matrix is cut into blocks of classes with about this many rows.
@@ -239,7 +239,7 @@ class Plan(NamedTuple):
             by_rows = math.inf
             if features is not None and not features.is_sparse:
                 # One row at a time is bound by loads, at half the speed of a block.
-                by_rows = asked * (4 * samples.shape[1] + 2 * FINISHING_COST)
+                by_rows = asked * (3 * samples.shape[1] + 2 * FINISHING_COST)
             as_large = n_matrices * pairs / 2 * value + n_solves * len(own) * _LARGE_FIT_COST
             if (work := min(by_rows, by_matrix) + steps) <= as_large:
                 break
@@ -249,7 +249,7 @@ class Plan(NamedTuple):
             is_small,
             by_matrix < by_rows,
             work,
-            8 * copies * largest**2,
+            8 * copies * largest**2 + 8 * largest * samples.shape[-1],
             shares_rows,
             keeps_jobs_apart,
         )
@@ -316,7 +316,7 @@ class _Run:
 
     def _fit_small(self, numbers: Indices) -> None:
         plan = self.plan
-        n_threads = min(self.workers.count, self.settings.cache_bytes // (2 * plan.small_bytes))
+        n_threads = min(self.workers.count, self.settings.cache_bytes // plan.small_bytes)
         n_threads = max(1, n_threads) if plan.small_work >= _LEAST_THREADED_WORK else 1
         with Workers(n_threads) as workers:
             for gamma, jobs in self.by_gamma.items():
