@@ -64,28 +64,40 @@ void gather_stored(Matrix<const T> values, Vector<const Index> row_indices,
   }
 }
 
-// Copies the first `size` values of some rows, listed in order, into the columns of the same
-// numbers.
+// Copies the values from `begin` to `end` of some rows, listed in order, into the columns of the
+// same numbers. The listed rows themselves are not written, so threads may take other ranges.
 template <class T>
-void mirror_rows(Matrix<T> square, Vector<const Index> indices, Index size) {
-  constexpr int lanes = kLanes<T>;
-  const Index stride = square.shape(1);
-  require(size <= Index(square.shape(0)) && size <= stride, "shapes differ");
-  const RowList rows = checked(indices, std::min<Index>(square.shape(0), stride));
+void mirror_rows(Matrix<T> square, Vector<const Index> indices, Index begin, Index end) {
+  constexpr int lanes = kLanes<T>, band = 2 * kCacheLine / sizeof(T), ahead = 8;
+  const Index stride = square.shape(1), limit = std::min<Index>(square.shape(0), stride);
+  require(0 <= begin && begin <= end && end <= limit, "shapes differ");
+  const RowList rows = checked(indices, limit);
   const Index count = rows.size();
   T* values = square.data();
-  for (Index start = 0; start < size; start += lanes) {
-    const Index end = std::min(size, start + lanes);
-    for (Index at = 0; at < count; ++at) {
+  auto listed = std::lower_bound(rows.begin(), rows.end(), begin);
+  for (Index start = begin; start < end; start += band) {
+    Index targets[band], n_targets = 0;
+    for (Index j = start; j < std::min(end, start + band); ++j) {
+      if (listed != rows.end() && *listed == j) {
+        ++listed;
+      } else {
+        targets[n_targets++] = j;
+      }
+    }
+    for (Index at = 0; at < count && n_targets; ++at) {
       const Index i = rows[at];
       // The rows are in order, so these ends show that those between are neighbours too.
-      if (end - start == lanes && at + lanes <= count && rows[at + lanes - 1] == i + lanes - 1) {
-        transpose_square<T, lanes>(values + i * stride + start, stride, lanes,
-                                   values + start * stride + i, stride);
+      if (n_targets == band && at + lanes <= count && rows[at + lanes - 1] == i + lanes - 1) {
+        for (Index j = start; j < start + band; j += lanes)
+          transpose_square<T, lanes>(values + i * stride + j, stride, lanes,
+                                     values + j * stride + i, stride);
         at += lanes - 1;
-      } else {
-        for (Index j = start; j < end; ++j) values[j * stride + i] = values[i * stride + j];
+        continue;
       }
+      if (at + ahead < count)
+        prefetch_bytes(values + rows[at + ahead] * stride + start, sizeof(T[band]));
+      const T* line = values + i * stride;
+      for (Index k = 0; k < n_targets; ++k) values[targets[k] * stride + i] = line[targets[k]];
     }
   }
 }
@@ -97,7 +109,7 @@ void bind_stored(nb::module_& module) {
              ReleaseGil());
   module.def("gather_stored", &gather_stored<T>, exact, exact, exact, exact, exact, nb::arg(),
              ReleaseGil());
-  module.def("mirror_rows", &mirror_rows<T>, exact, exact, nb::arg(), ReleaseGil());
+  module.def("mirror_rows", &mirror_rows<T>, exact, exact, nb::arg(), nb::arg(), ReleaseGil());
 }
 
 const Bindings bindings([](nb::module_& module) {

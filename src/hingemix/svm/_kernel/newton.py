@@ -12,53 +12,84 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import checkpoint, single_threaded_blas
 from hingemix.svm._kernel.problem import DualProblem
 
 # A factorisation of more variables would delay Ctrl-C.
-_MOST_FREE_VARIABLES = 1500
+_MOST_FREE_VARIABLES = 2000
 _PASSES = 3
+# One column of the inverse takes this many times longer alone than as a part of the whole inverse.
+_COST_OF_LONE_COLUMN = 16
 
 
-def newton_steps(part: DualProblem, gram: NDArray, slots: Indices) -> int:
-    """Raise the objective by moving the free variables, which have these slots in ``gram``.
-
-    Returns about as many SMO steps as would have taken the same time.
-    """
-    work = 0
+def newton_steps(part: DualProblem, gram: NDArray, slots: Indices) -> None:
+    """Raise the objective by moving the free variables, which have these slots in ``gram``."""
+    inverse = None
     with single_threaded_blas():
         for _ in range(_PASSES):
             free = np.flatnonzero(part.is_free())
             if not 2 < len(free) <= _MOST_FREE_VARIABLES:
                 break
-            work += len(free) ** 2 // 8
             own = part.restricted_to(free)
-            hessian = gram[np.ix_(slots[free], slots[free])] + np.diag(own.shift)
-            # The ridge stands in for the curvature that rounding has lost.
-            ridge = 4 * np.finfo(gram.dtype).eps * np.trace(hessian)
-            try:
-                goal = _follow_steps(own, linalg.cho_factor(hessian + ridge * np.eye(len(free))))
-            except linalg.LinAlgError:
-                break
+            if inverse is None or len(inverse.hessian) > len(free):
+                try:
+                    inverse = _Inverse(gram, slots[free], own.shift)
+                except linalg.LinAlgError:
+                    break
+            goal = _follow_steps(own, inverse)
             step = goal - own.beta
-            fall = hessian @ step
+            fall = inverse.hessian @ step
             if not step @ (own.residual - fall / 2) > 0:
                 break
             part.beta[free] = goal
             part.residual[free] -= fall
-    return work
 
 
-def _follow_steps(problem: DualProblem, factor: tuple) -> Floats:
+class _Inverse:
+    """The inverse of the free variables' Hessian, as its Cholesky factor."""
+
+    def __init__(self, gram: NDArray, slots: Indices, shift: Floats) -> None:
+        size = len(slots)
+        values = np.empty((size, size), gram.dtype)
+        core().gather_stored(gram, slots, slots, values, np.arange(size), 0)
+        self.hessian = values.astype(np.float64, copy=False)
+        diagonal = self.hessian.reshape(-1)[:: size + 1]
+        exact = diagonal + shift
+        # The ridge stands in for the curvature that rounding has lost. Errors that are independent
+        # need only the smaller one.
+        largest_ridge = 4 * np.finfo(gram.dtype).eps * exact.sum()
+        diagonal[:] = exact + largest_ridge / size**0.5
+        try:
+            lower = np.linalg.cholesky(self.hessian)
+        except linalg.LinAlgError:
+            diagonal[:] = exact + largest_ridge
+            lower = np.linalg.cholesky(self.hessian)
+        diagonal[:] = exact
+        self._upper, self._whole, self._n_columns = lower.T, np.empty(0), 0
+
+    def times(self, vector: Floats) -> Floats:
+        return linalg.cho_solve((self._upper, False), vector, check_finite=False)
+
+    def column(self, index: int) -> Floats:
+        size, self._n_columns = len(self.hessian), self._n_columns + 1
+        if self._n_columns * _COST_OF_LONE_COLUMN < size:
+            return self.times(np.eye(1, size, index)[0])
+        if not len(self._whole):
+            self._whole = linalg.lapack.dpotri(self._upper)[0]
+        return np.concatenate([self._whole[:index, index], self._whole[index, index:]])
+
+
+def _follow_steps(problem: DualProblem, inverse: _Inverse) -> Floats:
     """Where the steps end. Each constraint that joins takes one rank from the inverse Hessian."""
     size, beta = len(problem), problem.beta.copy()
     in_first = np.arange(size) < problem.split
     groups = [group for group in (in_first, ~in_first) if group.any()]
-    inverse, removed, rank = linalg.cho_solve(factor, np.eye(size)), np.empty((size, size)), 0
-    direction, is_free = inverse @ problem.residual, np.ones(size, bool)
+    removed, rank = np.empty((size, size)), 0
+    direction, is_free = inverse.times(problem.residual), np.ones(size, bool)
     normals = [group.astype(float) for group in groups]
-    columns = [inverse @ normal for normal in normals]
+    columns = [inverse.times(normal) for normal in normals]
     while rank + len(normals) < size:
         checkpoint()
         for normal, column in zip(normals, columns, strict=True):
@@ -79,5 +110,5 @@ def _follow_steps(problem: DualProblem, factor: tuple) -> Floats:
             break
         beta[blocked], is_free[blocked] = bounds[blocked], False
         direction *= 1 - length
-        normals, columns = [np.eye(1, size, blocked)[0]], [inverse[blocked]]
+        normals, columns = [np.eye(1, size, blocked)[0]], [inverse.column(int(blocked))]
     return beta

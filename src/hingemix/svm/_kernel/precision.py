@@ -34,7 +34,8 @@ _MEASURED_ROWS = 32
 # The largest error of all rows is taken to be within this factor of the largest measured one.
 _SAFETY = 2.5
 # Float32 is dropped early once its usual error is this many times the violation sought.
-_HOPELESS = 45.0
+_HOPELESS = 300.0
+_MOST_REFINEMENTS = 3
 # A violation resolves nothing unless it is under this share of the residuals' usual size.
 _COARSEST_RESOLUTION = 0.05
 _EXTENDED_WORK_PER_TASK = 1 << 23
@@ -147,14 +148,18 @@ class CertifiedSolver:
             return found
         if error < goal.tol / 3:
             descend(goal.tol - 2.2 * error)
-        else:
-            corrected = problem.unsettled(4 * (error + goal.tol))
-            if not len(corrected):
-                return None
+            return found if self._is_final(found := problem.optimality(errors)) else None
+        # The other rows keep their errors, but are too far from the margin for those to matter.
+        corrected = problem.unsettled(4 * (error + goal.tol))
+        for _ in range(_MOST_REFINEMENTS if len(corrected) else 0):
             problem.residual[corrected] -= self._excess(source.in_float64(), corrected)
-            descend(goal.tol * (1 - _RESERVE))
+            if not self._is_final(descend(goal.tol * (1 - _RESERVE))):
+                break
             errors[corrected] = self._measure(source, corrected)[1][corrected]
-        return found if self._is_final(found := problem.optimality(errors)) else None
+            if self._is_final(found := problem.optimality(errors)):
+                return found
+            corrected = np.union1d(corrected, problem.unsettled(4 * (error + goal.tol)))
+        return None
 
     def _measure(self, source: FeatureSource, variables: Indices) -> tuple[float, Floats]:
         """A likely bound for these variables' errors, and from it one for every variable.

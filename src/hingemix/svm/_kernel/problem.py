@@ -95,12 +95,14 @@ class DualProblem:
         """Give variables new values and update every residual. Returns how many changed."""
         fall = self.beta[variables] - values
         changed = fall.nonzero()[0]
-        variables, fall = variables[changed], fall[changed]
+        variables, values, fall = variables[changed], values[changed], fall[changed]
         # On a copy, so that the point stays whole if time runs out.
         residual = self.residual.copy()
         residual[variables] += self.shift[variables] * fall
-        view.add_products(variables, fall, residual)
-        self.beta[variables], self.residual[:] = values[changed], residual
+        # A variable that has moved before and is still free will most likely move again.
+        is_free = (self.lower[variables] < values) & (values < self.upper[variables])
+        view.add_products(variables, fall, residual, is_free & (self.travel[variables] > 0))
+        self.beta[variables], self.residual[:] = values, residual
         self.travel[variables] += np.abs(fall)
         self.n_moves += len(changed)
         return len(changed)

@@ -38,7 +38,13 @@ from hingemix.svm._kernel.newton import newton_steps
 from hingemix.svm._kernel.problem import DualProblem, Optimality
 from hingemix.svm._kernel.sources import KernelSource
 from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
-from hingemix.svm._kernel.views import KernelView, PackedColumns, StoredView, whole_matrix
+from hingemix.svm._kernel.views import (
+    KernelView,
+    PackedColumns,
+    StoredView,
+    mirror_rows,
+    whole_matrix,
+)
 
 #: SMO counts as slow after this many steps for each variable, plus ``ROUND_WORK``.
 STEPS_PER_VARIABLE = 20
@@ -91,7 +97,7 @@ class Solver:
             spare = self.working_bytes(size, source.dtype)
             if isinstance(source, DeviceSource):
                 return source.open_view(rows, workers, arena, copies, spare)
-            return KernelView(source, rows, workers, arena, copies, spare)
+            return KernelView(source, rows, workers, arena, copies, spare, 2 * self.gram_bytes)
         rows = rows if copies == 1 else np.tile(rows, copies)
         return StoredView(whole_matrix(source, rows, workers, arena), workers)
 
@@ -197,12 +203,18 @@ def _optimise(
     budget.steps, budget.work = budget.steps + steps, budget.work + steps
     if steps < usual:
         return values
+    # Newton's method waits until SMO has used as much time as it will take.
+    budget.slow_steps += steps
+    n_free = np.count_nonzero((problem.lower[members] < values) & (values < problem.upper[members]))
+    if budget.slow_steps < (newton_work := int(n_free) ** 3 // (2 * len(members))):
+        return values
+    budget.slow_steps, budget.work = 0, budget.work + min(newton_work, budget.work)
     order = np.argsort(members)
     part, fall = problem.restricted_to(members[order]), problem.beta[members] - values
     change = problem.shift[members] * fall
     core().accumulate_stored(gram, np.arange(len(members)), fall, 0, change)
     part.beta[:], part.residual[:] = values[order], part.residual + change[order]
-    budget.work += newton_steps(part, gram, order)
+    newton_steps(part, gram, order)
     values[order] = part.beta
     return values
 
@@ -240,7 +252,7 @@ class _WorkingSet:
         if len(newcomers):
             columns = PackedColumns(view.source, view.rows[self.members], view.workers, len(slots))
             columns.fill(view.rows[newcomers], self.gram, slots)
-            core().mirror_rows(self.gram, slots, size)
+            mirror_rows(self.gram, slots, size, view.workers)
         # The inner solver reads whole vectors.
         self.gram[:size, size : size + 16] = 0
 

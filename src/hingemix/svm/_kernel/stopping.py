@@ -55,6 +55,8 @@ class Budget:
     #: The steps, and other work counted as steps.
     work: int = 0
     max_work: float = math.inf
+    #: The steps of rounds that SMO did not finish, since Newton's method last ran.
+    slow_steps: int = 0
     _work_to_tol: int | None = None
 
     @property

@@ -193,7 +193,9 @@ class _View(KernelView):
                 mirror = _MirroredArena(arena, self._device)
                 self._cache = RowCache(len(rows), source.dtype, mirror, spare_bytes)
 
-    def _add_distinct(self, positions: Indices, weights: Floats, out: Floats) -> None:
+    def _add_distinct(
+        self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
+    ) -> None:
         # Rows beyond what the cache holds go round it in large blocks, not through it in small.
         n_cached = 0 if self._cache is None else min(len(positions), self._cache.capacity)
         with self._device.reporting_exhaustion():

@@ -11,16 +11,17 @@ from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint, spans
 from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
-from hingemix.svm._kernel.cache import Arena, RowCache
+from hingemix.svm._kernel.cache import Arena, RowCache, padded_bytes
 from hingemix.svm._kernel.sources import Columns, KernelSource, StoredSource
 
 # Work is counted in float32 multiplications, and finishing a kernel value takes about this many.
 FINISHING_COST = 24
-_READING_COST = 12
+_READING_COST, _MIRRORING_COST = 12, 48
 # Less than this is not worth waking a thread for, and more would delay Ctrl-C.
 _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
-# Values that cost less than this are computed again sooner than they are stored and read.
+# Values that cost less than this are computed again sooner than they are stored and read once.
 LEAST_COST_TO_CACHE = 48
+_FEWEST_CHEAP_ROWS = 256
 _PANEL_WIDTH = 64
 _VALUES_PER_TASK = 1 << 20
 # Below this, computing a symmetric matrix in bands costs more than the half that it saves.
@@ -90,34 +91,66 @@ class KernelView:
         arena: Arena | None = None,
         copies: int = 1,
         spare_bytes: int = 0,
+        bytes_for_cheap_rows: int = 0,
     ) -> None:
-        """Costly rows are cached in ``arena``, if there is one, leaving ``spare_bytes`` of it."""
+        """Rows are cached in ``arena``, if there is one, leaving ``spare_bytes`` of it.
+
+        Cheap rows are cached only if they are likely to be needed again, and if all those fit in
+        ``bytes_for_cheap_rows``.
+        """
         self.source, self.workers, self.copies = source, workers, copies
         self.rows = rows if copies == 1 else np.tile(rows, copies)
         self._distinct = rows
         self._columns = PackedColumns(source, rows, workers, min(len(rows), 256))
         self._cache = None
-        if arena is not None and source.cost >= LEAST_COST_TO_CACHE:
+        self._most_cheap_rows = bytes_for_cheap_rows // padded_bytes(len(rows), source.dtype)
+        is_worth_it = (
+            source.cost >= LEAST_COST_TO_CACHE or self._most_cheap_rows >= _FEWEST_CHEAP_ROWS
+        )
+        if arena is not None and is_worth_it:
             self._cache = RowCache(len(rows), source.dtype, arena, spare_bytes)
 
     @property
     def dtype(self) -> np.dtype:
         return self.source.dtype
 
-    def add_products(self, positions: Indices, weights: Floats, out: Floats) -> None:
-        """``out += weights @ K[positions]``, for distinct positions."""
-        if self.copies == 1:
-            self._add_distinct(positions, weights, out)
-            return
-        size = len(self._distinct)
-        merged, sums = np.bincount(positions % size, weights, size).astype(float), np.zeros(size)
-        moved = np.flatnonzero(merged)
-        self._add_distinct(moved, merged[moved], sums)
-        out += np.tile(sums, self.copies)
+    def add_products(
+        self,
+        positions: Indices,
+        weights: Floats,
+        out: Floats,
+        recurs: NDArray[np.bool_] | None = None,
+    ) -> None:
+        """``out += weights @ K[positions]``, for distinct positions.
 
-    def _add_distinct(self, positions: Indices, weights: Floats, out: Floats) -> None:
-        if self._cache is None:
-            self._columns.accumulate(self._distinct[positions], weights[None], out[None])
+        ``recurs`` says which of their rows are likely to be needed again.
+        """
+        size, sums = len(self._distinct), out
+        recurs = np.zeros(len(positions), bool) if recurs is None else recurs
+        if self.copies > 1:
+            merged, sums = (
+                np.bincount(positions % size, weights, size).astype(float),
+                np.zeros(size),
+            )
+            is_recurring = np.bincount(positions[recurs] % size, minlength=size) > 0
+            positions = np.flatnonzero(merged)
+            weights, recurs = merged[positions], is_recurring[positions]
+        self._add_distinct(positions, weights, sums, recurs)
+        if self.copies > 1:
+            out += np.tile(sums, self.copies)
+
+    def _add_distinct(
+        self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
+    ) -> None:
+        if self.source.cost < LEAST_COST_TO_CACHE or self._cache is None:
+            recurs = recurs & (
+                _FEWEST_CHEAP_ROWS <= np.count_nonzero(recurs) <= self._most_cheap_rows
+            )
+            self._columns.accumulate(
+                self._distinct[positions[~recurs]], weights[~recurs][None], out[None]
+            )
+            positions, weights = positions[recurs], weights[recurs]
+        if self._cache is None or not len(positions):
             return
         for run, slots in self._cache.fetch(positions, self._fill):
             _add_stored(self._cache.values, slots, weights[run], out, self.workers)
@@ -135,7 +168,9 @@ class StoredView(KernelView):
         self._distinct = np.arange(len(matrix))
         self.rows = self._distinct if copies == 1 else np.tile(self._distinct, copies)
 
-    def _add_distinct(self, positions: Indices, weights: Floats, out: Floats) -> None:
+    def _add_distinct(
+        self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
+    ) -> None:
         _add_stored(self.matrix, positions, weights, out, self.workers)
 
 
@@ -158,8 +193,16 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
 
     bands = spans(size, _PANEL_WIDTH * min(8, max(3, size // 512)))
     workers.map(fill_from_diagonal, bands)
-    workers.map(lambda band: core().mirror_rows(matrix, slots[band], band.stop), bands[::-1])
+    workers.map(lambda band: core().mirror_rows(matrix, slots[band], 0, band.start), bands[::-1])
     return matrix
+
+
+def mirror_rows(matrix: NDArray, rows: Indices, size: int, workers: Workers) -> None:
+    """Copy the first ``size`` values of some rows, listed in order, into their columns."""
+    workers.map(
+        lambda piece: core().mirror_rows(matrix, rows, piece.start, piece.stop),
+        _column_pieces(size, len(rows) * _MIRRORING_COST, workers),
+    )
 
 
 def matrix_of_two_blocks(
@@ -175,10 +218,7 @@ def matrix_of_two_blocks(
     PackedColumns(source, rows[:split], workers, size - split).fill(
         rows[split:], matrix, slots[split:]
     )
-    workers.map(
-        lambda band: core().mirror_rows(matrix, slots[split:][band], split),
-        spans(size - split, 4 * _PANEL_WIDTH),
-    )
+    mirror_rows(matrix, slots[split:], split, workers)
 
     def fill_run(run: slice) -> None:
         source.pack(rows[run]).fill(rows[run], matrix, slots[run], run.start)
