@@ -14,7 +14,7 @@
 namespace hingemix {
 
 // A search carries each candidate's position in the lowest bits of its score.
-inline constexpr int kMaxWorkingSet = 4096;
+inline constexpr int kMaxWorkingSet = 8192;
 
 // `Gram` gives row(k) and diagonal(k) of the members' kernel matrix. A row is read up to a whole
 // number of vectors, and must be finite that far.

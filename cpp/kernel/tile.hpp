@@ -37,8 +37,7 @@ template <class T>
 HINGEMIX_INLINE Vec<T> squared_distance(Vec<T> dot, T row_norm, Vec<T> column_norms) {
   const Vec<T> norms = column_norms + row_norm;
   const Vec<T> distance = norms - T(2) * dot;
-  if constexpr (std::is_same_v<T, float>) return lane_max(distance, Vec<T>{});
-  // Rounding must not part a row from its copy, however far both are from the centre.
+  // Rounding must not separate a row from its copy, however far both are from the centre.
   return distance > norms * (4 * std::numeric_limits<T>::epsilon()) ? distance : Vec<T>{};
 }
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 class Certificate:
     """How far a fit is from the optimum, for the worst of its binary problems.
 
-    Attributes
+    Parameters
     ----------
-    primal, dual : float
-        The objective of the model, and a lower bound on the objective of every model.
+    primal : float
+        The objective of the model, raised by what rounding could hide.
+    dual : float
+        A lower bound on the objective of every model.
     gap : float
         ``primal - dual``, relative to the larger of the two in size.
     kkt_violation : float
@@ -21,6 +23,14 @@ class Certificate:
     stationarity_only : bool
         True when the kernel is not known to be positive semi-definite. ``dual`` is then no
         bound, and a small gap shows only that the fit is a stationary point.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from hingemix import SVC
+    >>> certificate = SVC().fit(*load_iris(return_X_y=True)).certificate_
+    >>> certificate.converged, certificate.gap <= 0.01
+    (True, True)
     """
 
     primal: float

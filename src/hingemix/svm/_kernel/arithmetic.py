@@ -8,7 +8,7 @@ differences. Last, a fit may try float32; see precision.py.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -19,9 +19,9 @@ from scipy import sparse
 from hingemix._compute.native import core
 from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores, native_rows, row_spans
-from hingemix._compute.threads import Workers
+from hingemix._compute.threads import Workers, spans
 from hingemix.svm._kernel.kernels import Kernel
-from hingemix.svm._kernel.sources import FLOAT32, FLOAT64, Columns
+from hingemix.svm._kernel.sources import FLOAT32, FLOAT64, Columns, WrittenColumns
 
 _ROUNDOFF = {dtype: float(np.finfo(dtype).eps) / 2 for dtype in (FLOAT32, FLOAT64)}
 #: If distances by products could leave a larger error in a kernel value, differences are taken.
@@ -274,6 +274,38 @@ class FeatureSource:
         takes_distances = self.kernel.definition.takes_distances
         identity = core().KernelFunction("linear", takes_distances, self.by_differences, 1, 0, 1)
         return replace(self, function=identity)
+
+
+@dataclass(frozen=True)
+class RoundedSource(FeatureSource):
+    """Values that are computed in float64 and kept in float32, which leaves only one rounding."""
+
+    exact: FeatureSource = field(kw_only=True)
+
+    @classmethod
+    def of(cls, exact: FeatureSource) -> Self:
+        given = {each.name: getattr(exact, each.name) for each in fields(FeatureSource)}
+        return cls(**given | {"dtype": FLOAT32}, exact=exact)
+
+    def pack(self, columns: Indices) -> Columns:
+        packed = self.exact.pack(columns)
+
+        def write(
+            rows: Indices, columns: Indices, out: NDArray, slots: Indices, offset: int
+        ) -> None:
+            for span in spans(len(rows), _SMALL_SIZE // len(columns) + 1):
+                block = np.empty((span.stop - span.start, len(columns)))
+                packed.fill(rows[span], block, np.arange(len(block)), 0)
+                out[slots[span], offset : offset + len(columns)] = block
+
+        return WrittenColumns(write, columns, self.dtype)
+
+    def _errors(self, lengths: Any, n_roundings: float) -> Floats:
+        magnitudes = self.kernel.definition.magnitudes(self.kernel, lengths)
+        return self.exact._errors(lengths, n_roundings) + _ROUNDOFF[FLOAT32] * magnitudes
+
+    def in_float64(self) -> FeatureSource:
+        return self.exact
 
 
 @dataclass(frozen=True)

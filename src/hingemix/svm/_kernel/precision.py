@@ -155,9 +155,12 @@ class CertifiedSolver:
             problem.residual[corrected] -= self._excess(source.in_float64(), corrected)
             if not self._is_final(descend(goal.tol * (1 - _RESERVE))):
                 break
-            errors[corrected] = self._measure(source, corrected)[1][corrected]
+            left, measured = self._measure(source, corrected)
+            errors[corrected] = measured[corrected]
             if self._is_final(found := problem.optimality(errors)):
                 return found
+            if left > error / 2:
+                break
             corrected = np.union1d(corrected, problem.unsettled(4 * (error + goal.tol)))
         return None
 

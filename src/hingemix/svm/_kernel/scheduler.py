@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 from hingemix._compute.executor import open_executor, split_grid
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import OutOfTimeError, Workers, spans, time_limit
+from hingemix.svm._kernel.arithmetic import FeatureSource, RoundedSource
 from hingemix.svm._kernel.batch import INTERCEPT, N_OUTCOMES, STOP, UNSOLVED, Batch, Settings
 from hingemix.svm._kernel.cache import Arena, ThreadArenas, padded_bytes
 from hingemix.svm._kernel.formulations import Formulation, guess_after
@@ -34,7 +35,7 @@ from hingemix.svm._kernel.probability import N_FOLDS, Calibration
 from hingemix.svm._kernel.problem import Optimality
 from hingemix.svm._kernel.samples import TrainingSamples
 from hingemix.svm._kernel.solver import Solver
-from hingemix.svm._kernel.sources import FLOAT64, KernelSource, StoredSource
+from hingemix.svm._kernel.sources import FLOAT32, FLOAT64, KernelSource, StoredSource
 from hingemix.svm._kernel.stopping import GRACE_SECONDS
 from hingemix.svm._kernel.views import (
     FINISHING_COST,
@@ -63,6 +64,8 @@ _SHARE_FOR_MATRICES = 0.8
 # Dot products that cost less than this are computed again sooner than they are stored and read.
 _LEAST_COST_TO_KEEP = 32
 _MOST_PROBLEMS_ON_DEVICE = 16
+# A shared matrix may cost this much more for each value and each fit that uses it.
+_COST_PER_FIT = 8
 _ONE_AND_ZERO = np.array([1, 0])
 # Float32 cannot reach a smaller `tol`, or resolve targets that are further apart.
 _LEAST_FLOAT32_TOL, _WIDEST_FLOAT32_TARGETS = 1e-5, 1e9
@@ -197,8 +200,8 @@ class Plan(NamedTuple):
     #: The work of all small problems, and the memory of the largest.
     small_work: float
     small_bytes: int
-    #: Whether several fits work on the same rows of each large problem.
-    shares_rows: bool
+    #: How many fits work on the same kernel values of a large problem.
+    fits_per_matrix: float
     #: Whether the jobs' rows overlap so little that each job takes only its own.
     keeps_jobs_apart: bool
 
@@ -244,13 +247,13 @@ class Plan(NamedTuple):
             if (work := min(by_rows, by_matrix) + steps) <= as_large:
                 break
         largest = int(own.max(initial=0)) + 64
-        shares_rows = n_fits > 1 and not (keeps_jobs_apart and len(first.formulations) == 1)
+        fits_per_matrix = len(first.formulations) if keeps_jobs_apart else n_fits / n_matrices
         return cls(
             is_small,
             by_matrix < by_rows,
             work,
             8 * copies * largest**2 + 8 * largest * samples.shape[-1],
-            shares_rows,
+            fits_per_matrix,
             keeps_jobs_apart,
         )
 
@@ -413,6 +416,10 @@ class _Run:
         memory = _Memory.divide(
             self, list(sources.values()), most_rows, len(shared_by) * len(numbers)
         )
+        if memory.matrix_bytes and plan.fits_per_matrix * _COST_PER_FIT >= self.samples.cost:
+            # Matrices are then little of the work, and better values spare the fits corrections.
+            sources = {gamma: _rounded_once(source) for gamma, source in sources.items()}
+            memory = memory._replace(keeps_measures=False)
         self.settings = replace(settings, solver=memory.solver)
         arenas = ThreadArenas(memory.bytes_each)
 
@@ -474,6 +481,12 @@ class _Run:
             _fit_paths(paths, view, free, workers if n_threads > 1 else Workers(1), n_threads)
 
 
+def _rounded_once(source: KernelSource) -> KernelSource:
+    if not isinstance(source, FeatureSource) or source.arithmetic not in ("Float", "Sparse"):
+        return source
+    return RoundedSource.of(source.in_float64()) if source.dtype == FLOAT32 else source
+
+
 class _Memory(NamedTuple):
     """How large problems divide the cache and the threads."""
 
@@ -498,7 +511,7 @@ class _Memory(NamedTuple):
         dtype, first = max(source.dtype for source in sources), sources[0]
         n_variables = n_rows * run.jobs[0].formulations[0].copies
         matrix_bytes = n_rows * padded_bytes(n_rows, dtype)
-        if run.plan.shares_rows and matrix_bytes <= _SHARE_FOR_MATRICES * cache_bytes:
+        if run.plan.fits_per_matrix > 1 and matrix_bytes <= _SHARE_FOR_MATRICES * cache_bytes:
             solver = replace(solver, gram_bytes=solver.gram_bytes // 2)
         else:
             matrix_bytes = 0

@@ -53,8 +53,8 @@ ROUND_WORK = 2_000
 _CAPACITY_RANGE = (256, 4096)
 # Up to this many variables, the whole kernel matrix costs less than the rounds that it saves.
 _LARGEST_WHOLE = 1280
-# On a larger matrix that is in memory, SMO reads it in place for this many rounds.
-_ROUNDS_IN_PLACE = 6
+# The most variables that SMO takes, as cpp/dual/smo.hpp says.
+_LARGEST_IN_PLACE = 8192
 # A part is solved to this share of the violation, since the next round would undo an exact answer.
 _VIOLATORS_SHARE, _UNSETTLED_SHARE = 0.25, 0.03
 # Unsettled variables too many for a working set are solved apart if under this share of all.
@@ -123,7 +123,7 @@ class Solver:
             sought, work_before = 0.8 * goal.next_violation(found), budget.work
             if stored and len(problem) <= _LARGEST_WHOLE:
                 step = view.rows, _optimise(problem, view.rows, stored.matrix, sought, budget)
-            elif stored and len(problem) <= _CAPACITY_RANGE[1] and turn < _ROUNDS_IN_PLACE:
+            elif stored and len(problem) <= _LARGEST_IN_PLACE:
                 step = self._improve_in_place(stored, arena, problem, found, sought, budget, turn)
             else:
                 size = min(len(problem), self.capacity(view.dtype))
@@ -147,14 +147,15 @@ class Solver:
         """The whole kernel matrix is in memory, so run SMO on it directly.
 
         A short run on all variables finishes an easy problem. In a hard one it takes most of them
-        to a bound, and every other round then works on a copy of the others' matrix.
+        to a bound, and the next rounds then work on a copy of the others' matrix.
         """
-        if turn % 2 and self.shrinking:
+        if turn and self.shrinking:
             members = problem.unsettled(0.2 * found.violation)
             if 0 < len(members) <= self.capacity(view.dtype):
                 gram = whole_matrix(view.source, members, view.workers, arena.remainder())
-                return members, _optimise(problem, members, gram, sought, budget)
-        most_steps = len(problem) / 2
+                tolerance = max(sought, _UNSETTLED_SHARE * found.violation)
+                return members, _optimise(problem, members, gram, tolerance, budget)
+        most_steps = len(problem) / 2 if self.shrinking else math.inf
         return view.rows, _optimise(problem, view.rows, view.matrix, sought, budget, most_steps)
 
     def _improve_part(

@@ -51,7 +51,7 @@ def rounding_of_given_values(diagonal: NDArray) -> Floats:
     return np.sqrt((np.zeros(len(diagonal)), np.abs(diagonal)))
 
 
-class _WrittenColumns:
+class WrittenColumns:
     """Columns that can only be written out, so their products go through a small block."""
 
     def __init__(self, write: Callable[..., None], columns: Indices, dtype: np.dtype) -> None:
@@ -89,13 +89,13 @@ class StoredSource:
     def pack(self, columns: Indices) -> Columns:
         if columns[-1] - columns[0] == len(columns) - 1 and (np.diff(columns) == 1).all():
             return _StoredRun(self, columns)
-        return _WrittenColumns(self.write, columns, self.dtype)
+        return WrittenColumns(self.write, columns, self.dtype)
 
     def write(self, *arguments: Any) -> None:
         core().gather_stored(self.matrix, *arguments)
 
 
-class _StoredRun(_WrittenColumns):
+class _StoredRun(WrittenColumns):
     """Neighbouring columns of a stored matrix, whose products need no copy."""
 
     def __init__(self, source: StoredSource, columns: Indices) -> None:
@@ -129,7 +129,7 @@ class CallableSource:
         return rounding_of_given_values(diagonal)
 
     def pack(self, columns: Indices) -> Columns:
-        return _WrittenColumns(self._write, columns, self.dtype)
+        return WrittenColumns(self._write, columns, self.dtype)
 
     def _write(
         self, rows: Indices, columns: Indices, out: NDArray, slots: Indices, offset: int
