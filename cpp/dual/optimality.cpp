@@ -106,22 +106,10 @@ Index worst_violators(Matrix<const double> table, Index split, Vector<Index> out
   return std::unique(out.data(), end) - out.data();
 }
 
-// Fills `out` with the variables that are free or within `slack` of a violating pair; returns how
-// many there are.
 Index unsettled(Matrix<const double> table, Index split, double slack, Vector<Index> out) {
   const DualVariables dual(table, split);
   require(Index(out.size()) == dual.size, "lengths differ");
-  Index count = 0;
-  for (int group = 0; group < dual.n_groups(); ++group) {
-    const Thresholds found = thresholds(dual, group);
-    for (Index i = dual.begin(group); i < dual.end(group); ++i) {
-      out.data()[count] = i;
-      const bool rises = dual.can_rise(i) & (dual.residual[i] >= found.low - slack);
-      const bool falls = dual.can_fall(i) & (dual.residual[i] <= found.high + slack);
-      count += rises | falls;
-    }
-  }
-  return count;
+  return list_unsettled(dual, slack, out.data());
 }
 
 const Bindings bindings([](nb::module_& module) {

@@ -69,6 +69,22 @@ inline Thresholds widened(const DualVariables& dual, int group, const double* er
   return {max_lanes(high), -max_lanes(minus_low), level};
 }
 
+// Fills `out` with the variables that are free or within `slack` of a violating pair; returns how
+// many there are.
+inline Index list_unsettled(const DualVariables& dual, double slack, Index* out) {
+  Index count = 0;
+  for (int group = 0; group < dual.n_groups(); ++group) {
+    const Thresholds found = thresholds(dual, group);
+    for (Index i = dual.begin(group); i < dual.end(group); ++i) {
+      out[count] = i;
+      const bool rises = dual.can_rise(i) & (dual.residual[i] >= found.low - slack);
+      const bool falls = dual.can_fall(i) & (dual.residual[i] <= found.high + slack);
+      count += rises | falls;
+    }
+  }
+  return count;
+}
+
 struct Optimality {
   double violation, primal, dual, beta_sum, beta_squared;
   // Of the first and the last group.

@@ -22,11 +22,13 @@ class LazyGram {
   using Fill = std::function<void(Index sample, double* out)>;
 
   LazyGram(Index most_samples, Index copies)
-      : copies_(copies),
-        most_rows_(most_samples),
-        rows_(most_samples),
-        diagonal_(most_samples),
-        most_stride_(stride_for(most_samples)) {}
+      : copies_(copies), rows_(most_samples), diagonal_(most_samples) {}
+
+  ~LazyGram() {
+    for (auto& chunk : chunks_) {
+      if (spare_chunks().size() < kMostSpareChunks) spare_chunks().push_back(std::move(chunk));
+    }
+  }
 
   // Returns the diagonal, for the caller to fill.
   double* open(Index n_samples, Fill fill) {
@@ -50,8 +52,15 @@ class LazyGram {
   }
 
  private:
-  // Memory comes in pieces that the allocator keeps between fits, since new pages are slow.
-  static constexpr Index kChunkValues = 15 << 10;
+  // Memory comes in chunks, and a thread keeps 8 MB of them for its next fit. Mapping new pages
+  // would take a third of a small fit's time.
+  static constexpr Index kChunkValues = 2 * kMaxWorkingSet;
+  static constexpr std::size_t kMostSpareChunks = 64;
+
+  static std::vector<Buffer<double>>& spare_chunks() {
+    thread_local std::vector<Buffer<double>> chunks;
+    return chunks;
+  }
 
   Index stride_for(Index n_samples) const {
     return round_up(copies_ * n_samples, FloatColumns<double>::kWidth);
@@ -60,20 +69,35 @@ class LazyGram {
 
   double* new_row() {
     if (end_ - next_ < stride_) {
-      const Index size = std::min(std::max(kChunkValues, most_stride_), most_rows_ * most_stride_);
-      if (n_chunks_used_ == std::ssize(chunks_)) chunks_.emplace_back(size);
-      next_ = chunks_[n_chunks_used_++].data(), end_ = next_ + size;
+      if (n_chunks_used_ == std::ssize(chunks_)) {
+        auto& spare = spare_chunks();
+        if (spare.empty()) spare.emplace_back(kChunkValues);
+        chunks_.push_back(std::move(spare.back()));
+        spare.pop_back();
+      }
+      next_ = chunks_[n_chunks_used_++].data(), end_ = next_ + kChunkValues;
     }
     return std::exchange(next_, next_ + stride_);
   }
 
-  Index copies_, most_rows_;
+  Index copies_;
   std::vector<double*> rows_;
   std::vector<double> diagonal_;
-  Index most_stride_, n_samples_ = 0, stride_ = 0, n_chunks_used_ = 0;
+  Index n_samples_ = 0, stride_ = 0, n_chunks_used_ = 0;
   std::vector<Buffer<double>> chunks_;
   double *next_ = nullptr, *end_ = nullptr;
   Fill fill_;
+};
+
+// The memory that the problems of one call use in turn.
+struct Scratch {
+  // Of a whole problem, and of its unsettled variables.
+  LazyGram gram, part;
+  std::vector<Index> chosen;
+  std::vector<double> values, errors;
+
+  Scratch(Index size, Index copies)
+      : gram(size / copies, copies), part(size / 2, 1), chosen(size), values(size), errors(size) {}
 };
 
 // Problem p has the variables from starts[p] on, with any second group from splits[p] on, and the
@@ -85,9 +109,10 @@ struct SmallProblems {
   // For each sample, the two lines of `Source.rounding`.
   Matrix<const double> rounding;
   double least_error;
-  bool is_one_sided;
+  bool is_one_sided, shrinking;
   double tol, max_gap;
-  // A problem may take `steps_per_variable` times its size plus `spare_steps`, up to `max_steps`.
+  // A problem gets the work of `steps_per_variable` times its size plus `spare_steps` steps on all
+  // its variables, and at most `max_steps` steps.
   Index steps_per_variable, spare_steps, max_steps;
   Matrix<double> report;
 
@@ -108,43 +133,64 @@ struct SmallProblems {
       largest = std::max(largest, all.part(starts(p), splits(p), starts(p + 1)).size);
     require(largest <= kMaxWorkingSet && (copies == 1 || largest == size),
             "a problem is too large");
-    LazyGram gram(largest / copies, copies);
-    std::vector<Index> members(largest);
-    std::iota(members.begin(), members.end(), 0);
-    std::vector<double> errors(largest);
+    Scratch scratch(largest, copies);
     for (Index p = 0; p < n_problems; ++p) {
       const DualVariables dual = all.part(starts(p), splits(p), starts(p + 1));
-      open(gram, starts(p), dual.size / copies);
-      solve(p, dual, RowList(members.data(), dual.size), gram, errors.data());
+      open(scratch.gram, starts(p), dual.size / copies);
+      solve(p, dual, scratch);
     }
   }
 
-  void solve(Index p, const DualVariables& dual, RowList members, LazyGram& gram,
-             double* errors) const {
+  // Rounds as in svm/_kernel/solver.py: a short run on all variables, and then runs on the
+  // unsettled ones while those are few.
+  void solve(Index p, const DualVariables& dual, Scratch& scratch) const {
     double* beta = &table(DualVariables::kBetaLine, starts(p));
-    const Index allowed = std::min(max_steps, steps_per_variable * dual.size + spare_steps);
-    Index steps = 0;
-    take_residuals(starts(p), dual, gram, errors);
-    for (double sought = 0.8 * tol;;) {
-      const Index taken =
-          Smo<double, LazyGram>(dual, members, gram, beta).run(sought, allowed - steps);
-      steps += taken;
-      if (taken) take_residuals(starts(p), dual, gram, errors);
-      const Optimality found = optimality_of(dual, errors, is_one_sided);
-      const double gap = found.gap();
-      const bool is_met = found.violation <= tol && gap <= max_gap;
-      // As Goal.next_violation. If rounding makes most of the violation, this never gets lower.
-      const double next = found.violation * std::clamp(max_gap / gap / 2, 0.01, 0.5);
-      // Budget.limit_work_near_zero decides how far such a problem is taken.
-      const bool is_near_zero = gap > 0.5 && std::abs(found.dual) <= tol * found.beta_sum;
-      if (is_met || is_near_zero || steps == allowed || !(next < 0.9 * sought)) {
-        const std::array line{found.violation, found.primal,  found.dual,     found.levels[0],
-                              found.levels[1], double(steps), double(!is_met)};
-        std::copy(line.begin(), line.end(), &report(p, 0));
-        return;
+    const Index size = dual.size;
+    // Work is counted as steps times the variables that they read.
+    Index steps = 0, work_left = (steps_per_variable * size + spare_steps) * size;
+    Optimality found;
+    const auto is_done = [&] { return found.violation <= tol && found.gap() <= max_gap; };
+    const auto measure = [&] {
+      take_residuals(starts(p), dual, scratch.gram, scratch.errors.data());
+      found = optimality_of(dual, scratch.errors.data(), is_one_sided);
+    };
+    for (measure(); !is_done() && steps < max_steps && work_left > 0; measure()) {
+      double sought = tol;
+      if (found.violation <= tol) {
+        // Budget.limit_work_near_zero decides how far such a problem is taken.
+        if (found.gap() > 0.5 && steps && std::abs(found.dual) <= tol * found.beta_sum) break;
+        sought = found.violation * std::clamp(max_gap / found.gap() / 2, 0.01, 0.5);
       }
-      sought = next;
+      sought *= 0.8;
+      Index* chosen = scratch.chosen.data();
+      const Index count =
+          shrinking && steps ? list_unsettled(dual, 0.2 * found.violation, chosen) : size;
+      Index taken = 0;
+      if (0 < count && 2 * count <= size) {
+        double* diagonal = scratch.part.open(count, [&](Index k, double* out) {
+          const double* row = scratch.gram.row(chosen[k]);
+          for (Index j = 0; j < count; ++j) out[j] = row[chosen[j]];
+        });
+        for (Index k = 0; k < count; ++k) diagonal[k] = scratch.gram.diagonal(chosen[k]);
+        // A step has some work besides its reading.
+        const Index cost = count + 64, allowed = std::min(max_steps - steps, work_left / cost + 1);
+        taken =
+            Smo<double, LazyGram>(dual, RowList(chosen, count), scratch.part, scratch.values.data())
+                .run(std::max(sought, 0.03 * found.violation), allowed);
+        for (Index k = 0; k < count; ++k) beta[chosen[k]] = scratch.values[k];
+        work_left -= taken * cost + size * size / 8;
+      } else {
+        std::iota(chosen, chosen + size, 0);
+        taken = Smo<double, LazyGram>(dual, RowList(chosen, size), scratch.gram, beta)
+                    .run(sought, std::min(max_steps - steps, size / 2 + 100));
+        work_left -= taken * size + size * size / 8;
+      }
+      if (!taken) break;
+      steps += taken;
     }
+    const std::array line{found.violation, found.primal,  found.dual,        found.levels[0],
+                          found.levels[1], double(steps), double(!is_done())};
+    std::copy(line.begin(), line.end(), &report(p, 0));
   }
 
   // Computes the residuals afresh, with the error bounds of DualProblem.error_bounds.
@@ -215,8 +261,8 @@ const Bindings bindings([](nb::module_& module) {
   const auto any = nb::arg();
   nb::class_<SmallProblems>(module, "SmallProblems")
       .def(nb::init<Matrix<double>, Vector<const Index>, Vector<const Index>, Matrix<const double>,
-                    double, bool, double, double, Index, Index, Index, Matrix<double>>(),
-           exact, exact, exact, exact, any, any, any, any, any, any, any, exact)
+                    double, bool, bool, double, double, Index, Index, Index, Matrix<double>>(),
+           exact, exact, exact, exact, any, any, any, any, any, any, any, any, exact)
       .def("solve_from_features", &solve_from_features, exact, any, exact, any, ReleaseGil())
       .def("solve_from_matrix", &solve_from_matrix<double>, exact, exact, ReleaseGil())
       .def("solve_from_matrix", &solve_from_matrix<float>, exact, exact, ReleaseGil());

@@ -85,10 +85,17 @@ class Workers:
     """A pool for one fit or prediction. Threads start on first use; ``map`` may be nested."""
 
     def __init__(self, n_jobs: int | None) -> None:
-        self.count = resolve_n_jobs(n_jobs)
+        self._count = None if n_jobs is None else resolve_n_jobs(n_jobs)
         self._pool: ThreadPoolExecutor | None = None
         self._backlog: Future | None = None
         self._unaided = itertools.count(1)
+
+    @property
+    def count(self) -> int:
+        """The number of threads. Finding the default takes longer than many a small task does."""
+        if self._count is None:
+            self._count = resolve_n_jobs(None)
+        return self._count
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +108,7 @@ class Workers:
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Results in the order of the items, whichever thread computed them."""
         tasks = list(items)
-        if self.count == 1 or len(tasks) < 2:
+        if len(tasks) < 2 or self.count == 1:
             return [checkpoint() or function(task) for task in tasks]  # type: ignore[func-returns-value]
         results: list[Any] = [None] * len(tasks)
         pending = iter(range(len(tasks)))

@@ -226,6 +226,10 @@ class FeatureSource:
         lengths = 0 * lengths if has_no_cancellation else lengths
         return definition.errors(self.kernel, lengths, kappa, roundoff)
 
+    @property
+    def is_dense_linear(self) -> bool:
+        return self.kernel.name == "linear" and not sparse.issparse(self.features.X)
+
     def cancels(self) -> bool:
         """Whether distances by products could leave too large an error."""
         if not self.kernel.definition.takes_distances:

@@ -10,7 +10,9 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from numbers import Integral, Real
+from operator import or_
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -139,7 +141,13 @@ class KernelMachine(BaseEstimator):
         raise NotImplementedError
 
     def _job(self, targets: Targets, weights: Floats, gamma: float) -> Job:
-        return Job([self._formulation()], weights, gamma, self._warm_start(targets))
+        return Job(
+            [self._formulation()],
+            weights,
+            targets.has_weight(weights),
+            gamma,
+            self._warm_start(targets),
+        )
 
     def _warm_start(self, targets: Targets) -> Floats | None:
         """The last fit's coefficients with a column for every row, if it had this layout."""
@@ -253,8 +261,7 @@ def require_two_weighted_classes(targets: Targets, jobs: Sequence[Job]) -> None:
     """A single job may have one class, as a bootstrap sample can, but not all jobs together."""
     if not targets.n_classes:
         return
-    totals = sum(np.bincount(targets.y, job.weights, targets.n_classes) for job in jobs)
-    if np.count_nonzero(totals) < 2:
+    if np.count_nonzero(reduce(or_, (job.has_weight for job in jobs))) < 2:
         raise ValueError("Only one class has any weight; a classifier needs two or more.")
 
 

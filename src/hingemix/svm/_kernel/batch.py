@@ -200,7 +200,12 @@ class Batch:
         max_steps = settings.max_steps if time.monotonic() < settings.deadline else 0
         problems = core().SmallProblems(
             *(duals.table, starts, splits, self.rounding, least_error),
-            *(duals.is_one_sided, settings.goal.tol, settings.goal.max_gap),
+            *(
+                duals.is_one_sided,
+                bool(settings.solver.shrinking),
+                settings.goal.tol,
+                settings.goal.max_gap,
+            ),
             *(STEPS_PER_VARIABLE, ROUND_WORK, max_steps, outcomes),
         )
         if self.matrix is None:

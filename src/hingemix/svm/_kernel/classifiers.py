@@ -75,7 +75,7 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
         sigmoids = fit.outcomes if self.probability else fit.outcomes[:0]
         return OneVsOneModel(  # type: ignore[misc]
             *parts,
-            has_weight=np.bincount(targets.y, job.weights, targets.n_classes) > 0,
+            has_weight=job.has_weight,
             slopes=sigmoids[:, SLOPE].copy(),
             offsets=sigmoids[:, OFFSET].copy(),
             may_follow_probabilities=may_follow_probabilities(self, len(sigmoids)),

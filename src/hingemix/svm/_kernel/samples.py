@@ -16,6 +16,7 @@ from hingemix.svm._kernel.sources import CallableSource, KernelSource, StoredSou
 
 # In fewer values, looking for bytes takes longer than they save.
 _FEWEST_BYTE_VALUES = 1 << 17
+_MOST_TINY_PRODUCTS = 1 << 21
 
 
 def check_samples(estimator: Any, kernel: Any, X: Any, *, reset: bool) -> Any:
@@ -100,9 +101,7 @@ class TrainingSamples:
             return CallableSource.cost if callable(self.kernel) else 0
         return self.features.cost
 
-    def source(
-        self, gamma: float, *, may_round: bool = False, may_use_bytes: bool = True
-    ) -> KernelSource:
+    def source(self, gamma: float, *, may_round: bool = False) -> KernelSource:
         """The kernel in float64 or, if it ``may_round`` and can, in float32."""
         if (features := self.features) is None:
             is_stored = not callable(self.kernel)
@@ -110,13 +109,20 @@ class TrainingSamples:
                 StoredSource(self.X) if is_stored else CallableSource(self.kernel, self.X, self.X)
             )
         if self.device is None:
-            features = features if may_use_bytes else features.without_bytes()
             source = feature_source(self.kernel_at(gamma), features, features)
         else:
             from hingemix.svm._kernel.torch_source import device_source
 
             source = device_source(self.kernel_at(gamma), features, self.device)
         return (may_round and source.in_float32()) or source.in_float64()
+
+    def source_of_rows(self, gamma: float) -> KernelSource:
+        """The kernel of dense rows in float64, for small problems to compute one row at a time."""
+        assert self.features is not None
+        features = self.features.without_bytes()
+        # On few values, differences take less time than choosing a centre and checking its bound.
+        is_tiny = self.shape[0] ** 2 * self.shape[1] <= _MOST_TINY_PRODUCTS
+        return feature_source(self.kernel_at(gamma), features, features, by_differences=is_tiny)
 
     def take(self, rows: Indices) -> Any:
         """What prediction needs of these rows."""

@@ -83,6 +83,11 @@ class Targets:
     def __len__(self) -> int:
         return len(self.sides)
 
+    def has_weight(self, weights: Floats) -> NDArray[np.bool_]:
+        if not self.n_classes:
+            return np.ones(1, bool)
+        return np.bincount(self.y, weights, self.n_classes) > 0
+
     def group(self, weights: NDArray) -> "_Groups":
         """The rows that have weight, class by class."""
         rows = weights.nonzero()[0]
@@ -114,6 +119,8 @@ class Job:
 
     formulations: Sequence[Formulation]
     weights: Floats
+    #: For each class, or for all rows, whether it has any.
+    has_weight: NDArray[np.bool_]
     gamma: float
     #: For a warm start: coefficients as a model lays them out, with a column for every row.
     start: Floats | None = None
@@ -210,6 +217,17 @@ class Plan(NamedTuple):
         cls, samples: TrainingSamples, targets: Targets, jobs: Sequence[Job], settings: Settings
     ) -> "Plan":
         first, features = jobs[0], samples.features
+        n_variables = first.formulations[0].copies * len(targets.y)
+        work = n_variables**2 * (samples.cost + FINISHING_COST) * len(first.formulations)
+        is_dense = features is not None and not features.is_sparse and not samples.device
+        if (
+            is_dense
+            and len(jobs) == 1
+            and work <= _LEAST_THREADED_WORK
+            and n_variables <= _SMALL_RANGE[1]
+        ):
+            # Weighing the other ways would take longer than this one does.
+            return cls(np.ones(len(targets), bool), False, 0.0, 0, 1, False)
         counts = [int(np.count_nonzero(job.weights)) for job in jobs]
         used = first.weights > 0 if len(jobs) == 1 else _used_rows(jobs)
         n_used = int(np.count_nonzero(used))
@@ -240,7 +258,7 @@ class Plan(NamedTuple):
             matrix = min(n_used**2, pairs * n_fits / n_matrices) / 2 * (2 * value + _WRITING_COST)
             by_matrix = n_matrices * matrix * (samples.cost > 0) + asked * _COPYING_COST
             by_rows = math.inf
-            if features is not None and not features.is_sparse:
+            if is_dense:
                 # One row at a time is bound by loads, at half the speed of a block.
                 by_rows = asked * (3 * samples.shape[1] + 2 * FINISHING_COST)
             as_large = n_matrices * pairs / 2 * value + n_solves * len(own) * _LARGE_FIT_COST
@@ -296,10 +314,7 @@ class _Run:
         self.is_open: dict[Job, NDArray[np.bool_]] = {}
         self.by_gamma: dict[float, list[Job]] = {}
         for job in jobs:
-            has_weight = np.ones(1, bool)
-            if targets.n_classes:
-                has_weight = np.bincount(targets.y, job.weights, targets.n_classes) > 0
-            self.fits[job] = [Fit.unsolved(self.sides, has_weight) for _ in job.formulations]
+            self.fits[job] = [Fit.unsolved(self.sides, job.has_weight) for _ in job.formulations]
             self.is_open[job] = is_open = self.fits[job][0].outcomes[:, STOP] > 0
             advance(len(job.formulations) * (len(is_open) - int(np.count_nonzero(is_open))))
             self.by_gamma.setdefault(job.gamma, []).append(job)
@@ -319,11 +334,16 @@ class _Run:
 
     def _fit_small(self, numbers: Indices) -> None:
         plan = self.plan
-        n_threads = min(self.workers.count, self.settings.cache_bytes // plan.small_bytes)
-        n_threads = max(1, n_threads) if plan.small_work >= _LEAST_THREADED_WORK else 1
+        n_threads = 1
+        if plan.small_work >= _LEAST_THREADED_WORK:
+            n_threads = max(
+                1, min(self.workers.count, self.settings.cache_bytes // plan.small_bytes)
+            )
         with Workers(n_threads) as workers:
             for gamma, jobs in self.by_gamma.items():
-                source = self.samples.source(gamma, may_use_bytes=plan.copies_from_matrix)
+                source = (
+                    self.samples.source if plan.copies_from_matrix else self.samples.source_of_rows
+                )(gamma)
                 groups = {job: self.targets.group(_needed_rows(job)) for job in jobs}
                 if not plan.copies_from_matrix:
                     self._fit_batches(source, groups, numbers, None, workers)
@@ -389,7 +409,7 @@ class _Run:
         for job, own in groups.items():
             wanted = numbers[self.is_open[job][numbers]]
             per_batch = len(numbers)
-            if per_batch > 1:
+            if per_batch > 1 and self.plan.small_work:
                 # Batches are short enough for Ctrl-C, and enough to keep the threads equally busy.
                 shares = max(self.plan.small_work / len(self.jobs) / _WORK_PER_BATCH, 1.0)
                 per_batch = min(

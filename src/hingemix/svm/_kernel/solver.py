@@ -32,7 +32,7 @@ from numpy.typing import NDArray
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint
-from hingemix.svm._kernel.arithmetic import DeviceSource
+from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
 from hingemix.svm._kernel.cache import Arena, padded_bytes
 from hingemix.svm._kernel.newton import newton_steps
 from hingemix.svm._kernel.problem import DualProblem, Optimality
@@ -40,9 +40,9 @@ from hingemix.svm._kernel.sources import KernelSource
 from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
 from hingemix.svm._kernel.views import (
     KernelView,
-    PackedColumns,
+    LinearView,
     StoredView,
-    mirror_rows,
+    fill_rows_and_columns,
     whole_matrix,
 )
 
@@ -97,6 +97,8 @@ class Solver:
             spare = self.working_bytes(size, source.dtype)
             if isinstance(source, DeviceSource):
                 return source.open_view(rows, workers, arena, copies, spare)
+            if isinstance(source, FeatureSource) and source.is_dense_linear:
+                return LinearView(source, rows, workers, copies)
             return KernelView(source, rows, workers, arena, copies, spare, 2 * self.gram_bytes)
         rows = rows if copies == 1 else np.tile(rows, copies)
         return StoredView(whole_matrix(source, rows, workers, arena), workers)
@@ -249,18 +251,17 @@ class _WorkingSet:
         newcomers = chosen[~self._is_member[chosen]]
         slots = self._make_room(problem, len(newcomers))
         self.members[slots], self._is_member[newcomers] = newcomers, True
-        size, view = len(self.members), self.view
+        size = len(self.members)
         if len(newcomers):
-            columns = PackedColumns(view.source, view.rows[self.members], view.workers, len(slots))
-            columns.fill(view.rows[newcomers], self.gram, slots)
-            mirror_rows(self.gram, slots, size, view.workers)
+            fill_rows_and_columns(self.view, self.members, slots, self.gram)
         # The inner solver reads whole vectors.
         self.gram[:size, size : size + 16] = 0
 
     def _make_room(self, problem: DualProblem, count: int) -> Indices:
         """Resize the set, and return ``count`` vacant slots."""
         members = self.members
-        is_free, age = problem.is_free()[members], self._round - self._last_chosen[members]
+        beta, age = problem.beta[members], self._round - self._last_chosen[members]
+        is_free = (problem.lower[members] < beta) & (beta < problem.upper[members])
         size = min(int(np.count_nonzero(is_free | (age <= 1))) + count, self.capacity)
         is_shrinking = size < _BUSY_SHARE * len(members)
         if not is_shrinking:
@@ -273,5 +274,5 @@ class _WorkingSet:
             # In place, which is safe because no value moves to a later position.
             core().gather_stored(self.gram, staying, staying, self.gram, np.arange(len(staying)), 0)
             members, leaving = members[staying], leaving[:0]
-        self.members = np.resize(members, size)
+        self.members = np.concatenate([members, np.zeros(size - len(members), np.int64)])
         return np.concatenate([leaving, np.arange(len(members), size)])

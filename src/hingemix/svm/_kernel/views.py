@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.native import core
-from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.rows import Floats, Indices, linear_scores
 from hingemix._compute.threads import Workers, checkpoint, spans
 from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
 from hingemix.svm._kernel.cache import Arena, RowCache, padded_bytes
@@ -23,6 +23,7 @@ _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 LEAST_COST_TO_CACHE = 48
 _FEWEST_CHEAP_ROWS = 256
 _PANEL_WIDTH = 64
+_ONE_THREAD = Workers(1)
 _VALUES_PER_TASK = 1 << 20
 # Below this, computing a symmetric matrix in bands costs more than the half that it saves.
 _LEAST_WORK_TO_MIRROR = 1 << 27
@@ -159,6 +160,27 @@ class KernelView:
         self._columns.fill(self._distinct[positions], out, slots)
 
 
+class LinearView(KernelView):
+    """The linear kernel of dense rows, whose products go through the weights w = Σ βᵢ xᵢ.
+
+    That takes no kernel values at all, and is always in float64.
+    """
+
+    def __init__(self, source: FeatureSource, rows: Indices, workers: Workers, copies: int) -> None:
+        self.source, self.workers, self.copies = source, workers, copies
+        self._distinct, self.rows = rows, np.tile(rows, copies)
+        X = source.features.X
+        self._X = X if len(rows) == len(X) and (np.diff(rows) == 1).all() else X[rows]
+
+    def _add_distinct(
+        self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
+    ) -> None:
+        total = np.zeros(self._X.shape[1])
+        for span in spans(len(positions), _VALUES_PER_TASK // 8 // len(total) + 1):
+            total += np.einsum("i,ij->j", weights[span], self._X[positions[span]])
+        out += linear_scores(self._X, total[None], self.workers)[:, 0]
+
+
 class StoredView(KernelView):
     """A view whose whole matrix is in memory. It never changes, so threads may share it."""
 
@@ -188,7 +210,7 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
 
     def fill_from_diagonal(band: slice) -> None:
         below = slice(band.start, None)
-        columns = PackedColumns(source, rows[band], Workers(1), 0, offset=band.start)
+        columns = PackedColumns(source, rows[band], _ONE_THREAD, 0, offset=band.start)
         columns.fill(rows[below], matrix, slots[below])
 
     bands = spans(size, _PANEL_WIDTH * min(8, max(3, size // 512)))
@@ -197,12 +219,20 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
     return matrix
 
 
-def mirror_rows(matrix: NDArray, rows: Indices, size: int, workers: Workers) -> None:
-    """Copy the first ``size`` values of some rows, listed in order, into their columns."""
-    workers.map(
-        lambda piece: core().mirror_rows(matrix, rows, piece.start, piece.stop),
-        _column_pieces(size, len(rows) * _MIRRORING_COST, workers),
-    )
+def fill_rows_and_columns(
+    view: KernelView, members: Indices, slots: Indices, gram: NDArray
+) -> None:
+    """In the members' kernel matrix, write the rows and columns ``slots``, listed in order."""
+    source, rows = view.source, view.rows[members]
+    cost = 0 if isinstance(source, DeviceSource) else source.cost + FINISHING_COST + _MIRRORING_COST
+
+    def fill_piece(piece: slice) -> None:
+        PackedColumns(source, rows[piece], _ONE_THREAD, 0, piece.start).fill(
+            rows[slots], gram, slots
+        )
+        core().mirror_rows(gram, slots, piece.start, piece.stop)
+
+    view.workers.map(fill_piece, _column_pieces(len(rows), len(slots) * cost, view.workers))
 
 
 def matrix_of_two_blocks(
@@ -218,7 +248,10 @@ def matrix_of_two_blocks(
     PackedColumns(source, rows[:split], workers, size - split).fill(
         rows[split:], matrix, slots[split:]
     )
-    mirror_rows(matrix, slots[split:], split, workers)
+    workers.map(
+        lambda piece: core().mirror_rows(matrix, slots[split:], piece.start, piece.stop),
+        _column_pieces(split, (size - split) * _MIRRORING_COST, workers),
+    )
 
     def fill_run(run: slice) -> None:
         source.pack(rows[run]).fill(rows[run], matrix, slots[run], run.start)
