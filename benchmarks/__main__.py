@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.chart import draw_chart
-from benchmarks.measure import measure
+from benchmarks.measure import measure, measure_suite
 from benchmarks.table import HEADER, format_row, read_rows, replace_rows
-from benchmarks.workload import Unavailable, Workload, WrongAnswer, discover
+from benchmarks.workload import Suite, Unavailable, Workload, WrongAnswer, discover
 from hingemix._compute.native import level
 from hingemix._compute.threads import resolve_n_jobs
 from hingemix.io._atomic import write_file
@@ -31,24 +31,25 @@ def main(arguments: list[str] | None = None) -> int:
             failed = True
         else:
             if options.write:
-                page = replace_rows(PAGE.read_text(encoding="utf-8"), {name: lines})
+                page = replace_rows(PAGE.read_text(encoding="utf-8"), level(), {name: lines})
                 write_file(PAGE, page)
-                write_file(PAGE.with_name("speed.svg"), draw_chart(read_rows(page)))
+                write_file(
+                    PAGE.with_name("speed.svg"), draw_chart(read_rows(page, level()), level())
+                )
     return int(failed)
 
 
 def _parse(arguments: list[str] | None, known: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"workloads; by default all: {' '.join(known)}")
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--write", action="store_true", help="update their rows in the docs")
-    mode.add_argument("--no-peers", action="store_true", help="time hingemix only")
+    parser.add_argument("--write", action="store_true", help="update their rows in the docs")
+    parser.add_argument("--no-peers", action="store_true", help="time hingemix only")
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no workload {' '.join(unknown)}; there are {' '.join(known)}")
     if options.write:
         try:
-            read_rows(PAGE.read_text(encoding="utf-8"))
+            read_rows(PAGE.read_text(encoding="utf-8"), level())
         except (OSError, ValueError) as error:
             parser.error(f"cannot update {PAGE}: {error}")
     return options
@@ -57,7 +58,13 @@ def _parse(arguments: list[str] | None, known: list[str]) -> argparse.Namespace:
 def _run(name: str, rows: Workload, with_peers: bool) -> list[str]:
     lines = []
     for row in rows():
-        lines.append(format_row(name, measure(row, with_peers)))
+        if isinstance(row, Suite):
+            result = measure_suite(
+                row, with_peers, lambda case: print(format_row("", case), flush=True)
+            )
+        else:
+            result = measure(row, with_peers)
+        lines.append(format_row(name, result))
         print(lines[-1], flush=True)
     return lines
 

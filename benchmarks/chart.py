@@ -6,8 +6,12 @@ import re
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-# Each is the first row of its workload.
+# For each workload, the labels of its first rows.
 HEADLINES = {
+    "V1": "Everyday SVC or SVR|Everyday, linear kernel|Everyday OneClassSVM",
+    "V1-C100": "Everyday SVC or SVR, C = 100",
+    "V2": "Everyday LinearSVC or LinearSVR|Everyday GaussianMixture",
+    "V3": "Everyday prediction, 2,000 rows|Everyday prediction, one row",
     "K1": "RBF SVC, all of MNIST",
     "K2": "RBF SVC, float32, 2 GB cache",
     "K3": "RBF SVC, a9a",
@@ -21,11 +25,11 @@ HEADLINES = {
 }
 
 
-def draw_chart(rows: dict[str, list[str]]) -> str:
+def draw_chart(rows: dict[str, list[str]], level: str) -> str:
     """An SVG with a bar for each headline that has a speed-up."""
     labels, ratios, notes = [], [], []
-    for name, label in HEADLINES.items():
-        for line in rows.get(name, [])[:1]:
+    for name, names in HEADLINES.items():
+        for label, line in zip(names.split("|"), rows.get(name, []), strict=False):
             ours, peers, ratio = (cell.strip() for cell in re.split(r"(?<!\\)\|", line)[3:6])
             if ratio:
                 labels.append(label)
@@ -37,7 +41,9 @@ def draw_chart(rows: dict[str, list[str]]) -> str:
     bars = ax.barh(labels, [ratio - 1 for ratio in ratios], 0.65, left=1, color="#2a6fb0")
     ax.bar_label(bars, notes, padding=5, fontsize=8.5)
     ax.set(xscale="log", xlim=(1, 40 * max(ratios, default=1)))
-    ax.set_xlabel("Times faster than the fastest peer, on two cores", loc="left")
+    ax.set_xlabel(
+        f"Times faster than the fastest peer, on two cores with {level.upper()}", loc="left"
+    )
     ax.set_xticks([1, 3, 10, 30, 100], ["1×", "3×", "10×", "30×", "100×"])
     ax.minorticks_off()
     ax.invert_yaxis()

@@ -1,8 +1,7 @@
-"""The Markdown table of results, and its place in docs/performance.md."""
+"""The Markdown tables of results in docs/performance.md, one for each instruction set."""
 
 from benchmarks.measure import Result
 
-START, END = "<!-- benchmarks:start -->", "<!-- benchmarks:end -->"
 HEADER = [
     "| # | Work | hingemix | Peers | Speed-up | Extra memory | Answer |",
     "|---|---|--:|---|--:|--:|---|",
@@ -25,22 +24,28 @@ def format_row(name: str, result: Result) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
-def replace_rows(page: str, fresh: dict[str, list[str]]) -> str:
+def replace_rows(page: str, level: str, fresh: dict[str, list[str]]) -> str:
     """The page with these workloads' rows replaced, or added at the end. Other rows stay."""
-    lines = [line for group in (read_rows(page) | fresh).values() for line in group]
-    before, after = page.partition(START)[0], page.partition(END)[2]
-    return "\n".join([before + START, "", *HEADER, *lines, "", END + after])
+    lines = [line for group in (read_rows(page, level) | fresh).values() for line in group]
+    start, end = _markers(level)
+    before, after = page.partition(start)[0], page.partition(end)[2]
+    return "\n".join([before + start, "", *HEADER, *lines, "", end + after])
 
 
-def read_rows(page: str) -> dict[str, list[str]]:
+def read_rows(page: str, level: str) -> dict[str, list[str]]:
     """The lines of the page's table, by workload."""
-    table, found, _ = page.partition(START)[2].partition(END)
+    start, end = _markers(level)
+    table, found, _ = page.partition(start)[2].partition(end)
     if not found:
-        raise ValueError(f"The page needs the lines {START} and {END} around its table.")
+        raise ValueError(f"The page needs the lines {start} and {end} around its table.")
     rows: dict[str, list[str]] = {}
     for line in [line for line in table.splitlines() if line.startswith("|")][len(HEADER) :]:
         rows.setdefault(line.split("|")[1].strip(), []).append(line)
     return rows
+
+
+def _markers(level: str) -> tuple[str, str]:
+    return f"<!-- {level}:start -->", f"<!-- {level}:end -->"
 
 
 def _duration(seconds: float) -> str:

@@ -65,7 +65,8 @@ class Row:
 
     work: str
     ours: Callable[[], Any]
-    peers: Sequence[Peer]
+    #: The peers, or a function that chooses them.
+    peers: Sequence[Peer] | Callable[[], Sequence[Peer]]
     #: Takes our answer and the answers of the peers that ran, by name (perhaps none). It calls
     #: ``expect``, and returns a few words on the answer's quality.
     check: Callable[[Any, dict[str, Any]], str]
@@ -73,7 +74,17 @@ class Row:
     memory_limit: float | None = None
 
 
-Workload = Callable[[], Iterable[Row]]
+@dataclass(frozen=True)
+class Suite:
+    """One line of the table for many cases: the geometric means of their times."""
+
+    work: str
+    cases: Iterable[Row]
+    #: A few words on the answers, or a function that gives them after the cases have run.
+    quality: str | Callable[[], str]
+
+
+Workload = Callable[[], Iterable[Row | Suite]]
 _registry: dict[str, Workload] = {}
 
 

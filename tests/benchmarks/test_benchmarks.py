@@ -8,13 +8,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from hingemix._compute.native import level
+
 
 @pytest.fixture
 def bench(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
     command, declared = import_module("benchmarks.__main__"), import_module("benchmarks.workload")
     page = tmp_path / "performance.md"
-    page.write_text("Above\n<!-- benchmarks:start -->\n<!-- benchmarks:end -->\nBelow\n")
+    page.write_text(f"Above\n<!-- {level()}:start -->\n<!-- {level()}:end -->\nBelow\n")
     monkeypatch.setattr(command, "PAGE", page)
     monkeypatch.setattr(import_module("benchmarks.measure"), "_MOST_REPEATS", 2)
 
@@ -35,7 +37,9 @@ def bench(monkeypatch, tmp_path):
         ours = options.pop("ours", lambda: declared.Timed(seconds, answer))
         return declared.Row("work", ours, peers, check, **options)
 
-    return SimpleNamespace(run=run, row=row, page=page, discover=declared.discover)
+    return SimpleNamespace(
+        run=run, row=row, page=page, discover=declared.discover, Suite=declared.Suite
+    )
 
 
 def test_every_workload_file_loads(bench):
@@ -50,6 +54,15 @@ def test_write_replaces_only_the_named_rows(bench):
     assert [(row[0], row[4]) for row in rows] == [("| A", "2.0×"), ("| B", "3.0×")]
     assert rows[0][3] == "quick 6 s; slow 9 s; absent not installed"
     assert (lines[0], lines[-1]) == ("Above", "Below")
+
+
+def test_a_suite_gives_the_geometric_mean_and_its_extremes(bench):
+    assert (
+        bench.run(["--write"], A=[bench.Suite("all", [bench.row(0.75), bench.row(3)], "fine")]) == 0
+    )
+    (line,) = [line for line in bench.page.read_text("utf-8").splitlines() if "| all |" in line]
+    assert "| 1.5 s | the faster peer 6 s | 4.0× |" in line
+    assert "fine; from 2.0× (work) to 8.0× (work)" in line
 
 
 def test_a_wrong_answer_fails_the_run_and_is_not_written(bench, capsys):
