@@ -57,10 +57,10 @@ _PARAMETERS = {
     "degree": (int, "--degree", "N", "The polynomial kernel's degree."),
     "coef0": (float, "--coef0", "NUMBER", "The constant of the polynomial or sigmoid kernel."),
     "nu": (float, "--nu", "SHARE", "The largest share of margin errors or of outliers."),
-    "epsilon": (float, "--epsilon", "NUMBER", "In regression, the error that costs nothing."),
+    "epsilon": (str, "--epsilon", "NUMBER", "The error that costs nothing. With --tune, a list."),
     "loss": (str, "--loss", "NAME", "hinge or squared_hinge; (squared_)epsilon_insensitive."),
     "penalty": (str, "--penalty", "l2|l1", "The penalty of linear-svc."),
-    "class_weight": (str, "--class-weight", "balanced", "Give every class the same weight."),
+    "class_weight": (str, "--class-weight", "balanced|none", "Give every class the same weight."),
     "probability": (bool, "--probability", None, "Calibrate probabilities."),
     "lamda": (float, "--lambda", "NUMBER", "The regularisation of pegasos."),
     "epochs": (int, "--epochs", "N", "The epochs of pegasos."),
@@ -73,6 +73,18 @@ _PARAMETERS = {
     "cache_size": (float, "--cache-size", "MB", "Memory for kernel values."),
     "device": (str, "--device", "NAME", "Fit a kernel SVM or mixture on a GPU: cuda or cuda:N."),
 }
+_LISTED = {"C", "gamma", "epsilon"}
+DateOrder = StrEnum("DateOrder", {order: order for order in ("dmy", "mdy", "ymd")})  # type: ignore[misc]
+DateOrderOption = Annotated[
+    DateOrder | None,
+    typer.Option(
+        metavar="dmy|mdy|ymd",
+        help="How to read dates such as 03/04/2020.",
+        show_default=False,
+        case_sensitive=False,
+        rich_help_panel="Reading the data",
+    ),
+]
 _SCALING_PANEL = "Scaling out"
 _SECONDS_TO_CONNECT = 10
 StreamOption = Annotated[
@@ -198,8 +210,10 @@ _model_option = partial(_group_option, "Parameters (by default, those of the Pyt
 
 
 def _read_lists(given: dict[str, Any]) -> dict[str, Any]:
-    """``C`` and ``gamma`` become lists."""
-    for name in given.keys() & {"C", "gamma"}:
+    """``C``, ``gamma`` and ``epsilon`` become lists."""
+    if given.get("class_weight") == "none":
+        given["class_weight"] = None
+    for name in given.keys() & _LISTED:
         words = ("scale", "auto") if name == "gamma" else ()
         try:
             given[name] = [w if w in words else float(w) for w in given[name].split(",")]
@@ -222,7 +236,7 @@ def make_estimator(kind: str, parameters: dict[str, Any], **run_settings: Any) -
     known = estimator.get_params()
     if inapplicable := [_PARAMETERS[name][1] for name in parameters if name not in known]:
         raise ValueError(f"--model {kind} takes no {' or '.join(inapplicable)}.")
-    for name in parameters.keys() & {"C", "gamma"}:
+    for name in parameters.keys() & _LISTED:
         if len(parameters[name]) > 1:
             raise ValueError(f"Several values of --{name} need --tune. The decimal mark is '.'.")
         (parameters[name],) = parameters[name]

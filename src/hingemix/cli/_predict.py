@@ -1,5 +1,6 @@
 """``hingemix predict``: a model file and a data file in, a table of predictions out."""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +9,8 @@ import typer
 
 from hingemix.cli._options import (
     DataPath,
+    DateOrderOption,
+    KeepOption,
     ModelPath,
     SchedulerOption,
     StreamOption,
@@ -51,6 +54,17 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add the probability of each class.")
     ] = False,
+    interval: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help="Add lower and upper ends that hold this share of the targets, such as 0.9. The "
+            "model must be a regressor from fit --auto.",
+            show_default=False,
+        ),
+    ] = None,
+    keep: KeepOption = None,
+    date_order: DateOrderOption = None,
     n_jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Threads.", show_default="all cores")
     ] = None,
@@ -65,18 +79,25 @@ def predict(
     Example: hingemix predict digits.hmx digits --out predictions.csv
     """
     # Imported here, so that other commands and --help do not wait for the solvers.
-    from hingemix.cli._predictions import Predictions, join_tables, score_facts, wanted_methods
+    from hingemix.cli._predictions import (
+        Predictions,
+        join_tables,
+        print_remarks,
+        score_facts,
+        wanted_methods,
+    )
     from hingemix.io import read_model
 
     if out is not None:
         check_output(out, inputs=[model_file, data])
     model = read_model(model_file)
+    model = replace(model, preparation=model.preparation.with_date_order(date_order))
     set_run_settings(model.estimator, n_jobs=n_jobs)
-    methods = wanted_methods(model.estimator, decisions, probabilities)
-    dataset = read_for_model(data, model.preparation.layout, stream=stream, **reading)
+    methods, ends = wanted_methods(model, decisions, probabilities, interval)
+    dataset = read_for_model(data, model.preparation.layout, stream=stream, keep=keep, **reading)
     print_notes(dataset.notes)
     rows = _chosen_split(dataset, split)
-    predictions, n_rows = Predictions(model, rows, methods), rows.X.shape[0]
+    predictions, n_rows = Predictions(model, rows, methods, ends), rows.X.shape[0]
     with connected(scheduler):
         tables = predictions.tables(in_pieces=stream or scheduler is not None)
         if out is not None:
@@ -85,13 +106,16 @@ def predict(
             print_csv(csv_text_of_parts(tables))
         if as_json:
             results = {"predictions": join_tables(tables)} if out is None else {"out": str(out)}
-    scores = predictions.scores()
+    found = predictions.assessment()
+    print_remarks(found)
+    facts, coverage = score_facts(found), predictions.coverage(found)
+    facts += [("Coverage", f"{share:.2f}% of the targets") for share in coverage.values()]
     if as_json:
-        print_json({"rows": n_rows} | scores | results)
+        print_json({"rows": n_rows} | found.as_json() | coverage | results)
     elif out is None:
-        print_notes(f"{label}: {value}" for label, value in score_facts(scores))
+        print_notes(f"{label}: {value}" for label, value in facts)
     else:
-        print_facts([("Rows", f"{n_rows:,}"), *score_facts(scores), ("Saved", str(out))])
+        print_facts([("Rows", f"{n_rows:,}"), *facts, ("Saved", str(out))])
 
 
 def _chosen_split(data: Dataset, name: str | None) -> Split:

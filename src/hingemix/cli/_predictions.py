@@ -1,122 +1,145 @@
 """Predictions and scores for ``fit`` and ``predict``, from rows in memory or streamed ones."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import typer
 from numpy.typing import NDArray
-from sklearn.base import is_classifier, is_outlier_detector, is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 from hingemix._compute.rows import Matrix
 from hingemix._compute.threads import spans
+from hingemix._fitting import SCORE_NAMES, Assessment, assess
 from hingemix._progress import progress_bar
 from hingemix.cli._output import print_notes
 from hingemix.io import (
+    Answers,
     Dataset,
     PreparedModel,
     Split,
+    decides_by_pairs,
+    is_mixture,
     is_streamed,
     map_pieces,
-    quoted,
     refuse_missing,
-    respell_booleans,
+    with_kept,
 )
 
 _Table = dict[str, NDArray]
-# What a piece reports only so that scores can be combined.
-_PARTIAL_STATISTICS = ("rows", "mean", "variance")
 # The progress bar moves after so many rows.
 _ROWS_PER_STEP = 20_000
-_Notify = Callable[[list[str]], None]
-#: By key: the name and the form in which a score is printed.
-_SCORE_FORMATS = {
-    "accuracy": ("accuracy", "{:.2f}%"),
-    "r2": ("R²", "{:.4f}"),
-    "rmse": ("RMS error", "{:.5g}"),
-    "outliers": ("outliers", "{:.2f}%"),
-    "log_density": ("mean log-density", "{:.5g}"),
-}
+# Of rows that come in pieces, about so many answers are kept for the scores that do not add up.
+_MOST_KEPT_ANSWERS = 2_000_000
+_SCORES_THAT_ADD_UP = ("accuracy", "mae", "outliers", "log_density")
+_MOST_CLASSES_SHOWN = 10
+_SOURCES = {"cv": "CV ", "oob": "out-of-bag ", "train": "training ", "": ""}
+
+
+class _Piece(NamedTuple):
+    """What some rows add to the scores."""
+
+    #: All of their answers, or a sample.
+    answers: Answers
+    n_rows: int
+    #: If it is a sample: the means over all the rows.
+    means: dict[str, float]
 
 
 @dataclass
 class Predictions:
-    """``tables`` gives the predictions piece by piece. After that, ``scores`` covers all rows."""
+    """``tables`` gives the predictions piece by piece. Then ``assessment`` covers all rows."""
 
     model: PreparedModel
     split: Split
     methods: dict[str, str]
-    _piece_scores: list[dict[str, float]] = field(default_factory=list)
+    #: What to add to a prediction for the ends of its interval.
+    ends: tuple[float, float] | None = None
+    #: Whether the assessment needs probabilities even where it has decisions.
+    with_probabilities: bool = False
+    _pieces: list[_Piece] = field(default_factory=list)
 
     def tables(self, *, in_pieces: bool = True) -> Iterator[_Table]:
-        printed: set[str] = set()
-        predict = partial(_predict_piece, self.model, self.methods)
-        split = self.split
-        found = map_pieces(predict, split, "Predicting") if in_pieces else [predict(split)]
-        for table, scores, notes in found:
-            print_notes(note for note in notes if note not in printed)
-            printed.update(notes)
-            self._piece_scores.append(scores)
+        size = self.split.X.shape[0] * len(getattr(self.model.estimator, "classes_", [0]))
+        share = min(1.0, _MOST_KEPT_ANSWERS / size) if in_pieces else 1.0
+        options = self.methods, self.ends, self.with_probabilities, share
+        predict, split = partial(_predict_piece, self.model, *options), self.split
+        for table, piece in (
+            map_pieces(predict, split, "Predicting") if in_pieces else [predict(split)]
+        ):
+            self._pieces.append(piece)
             yield table
 
-    def scores(self) -> dict[str, float]:
-        if not self._piece_scores:
-            for _ in self.tables():
+    def assessment(self, source: str = "") -> Assessment:
+        if not self._pieces:
+            for _ in self.tables(in_pieces=is_streamed(self.split)):
                 pass
+        pieces = self._pieces
+        found = assess(self.model.estimator, Answers.joined([p.answers for p in pieces]), source)
+        if not (found.scores and pieces[0].means):
+            return found
+        mean = partial(np.average, weights=[piece.n_rows for piece in pieces])
+        columns = {key: np.array([piece.means[key] for piece in pieces]) for key in pieces[0].means}
+        exact = {key: float(mean(columns[key])) for key in _SCORES_THAT_ADD_UP if key in columns}
+        if "rmse" in columns:
+            error, centres = float(mean(columns["rmse"] ** 2)), columns["mean"]
+            variance = float(mean(columns["variance"] + (centres - mean(centres)) ** 2))
+            exact |= ({"r2": 1 - error / variance} if variance else {}) | {"rmse": error**0.5}
+        note = f"Baselines, AUC and scores by class are those of {found.n_rows:,} random rows."
+        return replace(found, scores=found.scores | exact, notes=(*found.notes, note))
 
-        if len(self._piece_scores) == 1:
-            return {
-                key: value
-                for key, value in self._piece_scores[0].items()
-                if key not in _PARTIAL_STATISTICS
-            }
-
-        def column(key: str) -> NDArray:
-            return np.array([piece[key] for piece in self._piece_scores])
-
-        mean, known = partial(np.average, weights=column("rows")), self._piece_scores[0]
-        if "rmse" not in known:
-            return {
-                key: float(mean(column(key))) for key in known if key not in _PARTIAL_STATISTICS
-            }
-        error, centres = float(mean(column("rmse") ** 2)), column("mean")
-        variance = float(mean(column("variance") + (centres - mean(centres)) ** 2))
-        return ({"r2": 1 - error / variance} if variance else {}) | {"rmse": error**0.5}
+    def coverage(self, found: Assessment) -> dict[str, float]:
+        """The percentage of the targets that lie in their intervals, if there are both."""
+        if self.ends is None or "rmse" not in found.scores:
+            return {}
+        errors = np.asarray(found.answers.y) - np.asarray(found.answers.predicted)
+        return {
+            "coverage": 100 * float(np.mean((self.ends[0] <= errors) & (errors <= self.ends[1])))
+        }
 
 
-def _predict_piece(model: PreparedModel, methods: dict[str, str], piece: Split) -> tuple:
+def _predict_piece(
+    model: PreparedModel,
+    methods: dict[str, str],
+    ends: tuple[float, float] | None,
+    with_probabilities: bool,
+    share: float,
+    piece: Split,
+) -> tuple[_Table, _Piece]:
     preparation = model.preparation
     if preparation.fills is None and not get_tags(model.estimator).input_tags.allow_nan:
         names = tuple(preparation.layout.feature_names or ()) or None
         refuse_missing(Dataset(piece, feature_names=names))
-    X, notes = model.transform(piece), list[str]()
-    table = _prediction_table(model, X, methods)
-    scores: dict[str, Any] = _score(model, X, piece.y, table.get("prediction"), notes.extend)
-    if "rmse" in scores and piece.y is not None:
-        scores |= {"mean": piece.y.mean(), "variance": piece.y.var()}
-    return table, scores | {"rows": X.shape[0]}, notes
+    ask = cache(partial(_call_in_steps, model, X=model.transform(piece)))
+    table = _prediction_table(model, ask, methods)
+    if ends is not None:
+        table |= {"lower": ask("predict") + ends[0], "upper": ask("predict") + ends[1]}
+    return with_kept(piece.kept, table), _answers(model, piece, ask, with_probabilities, share)
 
 
-def score_splits(model: PreparedModel, data: Dataset) -> dict[str, float]:
-    """The scores of the held-out splits or, if they have none, of the training split."""
-
-    def score_split(split: Split) -> dict[str, float]:
-        if is_streamed(split):
-            return Predictions(model, split, {}).scores()
-        return _score(model, model.transform(split), split.y)
-
-    def scores_of(*names: str) -> dict[str, float]:
-        return {
-            f"{name}_{key}": value
-            for name, split in data.splits.items()
-            if name in names
-            for key, value in score_split(split).items()
-        }
-
-    return scores_of("validation", "test") or scores_of("train")
+def _answers(
+    model: PreparedModel, piece: Split, ask: Callable, with_probabilities: bool, share: float
+) -> _Piece:
+    y, n_rows = piece.y, piece.X.shape[0]
+    is_supervised = is_classifier(model.estimator) or is_regressor(model.estimator)
+    if y is None and is_supervised:
+        return _Piece(Answers(None, np.empty(0)), 0, {})
+    labels = None if y is None else np.ma.getdata(y)
+    answers = Answers.of(model, labels, ask, with_probabilities=with_probabilities)
+    if np.ma.is_masked(y):
+        # Rows without a target are predicted, but not scored.
+        answers, n_rows = answers.take(~np.ma.getmaskarray(y)), int(np.ma.count(y))
+    if share == 1:
+        return _Piece(answers, n_rows, {})
+    means = dict(assess(model.estimator, answers, "").scores)
+    if "rmse" in means:
+        means |= {"mean": float(np.mean(np.asarray(y))), "variance": float(np.var(np.asarray(y)))}
+    means = {key: value for key, value in means.items() if key not in ("r2", "auc")}
+    return _Piece(answers.take(np.random.default_rng(0).random(n_rows) < share), n_rows, means)
 
 
 def join_tables(tables: Iterable[_Table]) -> _Table:
@@ -124,45 +147,47 @@ def join_tables(tables: Iterable[_Table]) -> _Table:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def wanted_methods(estimator: Any, decisions: bool, probabilities: bool) -> dict[str, str]:
-    """By the name of its column or columns, each method to call."""
-    name = type(estimator).__name__
-    if not hasattr(estimator, "predict"):
+def wanted_methods(
+    model: PreparedModel, decisions: bool, probabilities: bool, interval: float | None
+) -> tuple[dict[str, str], tuple[float, float] | None]:
+    """By the name of its column or columns, each method to call; and the intervals' ends."""
+    name, causes, ends = type(model.estimator).__name__, [], None
+    if not model.has("predict"):
         raise ValueError(f"This {name} makes no predictions.")
-    if is_mixture(estimator):
-        density = {"log_density": "score_samples"} if decisions else {}
-        return {"component": "predict", "responsibility": "predict_proba"} | density
-    if decisions and not hasattr(estimator, "decision_function"):
-        raise ValueError(f"This {name} has no decision values. Leave out --decisions.")
-    if probabilities and not hasattr(estimator, "predict_proba"):
-        raise ValueError(
-            f"This {name} has no probabilities. An svc or nu-svc has them if it was fitted with "
-            "--probability."
-        )
     methods = {"prediction": "predict"} | ({"decision": "decision_function"} if decisions else {})
-    return methods | ({"probability": "predict_proba"} if probabilities else {})
+    methods |= {"probability": "predict_proba"} if probabilities else {}
+    if is_mixture(model.estimator):
+        methods = {"component": "predict", "responsibility": "predict_proba"}
+        methods |= {"log_density": "score_samples"} if decisions else {}
+    if "decision" in methods and not model.has("decision_function"):
+        causes.append(f"This {name} has no decision values. Leave out --decisions.")
+    if probabilities and not model.has("predict_proba"):
+        causes.append(
+            f"This {name} has no probabilities. A classifier has them if it was fitted with "
+            "--auto, and an svc or nu-svc with --probability."
+        )
+    try:
+        ends = None if interval is None else model.interval_ends(interval)
+    except ValueError as error:
+        causes.append(str(error))
+    if causes:
+        raise ValueError(" ".join(causes))
+    return methods, ends
 
 
-def _prediction_table(
-    model: PreparedModel, X: Matrix, methods: dict[str, str]
-) -> dict[str, NDArray]:
+def _prediction_table(model: PreparedModel, ask: Callable, methods: dict[str, str]) -> _Table:
     table = {}
     for title, method in methods.items():
-        values = _call_in_steps(model, method, X)
+        values = ask(method)
         if values.ndim == 1:
             # Labels such as dates have no form of their own in JSON.
             table[title] = values if values.dtype.kind in "biuf" else values.astype(str)
             continue
         names = getattr(model.estimator, "classes_", range(values.shape[1]))
-        if title == "decision" and _decides_by_pairs(model.estimator):
+        if title == "decision" and decides_by_pairs(model.estimator):
             names = [f"{first}_vs_{second}" for first, second in combinations(names, 2)]
         table |= {f"{title}_{name}": column for name, column in zip(names, values.T, strict=True)}
     return table
-
-
-def _decides_by_pairs(estimator: Any) -> bool:
-    machine = getattr(estimator, "estimator_", estimator)
-    return getattr(machine, "decision_function_shape", None) == "ovo"
 
 
 def _call_in_steps(model: PreparedModel, method: str, X: Matrix) -> NDArray:
@@ -175,54 +200,29 @@ def _call_in_steps(model: PreparedModel, method: str, X: Matrix) -> NDArray:
     return np.concatenate(parts)
 
 
-def _score(
-    model: PreparedModel,
-    X: Matrix,
-    y: NDArray | None,
-    predicted: NDArray | None = None,
-    notify: _Notify = print_notes,
-) -> dict[str, float]:
-    """Shares are in percent. A classifier or regressor has no score without targets."""
-    estimator = model.estimator
-    if is_mixture(estimator):
-        return {
-            "log_density": float(_call_in_steps(model, "score_samples", X).mean(dtype=np.float64))
-        }
-    if y is None and not is_outlier_detector(estimator):
-        return {}
-    predicted = _call_in_steps(model, "predict", X) if predicted is None else predicted
-    if y is None or is_outlier_detector(estimator):
-        return {"outliers": 100 * float(np.mean(predicted < 0))}
-    if is_classifier(estimator):
-        return _accuracy(y, predicted, estimator.classes_, notify)
-    if y.dtype.kind == "U" or predicted.ndim > 1:
-        notify(["The targets do not suit this regressor, so there is no score."])
-        return {}
-    error, variance = float(np.mean(np.square(predicted - y))), float(np.var(y))
-    return ({"r2": 1 - error / variance} if variance else {}) | {"rmse": error**0.5}
-
-
-def is_mixture(estimator: Any) -> bool:
-    supervised = is_classifier(estimator) or is_regressor(estimator)
-    return not (supervised or is_outlier_detector(estimator))
-
-
-def _accuracy(
-    y: NDArray, predicted: NDArray, classes: NDArray, notify: _Notify
-) -> dict[str, float]:
-    y = respell_booleans(y, classes.tolist())
-    if not (y.dtype.kind in "iuf" and classes.dtype.kind in "biuf"):
-        y, predicted, classes = y.astype(str), predicted.astype(str), classes.astype(str)
-    if len(unknown := np.setdiff1d(y, classes)):
-        notify([f"The model has no class for the labels {quoted(unknown)}: they are errors."])
-    return {"accuracy": 100 * int(np.sum(predicted == y)) / len(y)}
-
-
-def score_facts(scores: dict[str, float]) -> list[tuple[str, str]]:
-    facts = []
-    for key, value in scores.items():
-        kind = next(kind for kind in _SCORE_FORMATS if key.endswith(kind))
-        name, form = _SCORE_FORMATS[kind]
-        label = key.removesuffix(kind).replace("train", "training").replace("_", " ") + name
-        facts.append((label[0].upper() + label[1:], form.format(value)))
+def score_facts(found: Assessment, *, by_class: bool = True) -> list[tuple[str, str]]:
+    """A line for each score with its baseline, and one for each class."""
+    facts, source = [], _SOURCES.get(found.source, found.source + " ")
+    if found.source == "cv":
+        how = f"in {found.n_folds} folds, ± their deviation" if found.n_folds > 1 else "held out"
+        facts.append(("Cross-validated", f"{found.n_rows:,} rows, {how}"))
+    for key in found.scores:
+        label, (score, baseline) = source + SCORE_NAMES[key], found.described(key)
+        facts.append(
+            (label[0].upper() + label[1:], f"{score}  ({baseline})" if baseline else score)
+        )
+    classes: list[Any] = found.by_class() if by_class else []
+    if (n_classes := len(classes)) > _MOST_CLASSES_SHOWN:
+        classes = sorted((one for one in classes if one[1]), key=lambda one: one[2])
+        classes = classes[: _MOST_CLASSES_SHOWN // 2]
+        facts.append(("Lowest recall", f"{len(classes)} of {n_classes:,} classes; --json has all"))
+    for label, size, *shares in classes:
+        recall, precision = ("none" if share is None else f"{share:.2f}%" for share in shares)
+        facts.append(("Class", f"{label!r}: recall {recall}, precision {precision}, {size:,} rows"))
     return facts
+
+
+def print_remarks(found: Assessment) -> None:
+    print_notes(found.notes)
+    if found.warning:
+        typer.echo(f"Warning: {found.warning}", err=True)

@@ -15,11 +15,6 @@ from hingemix.io import listing, quoted
 
 _MOST_MEANS_SHOWN = 4
 _RUN_SETTINGS = ("n_jobs", "verbose", "random_state")
-_SCALINGS = {
-    "standard": "each feature by its deviation",
-    "range": "each feature by its range",
-    "max": "all features by the largest value",
-}
 
 
 def show(model_file: ModelPath, as_json: JsonOption = False) -> None:
@@ -33,6 +28,8 @@ def show(model_file: ModelPath, as_json: JsonOption = False) -> None:
         print_json(summary)
         return
     print_facts(summary_facts(summary))
+    if model.notes:
+        typer.echo("\n" + "\n".join(model.notes))
     if "means" in summary:
         typer.echo()
         _print_components(summary, model.preparation)
@@ -74,7 +71,11 @@ def summarise(model: "io.PreparedModel", search: Any = None) -> dict[str, Any]:
         "parameters": outer.get_params(deep=False),
         "n_features": outer.n_features_in_,
         "columns": preparation.column_names or None,
-        "categories": dict(zip(layout.text_names, preparation.categories, strict=True)),
+        "categories": {name: one.values for name, one in preparation.named(io.Categories)},
+        "dates": [name for name, _ in preparation.named(io.Dates)] or None,
+        "words": {name: one.width for name, one in preparation.named(io.Words)} or None,
+        "target_scaling": model.target_scaling,
+        "choices": model.notes or None,
         "scale": preparation.scale,
         **_logarithms(preparation),
         "fills_missing": preparation.fills is not None,
@@ -113,7 +114,10 @@ def _brief(value: Any) -> str:
 def _criterion(search: Any) -> str | None:
     if search is None or hasattr(search, "criterion"):
         return None if search is None else search.criterion.upper()
-    names = (search.refit, search.scoring, "accuracy" if search.scoring is None else "score")
+    from sklearn.base import is_regressor
+
+    usual = "R²" if is_regressor(search) else "accuracy"
+    names = (search.refit, search.scoring, usual if search.scoring is None else "score")
     return "cross-validated " + next(name for name in names if isinstance(name, str))
 
 
@@ -163,12 +167,18 @@ def _data_facts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Columns", quoted(summary["columns"])
     for name, values in summary["categories"].items():
         yield "Encoded", f"{name!r}: {quoted(values)}"
+    if "dates" in summary:
+        yield "Dates", quoted(summary["dates"])
+    for name, count in summary.get("words", {}).items():
+        yield "Free text", f"{name!r}: {count:,} words"
     if summary["fills_missing"]:
         yield "Missing numbers", "filled with the training medians"
     if "logarithms" in summary:
         yield "Logarithm of", quoted(summary["logarithms"])
-    if summary["scale"] in _SCALINGS:
-        yield "Scaled", _SCALINGS[summary["scale"]]
+    if summary["scale"] in io.SCALINGS:
+        yield "Scaled", io.SCALINGS[summary["scale"]]
+    if "target_scaling" in summary:
+        yield "Targets", "less {:.6g}, over {:.6g}".format(*summary["target_scaling"])
     if "classes" in summary:
         yield "Classes", listing(map(repr, summary["classes"]))
 

@@ -27,6 +27,7 @@ from ._models import read_model as read_model
 from ._models import save as save
 from ._scikit_learn import from_sklearn as from_sklearn
 from ._table.columns import identifiers as identifiers
+from ._table.columns import named_by as named_by
 from ._table.columns import without_columns as without_columns
 from ._table.dates import Dates as Dates
 from ._table.estimator import TableModel as TableModel
@@ -39,12 +40,13 @@ from ._table.fitting import calibrated as calibrated
 from ._table.fitting import cross_validate as cross_validate
 from ._table.fitting import decides_by_pairs as decides_by_pairs
 from ._table.fitting import fit_prepared as fit_prepared
+from ._table.fitting import has_class_weights as has_class_weights
 from ._table.fitting import is_mixture as is_mixture
 from ._table.fitting import make_folds as make_folds
 from ._table.preparation import SCALINGS as SCALINGS
 from ._table.preparation import Preparation as Preparation
 from ._table.prepared import PreparedModel as PreparedModel
-from ._table.spelling import match_names as match_names
+from ._table.spelling import normalised as normalised
 from ._table.spelling import spelling_note as spelling_note
 from ._table.spelling import usual_spellings as usual_spellings
 from ._table.text import Categories as Categories

@@ -13,6 +13,12 @@ from ._mixture import likelihood_curve as likelihood_curve
 from ._mixture import mixture_density as mixture_density
 from ._mixture import mixture_ellipses as mixture_ellipses
 from ._mixture import mixture_uncertainty as mixture_uncertainty
+from ._scores import calibration as calibration
+from ._scores import importances as importances
+from ._scores import precision_recall as precision_recall
+from ._scores import predictions as predictions
+from ._scores import residuals as residuals
+from ._scores import roc_curves as roc_curves
 from ._study import accuracy_curves as accuracy_curves
 from ._study import confusion_matrix as confusion_matrix
 from ._study import largest_weights as largest_weights

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
+from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix.plot._axes import BLUE, ORANGE, axes_or_new, plain
@@ -20,8 +21,8 @@ def validation_surface(search: Any, *, metric: str | None = None, ax: Axes | Non
 
     Parameters
     ----------
-    search : SVCCV
-        A fitted search.
+    search : SVCCV or SVRCV
+        A fitted search. Of several values of ε, the best is drawn.
     metric : str, default=None
         Which of several metrics; by default, the one that chose the model.
     ax : matplotlib.axes.Axes, default=None
@@ -45,14 +46,19 @@ def validation_surface(search: Any, *, metric: str | None = None, ax: Axes | Non
     metric = metric or (search.refit if search.refit in known else known[0])
     if metric not in known:
         raise ValueError(f"metric must be one of {known}; got {metric!r}.")
-    name = metric if metric != "score" else search.scoring or "accuracy"
+    usual = "R²" if is_regressor(search) else "accuracy"
+    name = metric if metric != "score" else search.scoring or usual
     title = f"Cross-validated {plain(name) if isinstance(name, str) else 'score'}"
-    shape = len(search.Cs_), max(1, len(search.gammas_))
-    means, spreads = (results[f"{part}_test_{metric}"].reshape(shape) for part in ("mean", "std"))
-    best = divmod(search.best_index_, shape[1]) if hasattr(search, "best_index_") else None
+    shape = len(search.Cs_), len(getattr(search, "epsilons_", [0])), max(1, len(search.gammas_))
+    index = getattr(search, "best_index_", results[f"rank_test_{metric}"].argmin())
+    row, layer, column = map(int, np.unravel_index(index, shape))
+    means, spreads = (
+        results[f"{part}_test_{metric}"].reshape(shape)[:, layer] for part in ("mean", "std")
+    )
+    best = (row, column) if hasattr(search, "best_index_") else None
 
     ax = axes_or_new(ax)
-    if shape[1] > 1:
+    if shape[2] > 1:
         _draw_grid(ax, search, means, best, title)
         return ax
     order = np.argsort(search.Cs_)
@@ -79,7 +85,8 @@ def _draw_grid(
     if max(means.shape) <= _MOST_TICKS:
         for (row, column), mean in np.ndenumerate(means):
             ink = "white" if mean - low > 0.6 * (finite.max(initial=low) - low) else "black"
-            ax.text(column, row, f"{mean:.3f}", ha="center", va="center", color=ink, size="small")
+            text = f"{mean:.3f}" if abs(mean) < 10 else f"{float(f'{mean:.3g}'):g}"
+            ax.text(column, row, text, ha="center", va="center", color=ink, size="small")
     if best:
         corner = best[1] - 0.5, best[0] - 0.5
         frame = Rectangle(corner, 1, 1, fill=False, edgecolor=ORANGE, linewidth=2.5, zorder=3)

@@ -6,6 +6,8 @@ from ._cluster import cluster_highlights as cluster_highlights
 from ._cluster import cluster_report as cluster_report
 from ._cluster import ranking_table as ranking_table
 from ._figures import draw as draw
+from ._fit import FIT_FIGURES as FIT_FIGURES
+from ._fit import fit_report as fit_report
 from ._html import report_files as report_files
 from ._pdf import require_typst as require_typst
 from ._pdf import to_pdf as to_pdf

@@ -147,7 +147,6 @@ def test_separators_inside_cells(write):
         ("a,b\n(1.5),2\n(2.5),3\n", r"has '\(1.5\)'"),
         ("a,b\n1.5 kg,2\n2.5 kg,3\n", "has '1.5 kg'"),
         (PLAIN + "4,inf,a\n", "infinite value in column 'mass'"),
-        (PLAIN + "4,5,\n", "'kind' lacks 1 of its labels, first in line 6"),
         (GERMAN + "1.5;2;a\n", "both decimal points"),
         (PLAIN.replace("mass", "size"), "Several columns are called 'size'"),
         ("size,mass\n", "no rows of data"),

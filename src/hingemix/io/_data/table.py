@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from hingemix.io._data.booleans import are_booleans, booleans_as_numbers, booleans_as_text
 from hingemix.io._data.dataset import Dataset, Split, as_targets, square_picture_shape
+from hingemix.io._data.pieces import take_rows
 from hingemix.io._data.request import (
     Layout,
     Names,
@@ -65,7 +66,16 @@ def default_name(position: int) -> str:
 def from_table(table: Table, request: Request) -> Dataset:
     kept = _kept_columns(table, request)
     data = _features_and_target(table, request)
-    return replace(data, train=replace(data.train, kept=kept))
+    rows = replace(data.train, kept=kept)
+    # For a prediction, rows without a target stay, and their targets are masked.
+    if np.ma.is_masked(rows.y) and _needs_targets(request):
+        labelled = take_rows(rows, np.flatnonzero(~np.ma.getmaskarray(rows.y)))
+        rows = replace(labelled, y=np.ma.getdata(labelled.y), _names=rows._names)
+    return replace(data, train=rows)
+
+
+def _needs_targets(request: Request) -> bool:
+    return request.layout is None or request.test is not None
 
 
 def _kept_columns(table: Table, request: Request) -> dict[str, NDArray]:
@@ -270,23 +280,36 @@ def _read_targets(
     if not len(gaps):
         return as_targets(column, f"Column {name!r}")
     problem = f"Column {name!r} lacks {len(gaps):,} of its labels, first in {table.locate(gaps[0])}"
+    if len(gaps) < len(column) and not request.stream:
+        fate = "left out" if _needs_targets(request) else "not scored"
+        notes.append(f"{problem}. Those rows are {fate}.")
+        known = as_targets(np.delete(column, gaps), f"Column {name!r}")
+        y = np.ma.masked_array(np.zeros(len(column), known.dtype), is_missing(column))
+        y[~y.mask] = known
+        return y
     if request.layout is None:
-        raise ValueError(f"{problem}. Fill or remove those rows.")
+        remedy = f"Without {option('stream')}, those rows are left out."
+        remedy = remedy if len(gaps) < len(column) else f"Name another with {option('target')}."
+        raise ValueError(f"{problem}. {remedy}")
     notes.append(f"{problem}, so it is not used.")
     return None
 
 
 def _spelling_notes(columns: dict[str, NDArray]) -> Iterator[str]:
-    """Point out categories such as "Male" and "male.", which are probably meant to be one."""
+    """Point out categories such as "Male" and "male.", which are probably meant to be one.
+
+    A model joins only those that differ in case, blanks or Unicode form.
+    """
     for name, column in columns.items():
         values = dict.fromkeys(column.tolist()) if column.dtype == object else {}
         if len(values) > len(column) / 2:
             continue
-        seen: dict[str, str] = {}
-        for value in filter(None, values):
-            plain = unicodedata.normalize("NFKC", value).casefold().rstrip(". ")
-            # Single letters are often classes in both cases.
-            if (other := seen.setdefault(plain, value)) != value and len(plain) > 1:
+        plain = {
+            unicodedata.normalize("NFKC", value).casefold().strip(): value
+            for value in filter(None, values)
+        }
+        for key, value in plain.items():
+            if key.endswith(".") and (other := plain.get(key.rstrip(". "))):
                 yield f"Column {name!r} has both {other!r} and {value!r}, which count as different."
                 break
 
@@ -339,7 +362,8 @@ def _guess_target(columns: dict[str, NDArray], has_header: bool, notes: list[str
     if not candidates:
         notes.append(f"No column looks like labels; {option('target')} names one.")
         return None
-    notes.append(f"The labels are in {candidates[0]!r}, {reason}; {option('target')} changes that.")
+    guess = f"The labels are in {candidates[0]!r}, {reason}. That is a guess"
+    notes.append(f"{guess}; {option('target')} changes it.")
     return candidates[0]
 
 

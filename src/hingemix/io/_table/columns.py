@@ -1,7 +1,7 @@
 """Takes named columns from data frames and dictionaries, and finds those that are of no use."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix.io._data import Dataset, Layout, Split
-from hingemix.io._data.request import quoted
+from hingemix.io._data.request import Names, find_names, quoted, split_names
 from hingemix.io._table.dates import are_dates
-from hingemix.io._table.spelling import match_names
 from hingemix.io._table.text import Categories, count_values, is_free_text
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -46,6 +45,16 @@ def named_columns(X: Any) -> dict[str, Any] | None:
     if all(isinstance(one, str) or not hasattr(one, "__len__") for one in columns.values()):
         return {name: [cell] for name, cell in columns.items()}
     return columns
+
+
+def match_names(wanted: Sequence[str], present: Collection[str]) -> dict[str, str]:
+    """For each wanted name that is present, its spelling there. No column serves two names."""
+    matched = {name: name for name in wanted if name in present}
+    if len(matched) == len(wanted):
+        return matched
+    spare = [name for name in present if name not in matched]
+    found = find_names((name for name in wanted if name not in matched), spare)
+    return matched | {name: spare[j] for j, name in {j: n for n, j in found.items()}.items()}
 
 
 def as_split(columns: Mapping[str, Any], layout: Layout) -> Split:
@@ -168,6 +177,12 @@ def _names_the_rows(cells: NDArray) -> bool:
     if len(counts) < _FEWEST_IDENTIFIERS or are_dates(counts) or is_free_text(counts):
         return False
     return len(counts) > 0.9 * counts.total() or not Categories.learn(counts, pools=True).values
+
+
+def named_by(given: Names | None, data: Dataset) -> list[str]:
+    """The columns that an option of the reader names, as the table spells them."""
+    columns = [*(data.feature_names or ()), *data.train.text]
+    return list(match_names(split_names(given, columns), columns).values())
 
 
 def without_columns(data: Dataset, names: Iterable[str]) -> Dataset:

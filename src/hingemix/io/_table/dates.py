@@ -170,6 +170,12 @@ class Dates:
     def width(self) -> int:
         return 1 + 2 * len(self.cycles)
 
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The first and the last day of the training rows, counted from 1970."""
+        half = self.unit * math.sqrt(3) * (self.unit != 1)
+        return math.floor(self.origin - half + 1e-6), math.floor(self.origin + half + 1e-6)
+
     def encode(self, name: str, cells: NDArray) -> tuple[Floats, list[str]]:
         """The features, and the values that are not dates."""
         listed = cells.tolist()

@@ -20,7 +20,13 @@ from hingemix.io._data import Dataset, Split, refuse_missing
 from hingemix.io._data.dataset import describe_columns, find_cells
 from hingemix.io._data.pieces import is_streamed
 from hingemix.io._data.request import as_list, quoted
-from hingemix.io._table.columns import as_dataset, identifiers, named_columns, without_columns
+from hingemix.io._table.columns import (
+    as_dataset,
+    identifiers,
+    match_names,
+    named_columns,
+    without_columns,
+)
 from hingemix.io._table.dates import DATE_ORDERS
 from hingemix.io._table.fitting import (
     N_FOLDS,
@@ -32,7 +38,6 @@ from hingemix.io._table.fitting import (
 )
 from hingemix.io._table.preparation import SCALINGS, Preparation
 from hingemix.io._table.prepared import PreparedModel, check_numbers
-from hingemix.io._table.spelling import match_names
 
 
 def _has(method: str) -> Callable[[Any], bool]:

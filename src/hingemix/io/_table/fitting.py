@@ -33,6 +33,12 @@ def is_mixture(estimator: Any) -> bool:
     return not (supervised or is_outlier_detector(estimator))
 
 
+def has_class_weights(estimator: Any) -> bool:
+    """Those of an ensemble's members count too."""
+    parameters = estimator.get_params().items()
+    return any(name.endswith("class_weight") and value is not None for name, value in parameters)
+
+
 def fit_prepared(
     estimator: Any,
     preparation: Preparation,
@@ -206,12 +212,10 @@ def calibrated(
         return model, held_out
     if (scores := held_out.scores) is None:
         raise ValueError("calibrate=True needs a decision_function with a score for each class.")
-    is_weighted = any(
-        name.endswith("class_weight") and value is not None
-        for name, value in estimator.get_params().items()
-    )
     codes = estimator.classes_.searchsorted(y)
-    found = Calibration.learn(scores, codes, weights, moves_boundary=not is_weighted)
+    found = Calibration.learn(
+        scores, codes, weights, moves_boundary=not has_class_weights(estimator)
+    )
     moved = found.moved(scores)
     predicted = (
         estimator.classes_[most_likely(moved)] if found.moves_boundary else held_out.predicted

@@ -1,4 +1,4 @@
-"""Says when two texts are one name or one category, spelt in two ways."""
+"""Says when two texts are one category, spelt in two ways."""
 
 import unicodedata
 from collections import Counter
@@ -38,18 +38,3 @@ def spelling_note(name: str, usual: Mapping[str, str]) -> str | None:
     example = quoted(text for text, spelling in usual.items() if spelling == joined[0])
     others = f", and likewise for {len(joined) - 1:,} more" if len(joined) > 1 else ""
     return f"In column {name!r}, the spellings {example} count as one{others}."
-
-
-def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
-    """For each wanted name that is present, its spelling there. An exact match comes first."""
-    wanted, spare = list(wanted), set(present)
-    matched = {name: name for name in wanted if name in spare}
-    if len(matched) == len(wanted):
-        return matched
-    spellings: dict[str, list[str]] = {}
-    for name in spare - matched.keys():
-        spellings.setdefault(normalised(name), []).append(name)
-    for name in wanted:
-        if name not in matched and len(spellings.get(normalised(name), ())) == 1:
-            matched[name] = spellings.pop(normalised(name))[0]
-    return matched
