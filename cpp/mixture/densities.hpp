@@ -14,6 +14,7 @@ enum Form {
   kLinear,      // F . (x - means[0])
   kDiagonal,    // -|F * (x - means[k])|^2 / 2
   kTriangular,  // -|F (x - means[k])|^2 / 2, with F lower triangular
+  kTransposed,  // the same, with F stored by columns, as a fitted model has it; for scores only
 };
 
 template <class T>
@@ -78,6 +79,35 @@ void triangular_densities(const Densities<T> model, const T* strip, T* out) {
     const T offset = model.offsets[k];
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
       model.write(out, k, v, offset - T(0.5) * squares[v]);
+    }
+  }
+}
+
+// For a strip of only `count` rows. Each takes a factor's columns in the order in which they are
+// stored. Every sum has the order that it has above, so a row's score is the same to the last bit.
+template <class T>
+void transposed_densities(const Densities<T> model, const T* strip, Index count, T* out) {
+  const Index d = model.width;
+  std::vector<T> sums(d), whitened(d * kStripRows<T>);
+  for (Index k = 0; k < model.n_components; ++k) {
+    for (Index i = 0; i < count; ++i) {
+      T* __restrict sum = sums.data();
+      for (Index j = 0; j < d; ++j) {
+        const T centred = strip[j * kStripRows<T> + i] - model.means[k * d + j];
+        const T* __restrict column = model.factors + (k * d + j) * d;
+        for (Index r = j; r < d; ++r) sum[r] += column[r] * centred;
+        whitened[j * kStripRows<T> + i] = std::exchange(sum[j], 0);
+      }
+    }
+    Vec<T> squares[kStripVectors] = {};
+    for (Index j = 0; j < d; ++j) {
+      HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+        const Vec<T> z = load(&whitened[j * kStripRows<T> + v * kLanes<T>]);
+        squares[v] += z * z;
+      }
+    }
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      model.write(out, k, v, model.offsets[k] - T(0.5) * squares[v]);
     }
   }
 }
@@ -175,22 +205,6 @@ HINGEMIX_INLINE Normaliser<T> exponentiate(T* values, Index n_components) {
       const Vec<T> density = exp_lanes<T>(load(at) - found.largest[v]);
       found.sum[v] += density;
       store(at, density);
-    }
-  }
-  return found;
-}
-
-// Replaces log-densities by 1 for each row's first largest, and 0 for the others.
-template <class T>
-HINGEMIX_INLINE Normaliser<T> assign_to_largest(T* values, Index n_components) {
-  Normaliser<T> found;
-  find_largest(values, n_components, found);
-  for (Index k = 0; k < n_components; ++k) {
-    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-      T* at = values + k * kStripRows<T> + v * kLanes<T>;
-      const Vec<T> responsibility = load(at) == found.largest[v] ? 1 - found.sum[v] : Vec<T>{};
-      found.sum[v] += responsibility;
-      store(at, responsibility);
     }
   }
   return found;

@@ -66,9 +66,11 @@ void whiten_all(Stack<const double> covariances, Stack<double> whiteners,
 
 // Turns each row of `sums`, which holds a count and moments about a centre, into that count, a
 // mean, and a scatter matrix about the mean. An empty component stays at its centre.
-// Returns whether every mean's squared distance from its centre is within `limit` variances.
+// Returns whether every mean's squared distance from its centre is within `limit` variances,
+// or is at most `harmless`. In the second case, a variance that is only rounding error becomes 0.
 bool centre_moments(Matrix<const double> sums, Matrix<const double> centres, double limit,
-                    Vector<double> counts, Matrix<double> means, Matrix<double> scatters) {
+                    double harmless, Vector<double> counts, Matrix<double> means,
+                    Matrix<double> scatters) {
   const Index n = centres.shape(0), d = centres.shape(1), size = scatters.shape(1);
   require(Index(sums.shape(0)) == n && Index(sums.shape(1)) == 1 + d + size &&
               Index(counts.size()) == n && means.size() == centres.size() &&
@@ -87,7 +89,9 @@ bool centre_moments(Matrix<const double> sums, Matrix<const double> centres, dou
       for (Index j = 0; size > d && j < d; ++j)
         scatter[i * d + j] = second[i * d + j] * scale - shift * (first[j] * scale);
       if (size == d) scatter[i] = second[i] * scale - shift * shift;
-      near &= shift * shift <= limit * scatter[diagonal];
+      const double square = shift * shift;
+      near &= square <= std::max(limit * scatter[diagonal], harmless);
+      if (square <= harmless && std::abs(scatter[diagonal]) < 1e-13 * square) scatter[diagonal] = 0;
     }
   }
   return near;
@@ -137,7 +141,8 @@ void rotate_axes(Stack<double> scatters, Matrix<const double> variances, Matrix<
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
   module.def("whiten_all", &whiten_all, exact, exact, exact);
-  module.def("centre_moments", &centre_moments, exact, exact, nb::arg(), exact, exact, exact);
+  module.def("centre_moments", &centre_moments, exact, exact, nb::arg(), nb::arg(), exact, exact,
+             exact);
   module.def("rotate_axes", &rotate_axes, exact, exact, exact, nb::arg(), nb::arg());
 });
 

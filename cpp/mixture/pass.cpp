@@ -14,7 +14,6 @@ namespace {
 // How the responsibilities of a row without a label are found.
 enum Rule {
   kPosterior,  // by Bayes' rule
-  kLargest,    // wholly to the most probable
   kEvenly,     // in equal parts, and no density is computed
 };
 
@@ -26,10 +25,10 @@ template <class T>
 Densities<T> checked_densities(const Table& table, int form, Vector<const T> offsets,
                                Matrix<const T> means, Matrix<const T> factors) {
   const Index n = offsets.size(), d = table.shape(1);
-  require(form >= kLinear && form <= kTriangular, "unknown form");
+  require(form >= kLinear && form <= kTransposed, "unknown form");
   require(n > 0 && d > 0 && Index(means.shape(0)) == (form == kLinear ? 1 : n) &&
               Index(means.shape(1)) == d && Index(factors.shape(0)) == n &&
-              Index(factors.shape(1)) == (form == kTriangular ? d * d : d),
+              Index(factors.shape(1)) == (form >= kTriangular ? d * d : d),
           "shapes differ");
   return {Form(form), n, d, offsets.data(), means.data(), factors.data()};
 }
@@ -103,6 +102,7 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
   const Densities<T> model = checked_densities(table, form, offsets, means, factors);
   const Index n = model.n_components, d = model.width, stride = n * strip_rows;
   const Index per_component = 1 + d + second_moments(model.form, d);
+  require(form != kTransposed, "moments need the factors by rows");
   require(0 <= start && start < stop && stop <= Index(table.shape(0)), "the rows are out of range");
   require((!weights || weights->size() == table.shape(0)) &&
               (!labels || labels->size() == table.shape(0)) && Index(centres.shape(0)) == n &&
@@ -124,13 +124,10 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
 
   for (Index top = start; top < stop; top += kTileRows<T>) {
     tile.read(top, std::min<Index>(kTileRows<T>, stop - top));
+    // Each stage takes the whole tile. With few features, the stages of one strip would wait for
+    // each other, while the strips of one stage overlap.
     for (Index s = 0; s < tile.n_strips; ++s) {
       const Index first = top + s * strip_rows, count = std::min<Index>(strip_rows, stop - first);
-      T row_weights[strip_rows];
-      for (int i = 0; i < strip_rows; ++i) row_weights[i] = i < int(count);
-      for (Index i = 0; weights && i < count; ++i)
-        row_weights[i] = weights->data()[first + i] / unit;
-
       T* values = responsibilities.data() + s * stride;
       tile.transpose(s);
       if (rule == kEvenly) {
@@ -139,10 +136,20 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
         log_densities(model, tile.strip(s), values);
       }
       if (labels) apply_labels(labels->data() + first, count, n, values);
-      const Normaliser<T> found =
-          rule == kLargest ? assign_to_largest(values, n) : exponentiate(values, n);
-      likelihood.add(found, row_weights);
-      to_responsibilities(found, row_weights, n, values, masks.data() + s);
+    }
+    Normaliser<T> found[kTileStrips<T>];
+    for (Index s = 0; s < tile.n_strips; ++s)
+      found[s] = exponentiate(responsibilities.data() + s * stride, n);
+    T row_weights[kTileRows<T>];
+    std::fill_n(row_weights, tile.n_rows, T(1));
+    std::fill(row_weights + tile.n_rows, row_weights + tile.n_strips * strip_rows, T(0));
+    for (Index i = 0; weights && i < tile.n_rows; ++i)
+      row_weights[i] = weights->data()[top + i] / unit;
+    for (Index s = 0; s < tile.n_strips; ++s)
+      likelihood.add(found[s], row_weights + s * strip_rows);
+    for (Index s = 0; s < tile.n_strips; ++s) {
+      to_responsibilities(found[s], row_weights + s * strip_rows, n,
+                          responsibilities.data() + s * stride, masks.data() + s);
     }
     for (Index k = 0; k < n; ++k) {
       double* sums = out.data() + k * per_component;
@@ -180,7 +187,11 @@ void em_scores(const Table& table, Index start, int form, Vector<const T> offset
   for (Index first = 0; first < n_rows; first += strip_rows) {
     tile.read(start + first, std::min<Index>(strip_rows, n_rows - first));
     tile.transpose(0);
-    log_densities(model, tile.strip(0), values);
+    if (form == kTransposed) {
+      transposed_densities(model, tile.strip(0), tile.n_rows, values);
+    } else {
+      log_densities(model, tile.strip(0), values);
+    }
     const Normaliser<T> found = exponentiate(values, n);
     for (int v = 0; v < kStripVectors; ++v) {
       const T* densities = values + v * kLanes<T>;

@@ -16,6 +16,7 @@ from sklearn.utils._param_validation import (
     StrOptions,
     validate_parameter_constraints,
 )
+from sklearn.utils.validation import _num_samples as num_samples
 
 __all__ = [
     "BaseScorer",
@@ -25,6 +26,7 @@ __all__ = [
     "SparseCoefMixin",
     "StrOptions",
     "check_multimetric_scoring",
+    "num_samples",
     "safe_indexing",
     "validate_parameter_constraints",
 ]

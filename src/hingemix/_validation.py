@@ -70,13 +70,13 @@ def check_matrix(X: Any, name: str = "X") -> Matrix:
 
 def check_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
     """``check_matrix``, also recording or checking the estimator's feature count and names."""
-    if (plain := _plain_features(vars(estimator), X, reset)) is not None:
+    if (plain := plain_features(vars(estimator), X, reset)) is not None:
         return plain
     with np.errstate(invalid="ignore"):
         return _canonical(validate_data(estimator, X, reset=reset, **_MATRIX_FORM))
 
 
-def _plain_features(attributes: dict[str, Any], X: Any, reset: bool) -> NDArray | None:
+def plain_features(attributes: dict[str, Any], X: Any, reset: bool) -> NDArray | None:
     """A small table of numbers with nothing to report, or None.
 
     scikit-learn's checks take longer than a small fit, and many times longer than one prediction.
@@ -112,7 +112,11 @@ def check_parameters(estimator: Any) -> None:
     """
     values = tuple(map(vars(estimator).get, estimator._parameter_constraints))
     types = tuple(map(type, values))
-    key = (type(estimator), values, types) if _PLAIN_PARAMETERS.issuperset(types) else None
+    is_plain = _PLAIN_PARAMETERS.issuperset(types) or all(
+        kind in _PLAIN_PARAMETERS or (kind is tuple and not value)
+        for kind, value in zip(types, values, strict=True)
+    )
+    key = (type(estimator), values, types) if is_plain else None
     if key in _valid_parameters:
         return
     estimator._validate_params()

@@ -83,9 +83,9 @@ def test_statistics_with_weights_labels_and_gaps(
 @pytest.mark.parametrize("covariance_type", ["full", "tied", "diag"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("missing", [0, 0.2])
-@pytest.mark.filterwarnings("ignore:Component.* collapsed")
+@pytest.mark.filterwarnings("ignore:Component.* collapsed", "ignore:reg_covar")
 def test_scores(level, covariance_type, dtype, missing):
-    for d, n_rows in [(1, 70), (3, 129), (14, 33)]:
+    for d, n_rows in [(1, 70), (3, 129), (14, 33), (37, 41)]:
         X, labels = plain_em.blobs(n_rows, d, 8, spread=1)
         X = X.astype(dtype)
         model = GaussianMixture(8, covariance_type=covariance_type, reg_covar=0.5, tol=1)
@@ -98,6 +98,7 @@ def test_scores(level, covariance_type, dtype, missing):
         assert_allclose(joint[np.arange(n_rows), model.predict(X)], joint.max(axis=1), tolerance)
         alone = [model.score_samples(row[None])[0] for row in X[:5]]
         assert_array_equal(alone, model.score_samples(X)[:5])
+        assert_array_equal(model.predict_proba(X[:7]), model.predict_proba(X)[:7])
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "tied", "diag"])
@@ -118,6 +119,43 @@ def test_rows_with_gaps_in_many_blocks(monkeypatch):
     monkeypatch.setattr(_sources, "_VALUES_PER_BLOCK", 100)
     X, labels = plain_em.blobs(200, 3, 2)
     assert_matches_plain_step(plain_em.with_gaps(X, 0.2), true_mixture(X, labels, "full"), "full")
+
+
+@settings(max_examples=40)
+@given(
+    n_rows=st.integers(1, 70),
+    d=st.integers(1, 19),
+    n_centres=st.integers(1, 10),
+    offset=st.sampled_from([0, 1e12]),
+    seed=st.integers(0, 1000),
+)
+def test_the_steps_of_k_means(level, n_rows, d, n_centres, offset, seed):
+    random = np.random.default_rng(seed)
+    X, centres = (random.normal(size=(n, d)) + offset for n in (n_rows, n_centres))
+    weights, known = random.uniform(size=n_rows), random.integers(-n_centres, n_centres, n_rows)
+    squares = ((X[:, None] - centres) ** 2).sum(axis=2)
+    groups = np.where(known < 0, squares.argmin(axis=1), known)
+    found = _em_pass.assign(X, weights, known, centres, Workers(1))
+    assert_array_equal(found.groups, groups)
+    assert_allclose(found.distances, squares[np.arange(n_rows), groups])
+    moments = np.c_[np.ones(n_rows), X - centres[groups]]
+    assert_allclose(found.sums, np.eye(n_centres)[groups].T * weights @ moments, atol=1e-12)
+
+    closest = random.uniform(0, 4 * d, n_rows)
+    outcomes = np.minimum(squares.T, closest)
+    chosen = _em_pass.add_best_centre(X, weights, centres, closest)
+    assert_allclose(closest, outcomes[(centres == chosen).all(axis=1).argmax()])
+    assert_allclose(closest @ weights, (outcomes @ weights).min())
+
+
+def test_a_column_that_becomes_constant_needs_no_second_pass(monkeypatch):
+    X, labels = plain_em.blobs(300, 3, 2, spread=30)
+    X[:, 2] = 0.3 * labels + 0.1
+    passes, moments = [], _em_pass.moments
+    monkeypatch.setattr(_em_pass, "moments", lambda *given: passes.append(1) or moments(*given))
+    found = source(X).statistics(true_mixture(X, labels, "full"), reg_covar=1e-6)
+    assert len(passes) == 1
+    assert_array_equal(found.scatters[:, 2, 2], 0)
 
 
 @pytest.mark.parametrize("d", [1, 2, 9, 79, 80, 130])

@@ -61,7 +61,10 @@ def test_batches_with_missing_cells_gain_reg_covar_once(covariance_type):
     [
         *(("constant", name) for name in ALL_TYPES if name not in ("spherical", "EII", "VII")),
         *(("repeated", name) for name in ("full", "diag", "spherical", "VEI", "VEV", "VVE")),
-        *(("dependent", name) for name in ("full", "tied")),
+        *(
+            ("dependent", name)
+            for name in ("full", "tied", "VEE", "VEV", "EEV", "EVE", "VVE", "EVV")
+        ),
     ],
 )
 @pytest.mark.parametrize("reg_covar", [0, 1e-6, 0.1])
@@ -77,6 +80,21 @@ def test_missing_cells_do_not_hide_a_collapse(kind, covariance_type, reg_covar):
     with pytest.warns(UserWarning, match="collapsed"):
         model.fit(with_gaps(X, 0.25), known_labels=labels)
     assert model.collapsed_[0]
+
+
+@quiet
+@pytest.mark.filterwarnings("ignore:Component.* collapsed")
+@pytest.mark.parametrize("covariance_type", ["VEE", "VEV", "EVE", "EVV"])
+@pytest.mark.parametrize("reg_covar", [0.1, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_unequal_volumes_hide_no_dependent_column_and_invent_none(covariance_type, reg_covar, seed):
+    X, labels = blobs(200, 3, 2, seed, spread=5)
+    X[labels == 0] *= 3
+    model = GaussianMixture(2, covariance_type=covariance_type, reg_covar=reg_covar)
+    for noise in 0, 1:
+        rows = np.c_[X[:, :2], X[:, 0] - X[:, 1] + noise * X[:, 2]]
+        model.fit(with_gaps(rows, 0.25, seed), known_labels=labels)
+        assert model.collapsed_.any() == (noise == 0)
 
 
 @pytest.mark.filterwarnings("error")

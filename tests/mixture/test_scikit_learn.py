@@ -137,6 +137,6 @@ def test_sample_draws_the_same_rows_from_attributes_set_by_hand(covariance_type)
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_large_model_starts_from_more_rows():
-    X = np.random.default_rng(0).normal(size=(9000, 36)) * 0.7 ** np.arange(36).clip(max=9)
+    X = np.random.default_rng(0).normal(size=(17_000, 36)) * 0.7 ** np.arange(36).clip(max=9)
     settings = {"covariance_type": "diag", "max_iter": 1, "random_state": 0}
     assert_same_fit(GaussianMixture(16, **settings).fit(X), Peer(16, **settings).fit(X), 1e-6)

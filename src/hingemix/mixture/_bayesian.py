@@ -299,8 +299,8 @@ class BayesianGaussianMixture(FittedMixture):
         """
         return self.fit(X, y, sample_weight).predict(X)
 
-    def _mixture(self) -> Posterior:
-        return read_posterior(self, self._fitted_type())
+    def _mixture(self, *, to_score: bool = False) -> Posterior:
+        return read_posterior(self, self._fitted_type(), to_score=to_score)
 
     def _best_run(self, source: Source, *, resume: bool) -> Run:
         """Also sets the attributes of the prior."""

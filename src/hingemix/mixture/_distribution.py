@@ -1,13 +1,12 @@
 """A fitted mixture as a probability distribution: scores, samples, marginals and conditionals."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import cycle
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -15,13 +14,15 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from hingemix._compute.blocks import Block, comes_in_blocks
+from hingemix._compute.blocks import Block, add, comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas, spans
+from hingemix._sklearn_private import num_samples, safe_indexing
 from hingemix._streaming import by_blocks, check_blocks, for_one_block, require_weight
+from hingemix._validation import check_weights
 from hingemix.mixture import _em_pass, _inputs
 from hingemix.mixture._em import MStep
-from hingemix.mixture._em_pass import Scores
+from hingemix.mixture._em_pass import Densities, Scores
 from hingemix.mixture._families import COVARIANCE_TYPES, Family
 from hingemix.mixture._parameters import (
     SCIKIT_LEARN_CODES,
@@ -36,6 +37,10 @@ from hingemix.mixture._sources import Rows, blocks_of, is_native, split_by_missi
 
 # The temporary arrays of one block hold about this many values.
 _VALUES_PER_SCORED_BLOCK = 1 << 21
+# Up to this many rows are scored with no threads, and with no copy of the model.
+_FEW_ROWS = 8
+
+Result = TypeVar("Result")
 
 
 class Scorer:
@@ -46,13 +51,13 @@ class Scorer:
 
     def __init__(self, rows: Rows, mixture: Mixture) -> None:
         self._rows, self._mixture, precision = rows, mixture, rows.precision
+        self._has_few_rows = len(rows.X) <= _FEW_ROWS
         # With a shared covariance, the quadratic term is computed once for all components.
-        linear = self._quadratic = None
+        self._linear = None
         if mixture.is_shared:
-            origin = (mixture.weights @ mixture.means).astype(precision).astype(np.float64)
-            if (linear := mixture.linear_densities(origin, precision)) is not None:
-                self._quadratic = mixture.centred_at(origin).densities(precision)
-        self._densities = mixture.densities(precision) if linear is None else linear
+            self._origin = (mixture.weights @ mixture.means).astype(precision).astype(np.float64)
+            self._linear = mixture.linear_densities(self._origin, precision)
+        self._densities = self._linear or self._densities_of(mixture)
 
     def labels(self) -> Indices:
         """The most probable component of each row."""
@@ -98,14 +103,21 @@ class Scorer:
                 )
         return weight, likelihood, entropy
 
-    def _blocks(self, *, with_responsibilities: bool = False) -> Iterator[tuple[slice, Rows]]:
+    def _blocks(self, *, with_responsibilities: bool = False) -> Iterable[tuple[slice, Rows]]:
         rows = self._rows
         needs_copy = not is_native(rows.X)
         width = 8 + rows.shape[1] * (needs_copy or rows.has_missing)
         width += len(self._mixture.weights) * (with_responsibilities or rows.has_missing)
-        for span in spans(len(rows.X), max(1, _VALUES_PER_SCORED_BLOCK // width)):
-            block = rows.take(span)
-            yield span, replace(block, X=block.X.astype(np.float64)) if needs_copy else block
+        size = max(1, _VALUES_PER_SCORED_BLOCK // width)
+        if len(rows.X) <= size and not needs_copy:
+            return [(slice(None), rows)]
+        blocks = ((span, rows.take(span)) for span in spans(len(rows.X), size))
+        if needs_copy:
+            return ((span, replace(one, X=one.X.astype(np.float64))) for span, one in blocks)
+        return blocks
+
+    def _densities_of(self, mixture: Mixture) -> Densities:
+        return mixture.densities(self._rows.precision, for_few_rows=self._has_few_rows)
 
     def _empty_responsibilities(self, n_rows: int) -> NDArray:
         offsets = self._densities.offsets
@@ -115,9 +127,10 @@ class Scorer:
         self, block: Rows, responsibilities: NDArray | None = None
     ) -> tuple[Floats, Indices]:
         """The log-densities and the labels."""
-        if self._quadratic is None:
+        if self._linear is None:
             return self._score(block, responsibilities)[:2]
-        quadratic = _em_pass.scores(block.X, self._quadratic, block.workers).log_density
+        densities = self._densities_of(self._mixture.centred_at(self._origin))
+        quadratic = _em_pass.scores(block.X, densities, block.workers).log_density
         return self._score(block, responsibilities, quadratic)[:2]
 
     def _score(
@@ -175,8 +188,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         >>> model.predict([[-1], [2]]).tolist()
         [0, 1]
         """
-        with self._scoring(X) as scorer:
-            return scorer.labels()
+        return self._for_each_row(Scorer.labels, X)
 
     @by_blocks
     def predict_proba(self, X: ArrayLike) -> NDArray:
@@ -200,8 +212,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         >>> model.predict_proba([[0]]).round(4).tolist()
         [[0.6225, 0.3775]]
         """
-        with self._scoring(X) as scorer:
-            return scorer.responsibilities()
+        return self._for_each_row(Scorer.responsibilities, X)
 
     @by_blocks
     def score_samples(self, X: ArrayLike) -> NDArray:
@@ -225,8 +236,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         >>> model.score_samples([[0]]).round(3).tolist()
         [-1.138]
         """
-        with self._scoring(X) as scorer:
-            return scorer.log_densities()
+        return self._for_each_row(Scorer.log_densities, X)
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Compute the mean log-density of the rows.
@@ -311,8 +321,9 @@ class FittedMixture(DensityMixin, BaseEstimator):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         # Attributes that were set by hand go with the parameter.
+        shape, sizes = np.asarray(self.covariances_).shape, np.asarray(self.means_).shape
         for name in getattr(self, "_covariance_type", self.covariance_type), self.covariance_type:
-            if np.shape(self.covariances_) == attribute_shape(name, *np.shape(self.means_)):
+            if shape == attribute_shape(name, *sizes):
                 return name
         raise ValueError(
             f"covariances_ has the shape {np.shape(self.covariances_)}, which does not go with "
@@ -323,9 +334,9 @@ class FittedMixture(DensityMixin, BaseEstimator):
         d = np.shape(self.means_)[1]
         return from_attribute(self.covariances_, self._fitted_type(), d)
 
-    def _mixture(self) -> Mixture:
+    def _mixture(self, *, to_score: bool = False) -> Mixture:
         """The attributes as parameters."""
-        return read_mixture(self, self._fitted_type())
+        return read_mixture(self, self._fitted_type(), to_score=to_score)
 
     def _resumed(self, family: Family) -> Mixture:
         mixture = self._mixture()
@@ -337,20 +348,57 @@ class FittedMixture(DensityMixin, BaseEstimator):
             raise ValueError("covariance_type has changed since the model was fitted; fit it anew.")
         return mixture.in_layout(family.layout)
 
-    @contextmanager
-    def _scoring(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Iterator[Scorer]:
-        mixture = self._mixture()
-        with Workers(self.n_jobs) as workers, single_threaded_blas():
-            rows = _inputs.check_rows(self, X, workers, sample_weight, reset=False, to_score=True)
-            yield Scorer(rows, mixture)
+    def _scored(
+        self, method: Callable[[Scorer], Result], X: ArrayLike, weights: Floats | None = None
+    ) -> Result:
+        """Nothing is kept between calls, so they may overlap, and the attributes may change."""
+        mixture = self._mixture(to_score=True)
+        rows = _inputs.check_rows(self, X, Workers(1), reset=False, to_score=True)
+        rows.weights = weights
+        if len(rows.X) <= _FEW_ROWS:
+            return method(Scorer(rows, mixture))
+        with Workers(self.n_jobs) as rows.workers, single_threaded_blas():
+            return method(Scorer(rows, mixture))
+
+    def _for_each_row(self, method: Callable[[Scorer], NDArray], X: Any) -> NDArray:
+        if not (pieces := self._pieces(X)):
+            return self._scored(method, X)
+        results = None
+        for span in pieces:
+            part = self._scored(method, safe_indexing(X, span))
+            if results is None:
+                results = np.empty((X.shape[0], *part.shape[1:]), part.dtype)
+            # Values beyond the range of float32 widen the results of their piece.
+            results = results.astype(np.result_type(results, part), copy=False)
+            results[span] = part
+        assert results is not None
+        return results
+
+    def _pieces(self, X: Any) -> list[slice]:
+        """Runs of rows of a large data frame or masked array, whose conversion copies them."""
+        if not (isinstance(X, np.ma.MaskedArray) or hasattr(type(X), "columns")) or len(X) < 2:
+            return []
+        n_rows, *others = X.shape
+        # A piece, its conversion and its results share the room of one block.
+        size = _VALUES_PER_SCORED_BLOCK // (2 * math.prod(others) + self.n_components + 8)
+        return spans(n_rows, max(1, size)) if n_rows > size else []
 
     def _totals(
         self, X: ArrayLike, sample_weight: ArrayLike | None, *, with_entropy: bool = False
     ) -> tuple[float, float, float]:
-        if not comes_in_blocks(X):
-            with self._scoring(X, sample_weight) as scorer:
-                return scorer.totals(with_entropy=with_entropy)
         check_is_fitted(self)
+        if not comes_in_blocks(X):
+            totals = partial(Scorer.totals, with_entropy=with_entropy)
+            weights = (
+                None if sample_weight is None else check_weights(sample_weight, num_samples(X))
+            )
+            parts = [
+                self._scored(
+                    totals, safe_indexing(X, span), weights if weights is None else weights[span]
+                )
+                for span in self._pieces(X)
+            ]
+            return reduce(add, parts) if parts else self._scored(totals, X, weights)
         with Workers(self.n_jobs) as workers:
             blocks = check_blocks(self, X, None, sample_weight, workers, reset=False)
             totals = blocks.sum(partial(_totals_of_block, for_one_block(self), with_entropy))
@@ -529,8 +577,7 @@ class MixtureDistribution(FittedMixture):
         >>> model.impute([[2, float("nan")]]).round(3).tolist()
         [[2.0, 6.0]]
         """
-        with self._scoring(X) as scorer:
-            return scorer.imputed()
+        return self._for_each_row(Scorer.imputed, X)
 
     def marginal(self, features: Sequence[int | str] | int | str) -> Self:
         """Make the mixture of some features alone.

@@ -44,6 +44,8 @@ _LEAST_WEIGHT = 1e-18
 _LEAST_RIDGE = 1e-300
 # Parts of a column's variance: what rounding its values can leave, and what counts as none.
 _ROUNDING_VARIANCE, _ZERO_VARIANCE = 1e-32, 1e-28
+# Only a variance under this part of its column's can count as collapsed.
+_SMALL_VARIANCE = 1e-4
 # Beyond this part of a variance, reg_covar can merge clusters that are clearly apart.
 _LARGE_REGULARISATION = 0.25
 # Fractions of each variance that are added, in turn, until rounding leaves a matrix definite.
@@ -129,7 +131,7 @@ class MStep:
         rounding = 1e-6 if precision == np.float32 else 1e-11
         # A variance under reg_covar counts only if it is also small for its column.
         floors = np.maximum(
-            np.minimum(self.reg_covar, 1e-4 * variances),
+            np.minimum(self.reg_covar, _SMALL_VARIANCE * variances),
             self._zero_variances(statistics, variances, has_missing),
         )
         floors = np.maximum(floors, rounding * diagonals(scatters))
@@ -139,6 +141,17 @@ class MStep:
             sizes = fitted.log_determinants
             weights = weights * np.exp((sizes.min() - sizes) / len(variances))
         return empty | self.family.collapsed(scatters, weights, floors)
+
+    def weakened(self, statistics: Statistics) -> "MStep | None":
+        """An M-step with far less ``reg_covar``, if this much would mislead ``collapsed``.
+
+        A missing value brings its component's variance, less ``reg_covar``, into the statistics.
+        Where the family rescales ``reg_covar``, that leaves an error of either sign.
+        """
+        if not self.family.rescales_scatters or "covariances" in self.fixed:
+            return None
+        small = _SMALL_VARIANCE * statistics.column_variances().min()
+        return MStep(self.family, small / 100, self.fixed) if 0 < small < self.reg_covar else None
 
     def has_variance_under_reg_covar(self, statistics: Statistics) -> bool:
         """Whether ``reg_covar`` is more than some variance that the family estimates."""
@@ -277,6 +290,8 @@ class Run:
         """For each component, whether it has collapsed."""
         if self.statistics is None:
             return np.zeros(len(self.mixture.weights), dtype=bool)
+        if self.source.has_missing and (weaker := self.m_step.weakened(self.statistics)):
+            return self._collapsed_under(weaker)
         flags = self._collapsed_now()
         if self.source.has_missing and not flags.any():
             return self._collapsed_in_the_limit()
@@ -301,13 +316,30 @@ class Run:
             assert run.statistics is not None
             if not self.m_step.has_variance_under_reg_covar(run.statistics):
                 break
-            before = run.statistics.scatters
-            run.step()
-            with np.errstate(all="ignore"):
-                fall = log_determinants(before) - log_determinants(run.statistics.scatters)
-            if run._collapsed_now().any() or not (fall > _LEAST_SHRINKAGE).any():
+            if not run._step_shrinks() or run._collapsed_now().any():
                 break
         return run._collapsed_now()
+
+    def _collapsed_under(self, weaker: MStep) -> NDArray[np.bool_]:
+        """Continues a copy of the run by another M-step, while any variance is shrinking."""
+        run = replace(self, m_step=weaker, lower_bounds=[])
+        run.step()
+        flags = np.zeros(len(self.mixture.weights), dtype=bool)
+        for _ in range(_MOST_EXTRA_STEPS):
+            shrinks = run._step_shrinks()
+            flags |= replace(run, m_step=self.m_step)._collapsed_now()
+            if flags.all() or not shrinks:
+                break
+        return flags
+
+    def _step_shrinks(self) -> bool:
+        """Takes one more step, and says whether the determinant of a scatter matrix fell."""
+        assert self.statistics is not None
+        before = self.statistics.scatters
+        self.step()
+        with np.errstate(all="ignore"):
+            fall = log_determinants(before) - log_determinants(self.statistics.scatters)
+        return bool((fall > _LEAST_SHRINKAGE).any())
 
 
 @dataclass

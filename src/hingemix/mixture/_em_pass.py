@@ -12,11 +12,13 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint, spans
 
 #: Forms of a log-density, and rules for a row's responsibilities. cpp/mixture/ defines them.
-LINEAR, DIAGONAL, TRIANGULAR = range(3)
-POSTERIOR, LARGEST, EVENLY = range(3)
+LINEAR, DIAGONAL, TRIANGULAR, TRANSPOSED = range(4)
+POSTERIOR, EVENLY = range(2)
 
 _OPERATIONS_PER_TASK = 1 << 24
 _MOST_OPERATIONS_PER_TASK = 1 << 31
+# Below this, handing half of a pass to another thread costs more than it saves.
+_LEAST_SHARED_OPERATIONS = 1 << 22
 _TILE_ROWS = 512
 _BYTES_PER_BATCH = 1 << 21
 _LAPACK_FROM_WIDTH = 80
@@ -49,6 +51,16 @@ class Scores(NamedTuple):
     responsibilities: NDArray | None
 
 
+class Assignment(NamedTuple):
+    """Rows that were given to centres."""
+
+    groups: Indices
+    #: Each row's squared distance from its centre.
+    distances: Floats
+    #: For each group: its weight, then its first moments about its centre.
+    sums: Floats
+
+
 def moments(
     X: NDArray,
     weights: Floats | None,
@@ -68,7 +80,8 @@ def moments(
         )
         return Moments(sums, likelihood, entropy)
 
-    return _add_up(over, _tasks(len(X), densities), 8 * len(centres) * width, workers)
+    tasks = _tasks(len(X), _operations_per_row(densities))
+    return _add_up(over, tasks, 8 * len(centres) * width, workers)
 
 
 def incomplete_moments(
@@ -108,8 +121,36 @@ def scores(
         part = None if responsibilities is None else responsibilities[span]
         core().em_scores(X, span.start, *densities, log_density[span], labels[span], part)
 
-    workers.map(over, _tasks(n_rows, densities))
+    tasks = _tasks(n_rows, _operations_per_row(densities))
+    if len(tasks) == 1:
+        core().em_scores(X, 0, *densities, log_density, labels, responsibilities)
+    else:
+        workers.map(over, tasks)
     return Scores(log_density, labels, responsibilities)
+
+
+def assign(
+    X: Floats, weights: Floats, labels: Indices | None, centres: Floats, workers: Workers
+) -> Assignment:
+    """One pass of k-means. A row goes to its label if that is known, or to its nearest centre."""
+    groups, distances = np.empty(len(X), np.int64), np.empty(len(X))
+    shape, centres = (len(centres), 1 + X.shape[1]), np.ascontiguousarray(centres)
+
+    def over(span: slice) -> Moments:
+        sums = np.empty(shape)
+        core().assign_to_centres(
+            X, span.start, weights, labels, centres, groups[span], distances[span], sums
+        )
+        return Moments(sums, 0.0, 0.0)
+
+    tasks = _tasks(len(X), centres.size + 4 * X.shape[1] + 16)
+    return Assignment(groups, distances, _add_up(over, tasks, 8 * centres.size, workers).sums)
+
+
+def add_best_centre(X: Floats, weights: Floats, candidates: Floats, distances: Floats) -> Floats:
+    """The candidate that lowers the rows' squared ``distances`` most. It lowers them in place."""
+    checkpoint()
+    return candidates[core().add_best_centre(X, weights, candidates, distances)]
 
 
 def score_and_fill(X: Floats, densities: Densities, workers: Workers) -> Scores:
@@ -125,10 +166,12 @@ def score_and_fill(X: Floats, densities: Densities, workers: Workers) -> Scores:
     return Scores(log_density, responsibilities.argmax(axis=1), responsibilities)
 
 
-def centre(sums: Floats, centres: NDArray, limit: float) -> tuple[Floats, Floats, Floats, bool]:
+def centre(
+    sums: Floats, centres: NDArray, limit: float, harmless: float
+) -> tuple[Floats, Floats, Floats, bool]:
     """Counts, means and flattened scatter matrices from moments about ``centres``.
 
-    The flag says whether each mean's squared shift is within ``limit`` variances.
+    The flag says whether each mean's squared shift is within ``limit`` variances or ``harmless``.
     """
     n_components, d = centres.shape
     counts, means = np.empty(n_components), np.empty((n_components, d))
@@ -138,7 +181,7 @@ def centre(sums: Floats, centres: NDArray, limit: float) -> tuple[Floats, Floats
         counts,
         means,
         scatters,
-        core().centre_moments(sums, centres, limit, counts, means, scatters),
+        core().centre_moments(sums, centres, limit, harmless, counts, means, scatters),
     )
 
 
@@ -176,14 +219,20 @@ def _by_columns(densities: Densities) -> tuple[Floats, Floats, Floats]:
     return offsets, means, np.ascontiguousarray(factors)
 
 
-def _tasks(n_rows: int, densities: Densities) -> list[slice]:
-    """Equal runs of whole tiles, long enough to outweigh the clearing and adding of their sums."""
-    per_row = densities.factors.size + 32 * len(densities.offsets)
+def _operations_per_row(densities: Densities) -> int:
+    return densities.factors.size + 32 * len(densities.offsets)
+
+
+def _tasks(n_rows: int, per_row: int) -> list[slice]:
+    """Equal runs of rows, long enough to outweigh the clearing and adding of their sums."""
+    size = n_rows * per_row // _LEAST_SHARED_OPERATIONS
+    if not size:
+        return [slice(0, n_rows)]
     rows = max(_OPERATIONS_PER_TASK // per_row, 8 * _TILE_ROWS)
     rows = min(rows, max(_MOST_OPERATIONS_PER_TASK // per_row, 64))
-    if n_rows <= rows:
-        return [slice(0, n_rows)]
-    n_tasks = 4 * -(-n_rows // (4 * rows))
+    # A short pass is still cut into 2, 4 or 8, as its size passes 1, 4 and 16.
+    few = min(1 << (size.bit_length() + 1) // 2, 8, max(1, n_rows // 256))
+    n_tasks = few if n_rows <= rows else max(few, 4 * -(-n_rows // (4 * rows)))
     return spans(n_rows, 64 * -(-n_rows // (64 * n_tasks)))
 
 

@@ -86,6 +86,11 @@ class Family(ABC):
         """Whether a component has one variance for all features."""
         return False
 
+    @property
+    def rescales_scatters(self) -> bool:
+        """Whether a component's covariance may hold a multiple of ``reg_covar`` other than 1."""
+        return False
+
     def collapsed(self, scatters: Floats, weights: Floats, floors: Floats) -> NDArray[np.bool_]:
         """Which components must estimate a variance that their rows put under ``floors``.
 
@@ -193,6 +198,10 @@ class DecomposedFamily(Family):
     def is_spherical(self) -> bool:
         return self.code[1] == "I"
 
+    @property
+    def rescales_scatters(self) -> bool:
+        return self.code[:2] in ("VE", "EV")
+
     def simplest_equal(self, n_components: int, d: int) -> Family:
         code = self.code[0] + "II" if d == 1 else self.code
         return FAMILIES[code.replace("V", "E") if n_components == 1 else code]
@@ -215,7 +224,7 @@ class DecomposedFamily(Family):
     def covariances(
         self, scatters: Floats, weights: Floats, current: Mixture | None
     ) -> tuple[Floats, Floats | None]:
-        if self.code == "EEE":
+        if self.code in ("VVV", "EEE"):
             return scatters, None
         if self.code in ("EVE", "VVE"):
             return self._with_common_axes(scatters, weights, current)

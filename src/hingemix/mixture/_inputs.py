@@ -14,7 +14,7 @@ from hingemix._compute.memory import check_size
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
 from hingemix._streaming import block_weights, check_blocks, require_weight
-from hingemix._validation import check_largest_weight, check_weights
+from hingemix._validation import check_largest_weight, check_weights, plain_features
 from hingemix.mixture._em import MStep
 from hingemix.mixture._families import Family
 from hingemix.mixture._parameters import (
@@ -40,6 +40,7 @@ from hingemix.mixture._statistics import Statistics
 # Beyond these, weighted squares leave the range of float64, and of float32.
 _LARGEST_VALUE = 1e101
 _FLOAT32_RANGE = (1e-6, 1e15)
+_MOST_COPIED_VALUES = 1 << 15
 
 
 def check_source_of_model(
@@ -80,7 +81,7 @@ def check_source(
     if not comes_in_blocks(X):
         rows = check_rows(estimator, X, workers, sample_weight, reset=reset, min_rows=min_rows)
         rows.labels = check_labels(known_labels, len(rows.X), n_components)
-        if reset:
+        if reset and rows.has_missing:
             require_observed(observed_columns(rows))
         return rows
     blocks = check_blocks(estimator, X, known_labels, sample_weight, workers, reset=reset)
@@ -122,6 +123,22 @@ def check_rows(
 
     Rows ``to_score`` keep any type of number, and are converted block by block.
     """
+    # The short way may copy a table of integers, so scores take it only for one small block.
+    is_large = to_score and type(X) is np.ndarray and X.size > _MOST_COPIED_VALUES
+    plain = None if is_large else plain_features(vars(estimator), X, reset)
+    if plain is not None and len(plain) >= min_rows:
+        X = plain
+    else:
+        X = _check_table(estimator, X, reset=reset, min_rows=min_rows, to_score=to_score)
+    largest, has_missing = check_values(X)
+    weights = None if sample_weight is None else check_weights(sample_weight, len(X))
+    precision = choose_precision(estimator, X.dtype, largest, reset=reset)
+    return Rows(X, weights, None, precision, has_missing, workers)
+
+
+def _check_table(
+    estimator: BaseEstimator, X: Any, *, reset: bool, min_rows: int, to_score: bool
+) -> NDArray:
     if np.ma.is_masked(X):
         X = np.where(X.mask, np.float32("nan"), X.data)
     keeps_type = to_score and isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
@@ -133,16 +150,15 @@ def check_rows(
         ensure_all_finite=False,
         ensure_min_samples=min_rows,
     )
-    if not to_score and not is_native(X):
-        X = X.copy()
-    largest, has_missing = check_values(X)
-    weights = None if sample_weight is None else check_weights(sample_weight, len(X))
-    precision = choose_precision(estimator, X.dtype, largest, reset=reset)
-    return Rows(X, weights, None, precision, has_missing, workers)
+    return X if to_score or is_native(X) else X.copy()
 
 
 def check_values(X: NDArray) -> tuple[float, bool]:
     """The largest size of a value, and whether any is missing."""
+    if X.size <= _MOST_COPIED_VALUES and X.dtype.kind == "f":
+        largest = float(np.maximum.reduce(np.abs(X), None))
+        if largest <= _LARGEST_VALUE:
+            return largest, False
     low, high = float(X.min()), float(X.max())
     if has_missing := math.isnan(low):
         low, high = float(np.fmin.reduce(X, axis=None)), float(np.fmax.reduce(X, axis=None))
@@ -161,11 +177,12 @@ def choose_precision(
     estimator: BaseEstimator, dtype: np.dtype, largest: float, *, reset: bool
 ) -> DTypeLike:
     """float32 for float32 data whose squares it can hold, unless the model is in float64."""
-    is_float32 = dtype == np.float32 and largest <= _FLOAT32_RANGE[1]
+    if dtype != np.float32 or largest > _FLOAT32_RANGE[1]:
+        return np.float64
     if reset:
-        is_float32 &= not 0 < largest < _FLOAT32_RANGE[0]
+        is_float32 = not 0 < largest < _FLOAT32_RANGE[0]
     else:
-        is_float32 &= estimator.means_.dtype == np.float32
+        is_float32 = estimator.means_.dtype == np.float32
     return np.float32 if is_float32 else np.float64
 
 

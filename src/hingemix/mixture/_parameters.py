@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hingemix._compute.rows import Floats
-from hingemix.mixture._em_pass import DIAGONAL, LINEAR, TRIANGULAR, Densities, whiten
+from hingemix.mixture._em_pass import DIAGONAL, LINEAR, TRANSPOSED, TRIANGULAR, Densities, whiten
 
 SCIKIT_LEARN_CODES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
 
 LOG_TWO_PI = math.log(2 * math.pi)
+_ZERO, _ONE = np.zeros(1), np.ones(1)
 
 
 class Layout(Enum):
@@ -38,7 +39,7 @@ class Layout(Enum):
 
 def diagonals(covariances: Floats) -> Floats:
     """The variances, one row for each matrix."""
-    return covariances if covariances.ndim == 2 else covariances.diagonal(axis1=1, axis2=2)
+    return covariances if covariances.ndim == 2 else covariances.diagonal(0, 1, 2)
 
 
 def log_determinants(covariances: Floats) -> Floats:
@@ -171,19 +172,21 @@ class Mixture:
             log_determinants=np.broadcast_to(self.log_determinants, n_components),
         )
 
-    def densities(self, precision: DTypeLike) -> Densities:
-        """The components' weighted log-densities."""
-        whiteners = self.whiteners
+    def densities(self, precision: DTypeLike, *, for_few_rows: bool = False) -> Densities:
+        """The components' weighted log-densities.
+
+        For the scores of few rows, the factors are read in the order that a model's attribute has.
+        """
+        form, factors = TRIANGULAR, self.whiteners
+        if self.is_diagonal:
+            form = DIAGONAL
+        elif for_few_rows:
+            form, factors = TRANSPOSED, factors.transpose(0, 2, 1)
         if self.is_shared:
-            whiteners = as_matrices(whiteners, len(self.weights))
+            factors = as_matrices(factors, len(self.weights))
         constant = self.log_determinants + self.means.shape[1] * LOG_TWO_PI
-        return _densities(
-            DIAGONAL if self.is_diagonal else TRIANGULAR,
-            self._log_weights() - 0.5 * constant,
-            self.means,
-            whiteners.reshape(len(whiteners), -1),
-            precision,
-        )
+        offsets = self._log_weights() - 0.5 * constant
+        return _densities(form, offsets, self.means, factors.reshape(len(factors), -1), precision)
 
     def linear_densities(self, origin: Floats, precision: DTypeLike) -> Densities | None:
         """For a shared covariance: the log-densities less that of ``centred_at(origin)``.
@@ -191,15 +194,16 @@ class Mixture:
         None if a mean is too far from ``origin`` for that difference to be accurate.
         """
         whitened = (self.means - origin) @ self.whiteners[0].T
-        distances = (whitened * whitened).sum(axis=1)
-        if distances.max() > cancellation_limit(precision):
+        distances = np.add.reduce(whitened * whitened, 1)
+        if max(distances.tolist()) > cancellation_limit(precision):
             return None
         offsets = self._log_weights() - 0.5 * distances
         return _densities(LINEAR, offsets, origin[None], whitened @ self.whiteners[0], precision)
 
     def centred_at(self, origin: Floats) -> Self:
         """For a shared covariance: the single Gaussian with that covariance and this mean."""
-        return replace(self, weights=np.ones(1), means=origin[None], log_weights=None)
+        gaussian = self.covariances, self.whiteners, self.log_determinants
+        return Mixture(_ONE, origin[None], *gaussian, log_weights=_ZERO)
 
     def _log_weights(self) -> Floats:
         if self.log_weights is not None:
@@ -207,11 +211,16 @@ class Mixture:
         return np.log(np.maximum(self.weights, 1e-300))
 
 
-def read_mixture(model: Any, covariance_type: str) -> Mixture:
-    """The mixture that an estimator's attributes hold now. It may share their memory."""
+def read_mixture(model: Any, covariance_type: str, *, to_score: bool = False) -> Mixture:
+    """The mixture that an estimator's attributes hold now. It may share their memory.
+
+    A mixture ``to_score`` keeps float32 matrices, whose widening would outlast a few rows' scores.
+    """
     means = np.asarray(model.means_, np.float64)
-    covariances = from_attribute(model.covariances_, covariance_type, means.shape[1])
-    whiteners = from_attribute(model.precisions_cholesky_, covariance_type, means.shape[1])
+    factors, d = np.asarray(model.precisions_cholesky_), means.shape[1]
+    dtype = np.float32 if to_score and factors.dtype == np.float32 else np.float64
+    covariances = from_attribute(model.covariances_, covariance_type, d, dtype)
+    whiteners = from_attribute(factors, covariance_type, d, dtype)
     if whiteners.ndim == 3:
         whiteners = whiteners.transpose(0, 2, 1)
     if covariance_type not in SCIKIT_LEARN_CODES:
@@ -222,14 +231,18 @@ def read_mixture(model: Any, covariance_type: str) -> Mixture:
         means,
         covariances[: len(whiteners)],
         whiteners,
-        -2 * np.log(diagonals(whiteners)).sum(axis=1),
+        -2.0 * np.add.reduce(np.log(diagonals(whiteners), dtype=np.float64), 1),
     )
 
 
 def _densities(
     form: int, offsets: Floats, means: Floats, factors: Floats, precision: DTypeLike
 ) -> Densities:
-    if not np.abs(factors).max() < np.finfo(np.float32).max / 2:
+    if (
+        precision is not np.float64
+        and factors.dtype != precision
+        and not np.abs(factors).max() < np.finfo(np.float32).max / 2
+    ):
         precision = np.float64
     return Densities(
         form,
@@ -245,9 +258,11 @@ def attribute_shape(covariance_type: str, n_components: int, d: int) -> tuple[in
     return shapes.get(covariance_type, (n_components, d, d))
 
 
-def from_attribute(values: NDArray, covariance_type: str, d: int) -> Floats:
+def from_attribute(
+    values: NDArray, covariance_type: str, d: int, dtype: DTypeLike = np.float64
+) -> Floats:
     """From the shape of ``covariances_`` to a layout."""
-    values = np.asarray(values, np.float64)
+    values = np.asarray(values, dtype)
     if values.ndim == 1:
         return values[:, None].repeat(d, axis=1)
     return values[None] if covariance_type == "tied" else values

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 # Rows are grouped by which features they lack, within blocks of this many values.
 _VALUES_PER_BLOCK = 1 << 21
+_NATIVE_TYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.uint8)))
 
 
 def blocks_of(X: NDArray) -> list[slice]:
@@ -46,8 +47,9 @@ def blocks_of(X: NDArray) -> list[slice]:
 
 def is_native(X: NDArray) -> bool:
     """Whether the native pass can read ``X`` where it lies."""
-    is_aligned = X.flags.aligned and not any(stride % X.itemsize for stride in X.strides)
-    return is_aligned and X.dtype in (np.float64, np.float32, np.uint8)
+    down, across = X.strides
+    is_aligned = X.flags.aligned and not (down % X.itemsize or across % X.itemsize)
+    return is_aligned and X.dtype in _NATIVE_TYPES
 
 
 def constants_among(values: Floats) -> Floats:
@@ -142,7 +144,7 @@ class Rows:
         if mixture.is_shared and (found := self._statistics_from_total(mixture)) is not None:
             return found
         densities = mixture.densities(self.precision)
-        found = self._centred_pass(self.labels, POSTERIOR, densities, densities.means)
+        found = self._centred_pass(self.labels, POSTERIOR, densities, densities.means, reg_covar)
         return found.in_layout(Layout.SHARED) if mixture.is_shared else found
 
     def partition(self, labels: Indices | None, centres: Floats, *, diagonal: bool) -> Statistics:
@@ -157,12 +159,19 @@ class Rows:
         return found
 
     def _centred_pass(
-        self, labels: Indices | None, rule: int, densities: Densities, centres: NDArray
+        self,
+        labels: Indices | None,
+        rule: int,
+        densities: Densities,
+        centres: NDArray,
+        reg_covar: float = 0.0,
     ) -> Statistics:
         """A pass, repeated about the new means if they prove to be far from ``centres``."""
+        # A variance of zero needs no second pass if its rounding error vanishes beside reg_covar.
+        harmless = self._limit * reg_covar if self.precision == np.float64 else 0.0
         for _ in range(2):
             moments = self._moments(labels, rule, densities, centres)
-            found, is_accurate = self._centred(moments, densities.form, centres)
+            found, is_accurate = self._centred(moments, densities.form, centres, harmless)
             if is_accurate:
                 break
             centres = found.means.astype(centres.dtype)
@@ -175,8 +184,12 @@ class Rows:
             self.X, self.weights, labels, rule, densities, centres, self.workers
         )
 
-    def _centred(self, moments: Moments, form: int, centres: NDArray) -> tuple[Statistics, bool]:
-        counts, means, scatters, is_accurate = _em_pass.centre(moments.sums, centres, self._limit)
+    def _centred(
+        self, moments: Moments, form: int, centres: NDArray, harmless: float = 0.0
+    ) -> tuple[Statistics, bool]:
+        counts, means, scatters, is_accurate = _em_pass.centre(
+            moments.sums, centres, self._limit, harmless
+        )
         if form == TRIANGULAR:
             scatters = scatters.reshape(*centres.shape, -1)
         return Statistics(counts, means, scatters, *moments[1:]), is_accurate

@@ -15,6 +15,7 @@ Papers. Lloyd (1982), "Least squares quantization in PCM". Arthur and Vassilvits
 hierarchical clustering".
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -23,13 +24,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist, pdist
 from sklearn.utils import check_random_state
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix.mixture import _em_pass
 from hingemix.mixture._em import MStep, Source
-from hingemix.mixture._em_pass import DIAGONAL, LARGEST, LINEAR, Densities, whiten
+from hingemix.mixture._em_pass import whiten
 from hingemix.mixture._families import Family
 from hingemix.mixture._parameters import (
     Layout,
@@ -47,8 +47,6 @@ _MOST_SAMPLE_VALUES = 1 << 20
 _MOST_LLOYD_STEPS = 300
 # Lloyd's steps end when the centres' squared movement is this part of the mean variance.
 _LLOYD_TOLERANCE = 1e-4
-# A squared distance under this part of ‖x‖² loses its digits in ‖x‖² + ‖z‖² − 2x·z.
-_CANCELLATION = 1e-10
 
 # The agglomerative start begins with this many small Gaussians, after this many steps of EM.
 _SMALL_GROUPS_PER_COMPONENT = 3
@@ -58,11 +56,13 @@ _SMALL_GROUP_EM_STEPS = 8
 _MOST_FEATURES_FOR_MATRICES = 100
 
 
-def _sample_size(n_components: int, d: int) -> int:
+def _sample_size(n_components: int, n_rows: int, d: int) -> int:
     """Enough rows to place the components, however many rows there are."""
     # With fewer rows for each coordinate of a centre, k-means fits noise and EM ends lower.
     wanted = min(16 * n_components * d, _MOST_SAMPLE_VALUES // d)
-    return max(8192, wanted, n_components * max(64, 2 * d))
+    size = max(8192, wanted, n_components * max(64, 2 * d))
+    # Drawing half of the rows or more would take about as long as it saves.
+    return n_rows if n_rows <= 2 * size else size
 
 
 def start_statistics(
@@ -77,7 +77,7 @@ def start_statistics(
     summary = partial(
         _first_statistics, model.n_components, model.init_params, means, diagonal, fixed or {}
     )
-    size = _sample_size(model.n_components, source.shape[1])
+    size = _sample_size(model.n_components, *source.shape)
     for number in range(model.n_init):
         # Distances depend on the columns' units, so every second start standardises them.
         yield source.summarise_sample(size, random, partial(summary, number % 2 == 1))
@@ -95,12 +95,12 @@ def _first_statistics(
 ) -> Statistics:
     """The statistics of groups formed by the nearest of ``means`` or else by ``method``."""
     sample = Sample(rows)
-    units = sample.deviations if standardise else 1.0
-    points = sample.points / units if standardise else sample.points
+    points = sample.points / sample.deviations if standardise else sample.rows.X
     if means is None:
         groups = sample.partition(points, method, n_components, random)
     else:
-        groups = sample.nearest(points, (means - sample.origin) / units)
+        centres = (means - sample.origin) / sample.deviations if standardise else means
+        groups = sample.nearest(points, centres)
     found = sample.statistics(groups, n_components, diagonal=diagonal)
     if rows.has_missing:
         extra = sample.missing_variances(groups, n_components)
@@ -127,20 +127,29 @@ def _match_to_fixed(
 
 
 class Sample:
-    """Rows to start from, centred and with each missing value set to its column's mean."""
+    """Rows to start from, in float64 and with each missing value set to its column's mean."""
 
     def __init__(self, rows: Rows) -> None:
         if rows.weights is not None and not rows.weights.all():
             rows = rows.take(np.flatnonzero(rows.weights))
         self.weights = np.ones(len(rows.X)) if rows.weights is None else rows.weights
         self.fractions = self.weights / self.weights.sum()
-        X = np.array(rows.X, dtype=np.float64, order="C")
+        X = np.array(rows.X, np.float64, order="C", copy=rows.has_missing or None)
         self._is_missing = np.isnan(X) if rows.has_missing else None
         if rows.has_missing:
             _fill_with_means(X, self.fractions)
-        self.origin = X[0] + self.fractions @ (X - X[0])
-        self.points = X - self.origin
         self.rows = replace(rows, X=X, precision=np.float64, has_missing=False)
+
+    @cached_property
+    def origin(self) -> Floats:
+        """The mean of the rows."""
+        X = self.rows.X
+        return X[0] + self.fractions @ (X - X[0])
+
+    @cached_property
+    def points(self) -> Floats:
+        """The rows less their mean."""
+        return self.rows.X - self.origin
 
     @cached_property
     def deviations(self) -> Floats:
@@ -182,33 +191,33 @@ class Sample:
         return self.nearest(points, self._k_means_plus_plus(points, n_groups, random))
 
     def k_means(self, points: Floats, n_groups: int, random: np.random.RandomState) -> Indices:
-        """Lloyd's algorithm, on ``self.points`` or on a linear image of them."""
-        rows, centres = self.rows, self._k_means_plus_plus(points, n_groups, random)
-        tolerance = _LLOYD_TOLERANCE * (self.fractions @ (points * points)).mean()
-        directly = _would_cancel(centres)
+        """Lloyd's algorithm, on the rows or on a linear image of them."""
+        centres, tolerance = self._k_means_plus_plus(points, n_groups, random), None
         for _ in range(_MOST_LLOYD_STEPS):
-            sums = _em_pass.moments(
-                points,
-                rows.weights,
-                rows.labels,
-                LARGEST,
-                _closeness(centres, directly),
-                centres,
-                rows.workers,
-            ).sums
-            moves = sums[:, 1 : 1 + points.shape[1]] / np.maximum(sums[:, :1], 1e-300)
-            centres = centres + moves
+            found = self._assign(points, centres)
+            moves = found.sums[:, 1:] / np.maximum(found.sums[:, :1], 1e-300)
+            if tolerance is None:
+                tolerance = _LLOYD_TOLERANCE * self._mean_variance(found, centres, moves)
+            centres, previous = centres + moves, centres
+            # Far from the origin, a move may be too small to change its centre.
+            moves = centres - previous
             if np.vdot(moves, moves) <= tolerance:
                 break
         return self.nearest(points, centres)
 
     def nearest(self, points: Floats, centres: Floats) -> Indices:
         """Each point's nearest centre, or its label if that is known."""
-        rows = self.rows
-        found = _em_pass.scores(points, _closeness(centres, _would_cancel(centres)), rows.workers)
-        if rows.labels is None:
-            return found.labels
-        return np.where(rows.labels < 0, found.labels, rows.labels)
+        return self._assign(points, centres).groups
+
+    def _assign(self, points: Floats, centres: Floats) -> _em_pass.Assignment:
+        return _em_pass.assign(points, self.fractions, self.rows.labels, centres, self.rows.workers)
+
+    def _mean_variance(self, found: _em_pass.Assignment, centres: Floats, moves: Floats) -> float:
+        """Of the features: the variance within the groups plus that between their means."""
+        shares, means = found.sums[:, 0], centres - centres[0] + moves
+        means -= shares @ means
+        between_less_moves = (shares @ (means * means - moves * moves)).sum()
+        return (self.fractions @ found.distances + between_less_moves) / centres.shape[1]
 
     def _k_means_plus_plus(
         self, points: Floats, n_groups: int, random: np.random.RandomState
@@ -217,27 +226,11 @@ class Sample:
         centres, placed = self._labelled_centres(points, n_groups)
         if not placed.any():
             centres[0], placed[0] = points[_draw(self.fractions, 1, random)[0]], True
-        norms = np.einsum("ij,ij->i", points, points)
-
-        least_accurate, directly = _CANCELLATION * (self.fractions @ norms), False
-
-        def distances(candidates: Floats) -> Floats:
-            if directly:
-                return cdist(candidates, points, "sqeuclidean")
-            squares = (-2 * candidates) @ points.T
-            squares += norms
-            squares += np.einsum("ij,ij->i", candidates, candidates)[:, None]
-            return np.maximum(squares, 0, out=squares)
-
-        closest = distances(centres[placed]).min(axis=0)
-        for k in np.flatnonzero(~placed):
-            if not directly and self.fractions @ closest < least_accurate:
-                directly = True
-                closest = distances(centres[placed]).min(axis=0)
-            candidates = points[_draw(self.fractions * closest, 2 + int(np.log(n_groups)), random)]
-            outcomes = np.minimum(distances(candidates), closest)
-            best = (outcomes @ self.fractions).argmin()
-            centres[k], placed[k], closest = candidates[best], True, outcomes[best]
+        fractions, n_candidates = self.fractions, 2 + int(math.log(n_groups))
+        closest = _em_pass.assign(points, fractions, None, centres[placed], self.rows.workers)[1]
+        for k in (~placed).nonzero()[0]:
+            candidates = points[_draw(fractions * closest, n_candidates, random)]
+            centres[k] = _em_pass.add_best_centre(points, fractions, candidates, closest)
         return centres
 
     def _labelled_centres(self, points: Floats, n_groups: int) -> tuple[Floats, NDArray[np.bool_]]:
@@ -263,22 +256,8 @@ def _fill_with_means(X: Floats, fractions: Floats) -> None:
 
 def _draw(masses: Floats, count: int, random: np.random.RandomState) -> Indices:
     """Draws by the inverse distribution function, so a weight of 2 acts as a repeated row."""
-    ends = np.cumsum(masses)
-    return np.minimum(np.searchsorted(ends, random.uniform(size=count) * ends[-1]), len(ends) - 1)
-
-
-def _would_cancel(centres: Floats) -> bool:
-    """Whether two centres are too close, for their size, to be told apart by inner products."""
-    largest = np.einsum("ij,ij->i", centres, centres).max()
-    return len(centres) > 1 and pdist(centres, "sqeuclidean").min() < _CANCELLATION * largest
-
-
-def _closeness(centres: Floats, directly: bool) -> Densities:
-    """Scores that are largest for the nearest centre: from differences, or else linear."""
-    if directly:
-        return Densities(DIAGONAL, np.zeros(len(centres)), centres, np.ones_like(centres))
-    offsets = -0.5 * np.einsum("ij,ij->i", centres, centres)
-    return Densities(LINEAR, offsets, np.zeros((1, centres.shape[1])), centres)
+    ends = masses.cumsum()
+    return ends[:-1].searchsorted(random.random_sample(count) * ends[-1])
 
 
 def search_starts(

@@ -158,10 +158,10 @@ class Posterior(Mixture):
         return taken
 
 
-def read_posterior(model: Any, covariance_type: str) -> Posterior:
+def read_posterior(model: Any, covariance_type: str, *, to_score: bool = False) -> Posterior:
     """The posterior that an estimator's attributes hold now."""
     return Posterior.around(
-        read_mixture(model, covariance_type),
+        read_mixture(model, covariance_type, to_score=to_score),
         model.weight_concentration_,
         model.mean_precision_,
         model.degrees_of_freedom_,
