@@ -175,7 +175,7 @@ struct DualSweeps {
       while (visits < budget &&
              largest(get(kGap) - share * lane_max(get(kDual), -get(kDual))) > 0) {
         const Index count = active.size();
-        const bool in_cache = count < 256;
+        const bool in_cache = count < (view.kSparse ? 1024 : 256);
         for (; position < count && visits < budget; ++position, ++visits) {
           if (!in_cache) prefetch(view);
           const Index k = active[position];

@@ -111,7 +111,7 @@ double violations(const Loss& loss, Input scores, Input multipliers, Vector<doub
 void construct(Loss* loss, Input targets, Input sides, Input costs, double epsilon, double softness,
                double cap) {
   require(sides.size() == targets.size() && costs.size() == targets.size(), "lengths differ");
-  new (loss) Loss{targets, sides, costs, epsilon, softness, cap};
+  new (loss) Loss{{epsilon, softness, cap}, targets, sides, costs};
 }
 
 const Bindings bindings([](nb::module_& module) {

@@ -8,11 +8,8 @@
 
 namespace hingemix::linear {
 
-struct Loss {
-  Vector<const double> targets, sides, costs;
+struct LossShape {
   double epsilon, softness, cap;
-
-  Index size() const { return targets.size(); }
 
   // These take a double or a vector of them.
   template <class V>
@@ -50,6 +47,12 @@ struct Loss {
     return (multiplier > lowest(side)) & (multiplier < highest(side)) &
            ((multiplier != 0) | (V{} + epsilon == 0));
   }
+};
+
+struct Loss : LossShape {
+  Vector<const double> targets, sides, costs;
+
+  Index size() const { return targets.size(); }
 };
 
 }  // namespace hingemix::linear

@@ -1,5 +1,6 @@
 // Products with selected rows of a matrix.
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <span>
 
@@ -7,6 +8,8 @@
 
 namespace hingemix::linear {
 namespace {
+
+constexpr Index kStep = kLanes<double>;
 
 // Calls visit(view, k, row) for the k-th selected row.
 template <class Visit>
@@ -22,16 +25,68 @@ void for_selected(const Rows& rows, const Selection& selection, Visit visit) {
   });
 }
 
-// out[k] = scale * row k . weights + offset
-void dot(const Rows& rows, Selection selection, Vector<const double> weights, double scale,
-         double offset, Vector<double> out) {
-  require(Index(weights.size()) == rows.n_columns() && out.size() == selection.size(),
-          "shapes differ");
-  const double* w = weights.data();
-  double* scores = out.data();
-  for_selected(rows, selection, [=](const auto& view, Index k, Index i) {
-    scores[k] = scale * view.dot(i, w) + offset;
-  });
+// A row of a few vectors would spend most of its time on the values after its last whole vector.
+// So its last vector overlaps the one before it instead.
+template <class T>
+bool is_short(const DenseRows<T>& view) {
+  return view.n_columns >= kStep && view.n_columns <= 64;
+}
+
+// Scores short rows four at a time, and returns how many it scored.
+template <class T>
+Index dot_short(const DenseRows<T> view, std::span<const Index> selection, const double* weights,
+                double scale, double offset, double* out) {
+  const Index last = view.n_columns - kStep, count = selection.size() / 4 * 4;
+  Vec<double> ending = load(weights + last);
+  for (Index lane = 0; (last + lane) % kStep; ++lane) ending[lane] = 0;
+  for (Index k = 0; k < count; k += 4) {
+    const T* x[4];
+    Vec<double> sums[4];
+    for (int r = 0; r < 4; ++r) {
+      x[r] = view.row(selection[k + r]);
+      sums[r] = ending * load_as<double>(x[r] + last);
+    }
+    for (Index j = 0; j < last; j += kStep) {
+      for (int r = 0; r < 4; ++r) sums[r] += load(weights + j) * load_as<double>(x[r] + j);
+    }
+    for (int r = 0; r < 4; ++r) out[k + r] = scale * sum_lanes(sums[r]) + offset;
+  }
+  return count;
+}
+
+// Adds kCount vectors of columns, from `first` on, of the kept rows. Returns the factors' sum.
+template <int kCount, class T>
+double add_columns(const DenseRows<T> view, const Index* indices, const double* factors,
+                   std::span<const Index> kept, Index first, double scale, double* sums) {
+  const Index last = std::min(first + (kCount - 1) * kStep, view.n_columns - kStep);
+  Vec<double> parts[kCount] = {};
+  double total = 0;
+  for (const Index k : kept) {
+    const T* x = view.row(indices[k]);
+    for (int v = 0; v < kCount; ++v)
+      parts[v] += factors[k] * load_as<double>(x + (v < kCount - 1 ? first + v * kStep : last));
+    total += factors[k];
+  }
+  double found[kCount * kStep];
+  std::memcpy(found, parts, sizeof found);
+  for (Index j = first, whole = first + (kCount - 1) * kStep; j < last + kStep; ++j)
+    sums[j] += scale * found[j < whole ? j - first : whole - first + j - last];
+  return total;
+}
+
+template <class T>
+double add_short(const DenseRows<T> view, const Index* indices, const double* factors,
+                 std::span<const Index> kept, double scale, double* sums) {
+  constexpr std::array versions = {add_columns<1, T>, add_columns<2, T>, add_columns<3, T>,
+                                   add_columns<4, T>, add_columns<5, T>, add_columns<6, T>,
+                                   add_columns<7, T>, add_columns<8, T>};
+  double total = 0;
+  for (Index first = 0; first < view.n_columns; first += versions.size() * kStep) {
+    const std::size_t more = (view.n_columns - first - 1) / kStep;
+    total = versions[std::min(more, versions.size() - 1)](view, indices, factors, kept, first,
+                                                          scale, sums);
+  }
+  return total;
 }
 
 // sums += the rows times their factors. Four rows share each load and store of the sums.
@@ -47,18 +102,27 @@ void add_four(const T* const (&x)[4], const double (&factor)[4], Index length, d
         factor[0] * x[0][j] + factor[1] * x[1][j] + factor[2] * x[2][j] + factor[3] * x[3][j];
 }
 
-// out += sum of factors[k] * x, where x is scale * row k and then `constant`.
-void add(const Rows& rows, Selection selection, Vector<const double> factors, double scale,
-         double constant, Vector<double> out) {
-  require(Index(out.size()) == rows.n_columns() + 1 && factors.size() == selection.size(),
-          "shapes differ");
+}  // namespace
+
+void Design::dot(const double* weights, double offset, double* out) const {
   const Index *indices = selection.data(), count = selection.size();
-  const double* factor = factors.data();
-  double* sums = out.data();
-  require_selection(rows, selection);
-  rows.visit([=]<class View>(const View view) {
+  rows.visit([&, scale = scale]<class View>(const View view) {
+    Index k = 0;
+    if constexpr (!View::kSparse) {
+      if (is_short(view)) k = dot_short(view, selection, weights, scale, offset, out);
+    }
+    for (; k < count; ++k) {
+      if (k + 2 < count && indices[k + 2] != indices[k + 1] + 1) view.prefetch(indices[k + 2]);
+      out[k] = scale * view.dot(indices[k], weights) + offset;
+    }
+  });
+}
+
+void Design::add(const double* factor, double* sums) const {
+  const Index *indices = selection.data(), count = selection.size();
+  rows.visit([=, scale = scale, constant = constant]<class View>(const View view) {
     // Most factors are zero, in no pattern: list the others without branching.
-    constexpr Index length = 512;
+    constexpr Index length = 256;
     Index kept[length];
     for (Index start = 0; start < count; start += length) {
       Index n_kept = 0, at = 0;
@@ -68,6 +132,10 @@ void add(const Rows& rows, Selection selection, Vector<const double> factors, do
       }
       double total = 0;
       if constexpr (!View::kSparse) {
+        if (is_short(view)) {
+          total = add_short(view, indices, factor, {kept, std::size_t(n_kept)}, scale, sums);
+          at = n_kept;
+        }
         for (; at + 4 <= n_kept; at += 4) {
           const typename View::Value* x[4];
           double scaled[4];
@@ -90,6 +158,22 @@ void add(const Rows& rows, Selection selection, Vector<const double> factors, do
       sums[view.n_columns] += constant * total;
     }
   });
+}
+
+namespace {
+
+void dot(const Rows& rows, Selection selection, Vector<const double> weights, double scale,
+         double offset, Vector<double> out) {
+  require(Index(weights.size()) == rows.n_columns() && out.size() == selection.size(),
+          "shapes differ");
+  checked_design(rows, selection, scale, 0).dot(weights.data(), offset, out.data());
+}
+
+void add(const Rows& rows, Selection selection, Vector<const double> factors, double scale,
+         double constant, Vector<double> out) {
+  require(Index(out.size()) == rows.n_columns() + 1 && factors.size() == selection.size(),
+          "shapes differ");
+  checked_design(rows, selection, scale, constant).add(factors.data(), out.data());
 }
 
 void squared_norms(const Rows& rows, Selection selection, Vector<double> out) {
@@ -199,11 +283,38 @@ Index renumber_columns(Index n_columns, Vector<std::int32_t> indices, Vector<Ind
   return count;
 }
 
+// Writes the values other than zero of each row from `first` on, where `starts` says, as in CSR.
+void compress(const Rows& rows, Index first, Vector<const Index> starts, Vector<double> values,
+              Vector<std::int32_t> columns) {
+  const Index count = Index(starts.size()) - 1, *start = starts.data();
+  require(first >= 0 && count >= 0 && first + count <= rows.n_rows() && start[0] >= 0 &&
+              std::is_sorted(start, start + count + 1) && start[count] <= Index(values.size()) &&
+              columns.size() == values.size(),
+          "shapes differ");
+  double* value = values.data();
+  std::int32_t* column = columns.data();
+  rows.visit([=]<class View>(const View view) {
+    if constexpr (View::kSparse) {
+      require(false, "the rows are sparse already");
+    } else {
+      for (Index k = 0; k < count; ++k) {
+        const auto* x = view.row(first + k);
+        // A zero is written too, and then overwritten, because a branch would be mispredicted.
+        for (Index j = 0, at = start[k], end = start[k + 1]; j < view.n_columns && at < end; ++j) {
+          value[at] = x[j], column[at] = j;
+          at += x[j] != 0;
+        }
+      }
+    }
+  });
+}
+
 const Bindings bindings([](nb::module_& module) {
   const auto any = nb::arg();
   const auto exact = nb::arg().noconvert();
   module.def("linear_dot", &dot, any, exact, exact, any, any, exact, ReleaseGil());
   module.def("linear_add", &add, any, exact, exact, any, any, exact, ReleaseGil());
+  module.def("linear_compress", &compress, any, any, exact, exact, exact, ReleaseGil());
   module.def("linear_renumber_columns", &renumber_columns, any, exact, exact, ReleaseGil());
   module.def("linear_squared_norms", &squared_norms, any, exact, exact, ReleaseGil());
   module.def("linear_add_squares", &add_squares, any, exact, exact, exact, ReleaseGil());

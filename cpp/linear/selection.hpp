@@ -1,7 +1,7 @@
 // The loops for linear models read a selection of rows, so that leaving rows out copies nothing.
 #pragma once
 
-#include "rows.hpp"
+#include "linear/products.hpp"
 
 namespace hingemix::linear {
 
@@ -9,9 +9,17 @@ using Selection = Vector<const Index>;
 
 inline void require_selection(const Rows& rows, const Selection& selection) {
   const Index *indices = selection.data(), count = selection.size(), limit = rows.n_rows();
-  bool in_range = true;
-  for (Index k = 0; k < count; ++k) in_range &= (indices[k] >= 0) & (indices[k] < limit);
-  require(in_range, "a row index is out of range");
+  // The sign bit is set by an index below zero or above the last.
+  Index signs = 0;
+  for (Index k = 0; k < count; ++k)
+    signs |= indices[k] | Index(std::uint64_t(limit - 1) - indices[k]);
+  require(signs >= 0, "a row index is out of range");
+}
+
+inline Design checked_design(const Rows& rows, const Selection& selection, double scale,
+                             double constant) {
+  require_selection(rows, selection);
+  return {rows, {selection.data(), selection.size()}, scale, constant};
 }
 
 }  // namespace hingemix::linear

@@ -7,50 +7,58 @@
 namespace hingemix::linear {
 namespace {
 
-constexpr Index kStep = kLanes<double>, kTileRows = 4, kTileVectors = 2;
-constexpr Index kTileWidth = kTileVectors * kStep, kBlockRows = 64;
+constexpr Index kStep = kLanes<double>, kTileRows = 4, kBlockRows = 64;
 
-// sums += weighted' plain, in the tiles that touch the upper triangle. Rows are `width` apart.
-void multiply(const double* weighted, const double* plain, Index count, Index size, Index width,
-              double* sums) {
-  for (Index top = 0; top < size; top += kTileRows) {
-    for (Index left = top / kTileWidth * kTileWidth; left < size; left += kTileWidth) {
-      Vec<double> tile[kTileRows][kTileVectors] = {};
-      for (Index at = 0; at < count * width; at += width) {
+// sums += weighted' plain, in one tile of kTileRows by kVectors. Rows are `width` apart.
+template <Index kVectors>
+void multiply_tile(const double* weighted, const double* plain, Index count, Index width,
+                   double* sums) {
+  Vec<double> tile[kTileRows][kVectors] = {};
+  for (Index at = 0; at < count * width; at += width) {
 #pragma GCC unroll 4
-        for (Index r = 0; r < kTileRows; ++r) {
-          for (Index v = 0; v < kTileVectors; ++v)
-            tile[r][v] += weighted[at + top + r] * load(plain + at + left + v * kStep);
-        }
-      }
+    for (Index r = 0; r < kTileRows; ++r) {
+      for (Index v = 0; v < kVectors; ++v)
+        tile[r][v] += weighted[at + r] * load(plain + at + v * kStep);
+    }
+  }
 #pragma GCC unroll 4
-      for (Index r = 0; r < kTileRows; ++r) {
-        for (Index v = 0; v < kTileVectors; ++v) {
-          double* target = sums + (top + r) * width + left + v * kStep;
-          store(target, load(target) + tile[r][v]);
-        }
-      }
+  for (Index r = 0; r < kTileRows; ++r) {
+#pragma GCC unroll 3
+    for (Index v = 0; v < kVectors; ++v) {
+      double* target = sums + r * width + v * kStep;
+      store(target, load(target) + tile[r][v]);
     }
   }
 }
 
-// The upper triangle of out += sum of factors[k] * x x', where x is scale * row k - centre and then
-// `constant`. Rows with a factor of zero are not read.
-void add_small_gram(const Rows& rows, Selection selection, Vector<const double> factors,
-                    double scale, double constant, Vector<const double> centre,
-                    Matrix<double> out) {
+// The same for all tiles that touch the upper triangle.
+void multiply(const double* weighted, const double* plain, Index count, Index size, Index width,
+              double* sums) {
+  for (Index top = 0; top < size; top += kTileRows) {
+    for (Index left = top / kStep * kStep; left < width;) {
+      // A tile of one vector has too few sums to keep the multipliers busy, so four are two and
+      // two.
+      const Index rest = (width - left) / kStep, vectors = rest == 4 ? 2 : std::min<Index>(rest, 3);
+      const auto tile = vectors == 3   ? multiply_tile<3>
+                        : vectors == 2 ? multiply_tile<2>
+                                       : multiply_tile<1>;
+      tile(weighted + top, plain + left, count, width, sums + top * width + left);
+      left += vectors * kStep;
+    }
+  }
+}
+
+}  // namespace
+
+void Design::add_small_gram(const double* factor_of, const double* origin, double* out) const {
+  constexpr Index unit = std::max(kStep, kTileRows);
   const Index length = rows.n_columns(), size = length + 1, count = selection.size();
-  require(Index(out.shape(0)) == size && Index(out.shape(1)) == size &&
-              Index(centre.size()) == size && Index(factors.size()) == count,
-          "shapes differ");
-  require_selection(rows, selection);
-  const Index width = (size + kTileWidth - 1) / kTileWidth * kTileWidth;
+  const Index width = (size + unit - 1) / unit * unit;
   std::vector<double> memory((2 * kBlockRows + width) * width + kStep);
   double* const plain = memory.data() + -std::uintptr_t(memory.data()) % kVectorBytes / 8;
   double *const weighted = plain + kBlockRows * width, *const sums = weighted + kBlockRows * width;
-  const double *origin = centre.data(), *factor_of = factors.data();
   const Index* indices = selection.data();
-  rows.visit([=]<class View>(const View view) {
+  rows.visit([=, scale = scale, constant = constant]<class View>(const View view) {
     for (Index next = 0; next < count;) {
       Index kept[kBlockRows], n_kept = 0;
       for (; next < count && n_kept < kBlockRows; ++next) {
@@ -82,8 +90,21 @@ void add_small_gram(const Rows& rows, Selection selection, Vector<const double> 
     }
   });
   for (Index i = 0; i < size; ++i) {
-    for (Index j = i; j < size; ++j) out.data()[i * size + j] += sums[i * width + j];
+    for (Index j = i; j < size; ++j) out[i * size + j] += sums[i * width + j];
   }
+}
+
+namespace {
+
+void add_small_gram(const Rows& rows, Selection selection, Vector<const double> factors,
+                    double scale, double constant, Vector<const double> centre,
+                    Matrix<double> out) {
+  const std::size_t size = rows.n_columns() + 1;
+  require(out.shape(0) == size && out.shape(1) == size && centre.size() == size &&
+              factors.size() == selection.size(),
+          "shapes differ");
+  checked_design(rows, selection, scale, constant)
+      .add_small_gram(factors.data(), centre.data(), out.data());
 }
 
 const Bindings bindings([](nb::module_& module) {

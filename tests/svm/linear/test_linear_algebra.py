@@ -8,7 +8,7 @@ from scipy import sparse
 
 from hingemix._compute.threads import Workers
 from hingemix.svm._linear import newton
-from hingemix.svm._linear.design import Design, factorise
+from hingemix.svm._linear.design import Design, as_sparse, factorise
 from hingemix.svm._linear.loss import Loss
 from hingemix.svm._linear.newton import RowObjective
 from hingemix.svm._linear.problem import SquaredNorm
@@ -23,7 +23,9 @@ def assert_close(found, expected):
 
 @pytest.mark.parametrize("density", [None, 0.6, 0.05])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(3, 1), (40, 33), (1403, 101), (9, 1100), (70_000, 9)])
+@pytest.mark.parametrize(
+    "shape", [(3, 1), (21, 4), (40, 33), (400, 64), (1403, 101), (9, 1100), (70_000, 9)]
+)
 def test_products(level, shape, dtype, density):
     random = np.random.default_rng(0)
     dense = (random.integers(0, 256, shape) * (random.random(shape) < (density or 1))).astype(dtype)
@@ -46,8 +48,21 @@ def test_products(level, shape, dtype, density):
         assert_close(products, centred[:2, :-1] @ centred[:, :-1].T)
 
 
-def test_a_row_out_of_range_is_refused(level):
-    design = Design(np.ones((3, 2)), np.array([0, 3]), 1.0, 0.0, Workers(1))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_only_rows_that_are_mostly_zeros_become_sparse(level, dtype):
+    random = np.random.default_rng(0)
+    X = (random.normal(size=(9000, 70)) * (random.random((9000, 70)) < 0.05)).astype(dtype)
+    with Workers(2) as workers:
+        found = as_sparse(X, workers)
+        np.testing.assert_array_equal(found.toarray(), X)
+        assert found.nnz == np.count_nonzero(X)
+        X[1::3] = 1
+        assert as_sparse(X, workers) is None
+
+
+@pytest.mark.parametrize("row", [-1, 3, -(2**63)])
+def test_a_row_out_of_range_is_refused(level, row):
+    design = Design(np.ones((3, 2)), np.array([0, row]), 1.0, 0.0, Workers(1))
     with pytest.raises(ValueError, match="out of range"):
         design.dot(np.ones(3))
 

@@ -9,6 +9,7 @@ from sklearn import datasets, svm
 
 from hingemix import LinearSVC, LinearSVR
 from hingemix.svm._certify.linear import certify_linear
+from hingemix.svm._linear import choice
 from tests.svm.linear.problems import LOSSES, estimator, make_data, objective
 
 
@@ -128,6 +129,30 @@ def test_any_problem_is_certified(
     model = estimator(loss, C=C, tol=tol, **intercept, **penalty).fit(X, y, weights)
     assert model.certificate_.primal == pytest.approx(objective(model, X, y, weights), rel=1e-8)
     assert_certified(model, X, y, weights)
+
+
+@pytest.mark.parametrize("shape", [(203, 3), (150, 13), (301, 64)])
+@pytest.mark.parametrize("intercept", [{}, {"fit_intercept": False}, {"intercept_scaling": 3}])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_narrow_table_needs_only_the_native_steps(level, loss, intercept, shape, monkeypatch):
+    X, y = make_data(loss, *shape)
+    X, weights = X + 2, np.random.default_rng(0).integers(0, 4, len(y)) / 2
+    with monkeypatch.context() as patch:
+        patch.setattr(choice, "_MOST_NARROW_FEATURES", 0)
+        stepwise = estimator(loss, tol=1e-7, **intercept).fit(X, y, weights)
+    assert_certified(stepwise, X, y, weights)
+    monkeypatch.delattr(choice, "AugmentedLagrangian")
+    monkeypatch.delattr(choice, "ascend")
+    model = estimator(loss, **intercept).fit(X, y, weights)
+    assert objective(model, X, y, weights) == pytest.approx(stepwise.certificate_.primal, rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_dense_rows_that_are_mostly_zeros(loss, dtype):
+    X, y = make_data(loss, 1200, 90, density=0.1)
+    X, weights = X.toarray().astype(dtype), np.arange(len(y)) % 3
+    assert_certified(estimator(loss).fit(X, y, weights), X, y, weights)
 
 
 @pytest.mark.parametrize("C", [1e-4, 1, 1e3])

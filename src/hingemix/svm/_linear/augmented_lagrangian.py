@@ -18,6 +18,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hingemix._compute.native import core
 from hingemix._compute.rows import Floats
 from hingemix.svm._linear.newton import Method, Newton, NewtonLoop, NewtonSystem, RowObjective
 from hingemix.svm._linear.problem import BestSoFar, Point, Problem, SquaredNorm
@@ -25,6 +26,8 @@ from hingemix.svm._linear.proximal_newton import ProximalNewton
 
 _MANY_FEATURES = 64
 _EASY_CONDITION = 300
+# One native call cannot be interrupted, so it takes no more steps than this.
+_MOST_NATIVE_STEPS = 80
 
 
 def initial_smoothing(n_features: int, condition: Callable[[], float]) -> float:
@@ -34,6 +37,32 @@ def initial_smoothing(n_features: int, condition: Callable[[], float]) -> float:
     needed grow with the number of features. Much smoothing acts like low costs.
     """
     return condition() / _EASY_CONDITION if n_features >= _MANY_FEATURES else 0.0
+
+
+def _first_smoothing(problem: Problem, multipliers: Floats) -> float:
+    if problem.design.n_features < _MANY_FEATURES or not problem.has_few_support_vectors(
+        multipliers
+    ):
+        return 0.0
+    return initial_smoothing(problem.design.n_features, problem.condition)
+
+
+def run_natively(best: BestSoFar[Problem], gram: Floats | None) -> tuple[Floats, Floats]:
+    """The parameters and multipliers after many steps from ``best``, taken in one native call.
+
+    For the L2 penalty and few features. ``gram`` may hold the Gram matrix of all rows with their
+    costs. The result is only a start: it has no certificate, and need not be within ``tol``.
+    """
+    problem, limits, design = best.problem, best.limits, best.problem.design
+    theta, multipliers = best.point.theta.copy(), best.bound.multipliers.copy()
+    is_free = problem.penalty.free_intercept
+    best.n_iter += core().linear_narrow_newton(
+        *(design.rows, design.selection, design.scale, design.constant, problem.loss.native),
+        *(is_free, design.gram_centre(is_free), gram, _first_smoothing(problem, multipliers)),
+        *(0.9 * limits.tol, min(limits.max_iter - best.n_iter, _MOST_NATIVE_STEPS)),
+        *(theta, multipliers),
+    )
+    return theta, multipliers
 
 
 class AugmentedLagrangian(NewtonLoop):
@@ -54,7 +83,7 @@ class AugmentedLagrangian(NewtonLoop):
         super().__init__(objective, method, best)
 
     def run(self, multipliers: Floats) -> None:
-        loss, smoothing = self.problem.loss, self._initial_smoothing(multipliers)
+        loss, smoothing = self.problem.loss, _first_smoothing(self.problem, multipliers)
         if loss.is_smooth:
             # Rounds are needed only while their smoothing is well above the loss's own softness.
             self._run_rounds(multipliers, smoothing, 2 * loss.softness, faster_above=0)
@@ -64,12 +93,6 @@ class AugmentedLagrangian(NewtonLoop):
             residuals = np.abs(loss.targets - self.objective.scores)
             width = 2 * float(residuals @ loss.costs / loss.costs.sum()) or 1.0
             self._run_rounds(multipliers, max(smoothing, width), 0, faster_above=10 * width)
-
-    def _initial_smoothing(self, multipliers: Floats) -> float:
-        problem = self.problem
-        if not problem.has_few_support_vectors(multipliers):
-            return 0.0
-        return initial_smoothing(problem.design.n_features, problem.condition)
 
     def _point(self) -> Point:
         return self.problem.point(self.objective.theta, self.objective.scores)

@@ -1,6 +1,7 @@
 """Which method solves a problem, chosen by sizes and counted work (see ``work``).
 
     Problem                                   Method
+    L2 penalty, a narrow table                ``newton`` and its rounds, many steps to a native call
     L2 penalty, well conditioned              ``coordinate_ascent``; several classes share a sweep
     L2 penalty, otherwise                     ``newton``, from wherever coordinate ascent stopped
     L1 penalty                                ``proximal_newton``
@@ -25,9 +26,9 @@ from hingemix._compute.rows import Floats
 from hingemix._compute.threads import OutOfTimeError
 from hingemix.svm._certificate import relative_gap
 from hingemix.svm._linear import work
-from hingemix.svm._linear.augmented_lagrangian import AugmentedLagrangian
+from hingemix.svm._linear.augmented_lagrangian import AugmentedLagrangian, run_natively
 from hingemix.svm._linear.coordinate_ascent import ascend, ascend_together
-from hingemix.svm._linear.design import Design
+from hingemix.svm._linear.design import Design, as_sparse
 from hingemix.svm._linear.limits import Limits
 from hingemix.svm._linear.loss import Loss
 from hingemix.svm._linear.problem import AbsoluteNorm, BestSoFar, Problem, SquaredNorm
@@ -37,17 +38,25 @@ from hingemix.svm._linear.problem import AbsoluteNorm, BestSoFar, Problem, Squar
 _SMOOTH_STEPS, _KINKED_STEPS, _PRODUCTS_PER_STEP = 6, 30, 40
 # With so few features and so many rows for each, a Newton step costs about as much as a sweep.
 _FEW_FEATURES, _ROWS_PER_FEATURE = 32, 10
+# A narrow table. A row counts as some values more than it has, for its share of the loss.
+_MOST_NARROW_FEATURES, _MOST_NARROW_VALUES, _VALUES_PER_LOSS = 64, 1 << 20, 16
 _LEAST_SWEEPS = 11
 _CONDITION_PER_SWEEP = 300
 # Below this tolerance a small problem goes to Newton's method, which ends exactly on the optimum.
 _TIGHT_TOL = 1e-7
-_LEAST_VALUES_FOR_BYTES = 100_000
+_LEAST_VALUES_TO_PACK = 100_000
 _NEGLIGIBLE_CLASS = 1e-9
 
 
 class Start(NamedTuple):
     theta: Floats
     multipliers: Floats | None
+
+
+def is_narrow(n_rows: int, n_features: int) -> bool:
+    """Whether Newton's steps are so short that Python's own time would be much of each."""
+    n_values = n_rows * (n_features + _VALUES_PER_LOSS)
+    return n_features <= _MOST_NARROW_FEATURES and n_values <= _MOST_NARROW_VALUES
 
 
 @dataclass
@@ -61,26 +70,28 @@ class Solver:
     advance: Callable[[float], None]
 
     def __post_init__(self) -> None:
-        # Bytes take less memory traffic, and have faster products.
+        # Bytes and sparse rows take less memory traffic, and have faster products.
         design = self.packed = self.design
-        if design.is_sparse or design.X.dtype == np.uint8:
-            return
-        is_large = len(design) * design.n_features > max(
-            _LEAST_VALUES_FOR_BYTES, design.X.size / 10
+        self.is_narrow = isinstance(self.penalty, SquaredNorm) and is_narrow(
+            len(design), design.n_features
         )
-        if is_large and design.X[0].min() >= 0 and (found := as_bytes(design.X, design.workers)):
-            self.packed = Design(
-                found[0], design.selection, found[1], design.constant, design.workers
-            )
+        self._last_gram: tuple[Floats, Floats] | None = None
+        if self.is_narrow or design.is_sparse or design.X.dtype == np.uint8:
+            return
+        if len(design) * design.n_features <= max(_LEAST_VALUES_TO_PACK, design.X.size / 10):
+            return
+        X, workers = design.X, design.workers
+        if X[0].min() >= 0 and (found := as_bytes(X, workers)):
+            self.packed = Design(found[0], design.selection, found[1], design.constant, workers)
+        elif (rows := as_sparse(X, workers)) is not None:
+            self.packed = Design(rows, design.selection, design.scale, design.constant, workers)
 
     def group_size(self, n_problems: int) -> int:
         """How many problems to give to ``solve_together`` at a time.
 
         Shared sweeps are faster where finding a value costs more than multiplying it.
         """
-        design = self.design
-        is_tiny = design.n_features <= 16 and len(design) < 2000
-        pays = is_tiny if design.suits_blas else n_problems >= 4
+        pays = n_problems >= 4 and not (self.packed.suits_blas or self.is_narrow)
         return core().LINEAR_LANES if pays and isinstance(self.penalty, SquaredNorm) else 1
 
     def solve_together(self, losses: list[Loss]) -> Iterator[BestSoFar]:
@@ -97,7 +108,7 @@ class Solver:
         best = BestSoFar(Problem(self.packed, loss, self.penalty), self.limits, self.advance)
         self._improve(best, start, n_iter)
         best.report(1)
-        if self.packed is self.design or self.design.X.dtype == np.float64:
+        if self.packed is self.design or self.packed.is_sparse or self.design.X.dtype == np.float64:
             return best
         # Bytes stand for float32 values only to their rounding, so finish on the values.
         exact = BestSoFar(Problem(self.design, loss, self.penalty), self.limits)
@@ -110,6 +121,10 @@ class Solver:
             _resume(best, start)
         if self.penalty.free_intercept and _try_zero_weights(best):
             return
+        if self.is_narrow and not best.stop_reason:
+            gram = None if start else self._whole_gram(problem.loss.costs)
+            theta, multipliers = run_natively(best, gram)
+            _resume(best, Start(theta, None if problem.loss.is_smooth else multipliers))
         point, multipliers = best.point, best.bound.multipliers
         # A start without multipliers came from Newton's method, which is likely to be faster again.
         may_ascend = start is None or start.multipliers is not None
@@ -129,6 +144,14 @@ class Solver:
             # ``certify`` tries the multipliers that the residuals imply, so the fit does too.
             implied = problem.bound(problem.loss.best_multipliers(best.point.scores)[0])
             best.offer_bound(implied, best.point.theta)
+
+    def _whole_gram(self, costs: Floats) -> Floats:
+        """The Gram matrix of all rows. The first step needs it, and classes often share costs."""
+        if (last := self._last_gram) is None or last[0] is not costs:
+            design, gram = self.design, np.zeros((self.design.n_features + 1,) * 2)
+            design.add_gram(gram, costs, design.gram_centre(self.penalty.free_intercept))
+            last = self._last_gram = costs, gram
+        return last[1]
 
     def _budget(self, problem: Problem) -> float:
         """The work that coordinate ascent may do; zero if it is not worth trying."""

@@ -228,7 +228,7 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
         def against_rest(k: int) -> Loss:
             own, factor = codes == k, factors[k] if len(factors) > 2 else 1
             weighted = costs if factor == 1 else np.where(own, factor * costs, costs)
-            return Loss.named(self.loss, 2.0 * own - 1, weighted)
+            return Loss.named(self.loss, np.where(own, 1.0, -1.0), weighted)
 
         scores = _constant_scores(np.bincount(codes, minlength=len(factors)) > 0, factors)
         return [partial(against_rest, k) if score is None else score for k, score in scores.items()]

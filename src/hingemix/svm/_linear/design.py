@@ -1,6 +1,6 @@
 """The design matrix of a linear model, behind the few products that the solvers need.
 
-Also the Cholesky factorisation of such products, and the removal of offsets from columns.
+Also the Cholesky factorisation of such products, and the copies of ``X`` that solvers prefer.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hingemix._compute.native import core
-from hingemix._compute.rows import Floats, Indices, Matrix, native_rows
+from hingemix._compute.rows import Floats, Indices, Matrix, native_rows, row_spans
 from hingemix._compute.threads import Workers, checkpoint, spans
 
 _VALUES_PER_TASK = 1 << 21
@@ -27,6 +27,7 @@ _FEW_FACTORS = 12
 _MOST_SMALL_GRAM = 160
 # An offset is subtracted if it is above this, and this many times the spread of its column.
 _LEAST_OFFSET = 1000.0
+_SAMPLE_ROWS, _MOST_SPARSE_SHARE = 64, 0.2
 _MANY_COLUMNS = 20_000
 #: The largest matrix to factorise: 128 MB, and about half a second.
 MAX_ORDER = 4096
@@ -126,6 +127,11 @@ class Design:
         mean = self.combine(np.full(len(self), 1 / len(self)))
         mean[-1] = 0
         return mean
+
+    def gram_centre(self, free_intercept: bool) -> Floats:
+        """What a Gram matrix may subtract from the rows. Only a free intercept absorbs a shift."""
+        is_centred = free_intercept and self.needs_centring
+        return self.centre if is_centred else np.zeros(self.n_features + 1)
 
     @cached_property
     def along_centre(self) -> Floats:
@@ -269,6 +275,27 @@ def subtract_offsets(X: Matrix, selection: Indices) -> tuple[Matrix, Floats | No
     else:
         X -= offsets
     return X, offsets
+
+
+def as_sparse(X: NDArray, workers: Workers) -> Matrix | None:
+    """A dense ``X`` as CSR, if it is mostly zeros, as a table with one-hot columns is."""
+    sample = X[:: 1 + len(X) // _SAMPLE_ROWS]
+    if np.count_nonzero(sample) > _MOST_SPARSE_SHARE * sample.size:
+        return None
+    rows, counts, parts = native_rows(X), np.empty(len(X)), row_spans(X, passes=4)
+    workers.map(lambda span: core().count_nonzeros(rows, span.start, counts[span]), parts)
+    starts = np.append(0, counts.astype(np.int64).cumsum())
+    if not 0 < starts[-1] <= min(_MOST_SPARSE_SHARE * X.size, np.iinfo(np.int32).max):
+        return None
+    values, columns = np.empty(starts[-1]), np.empty(starts[-1], np.int32)
+
+    def fill(span: slice) -> None:
+        core().linear_compress(
+            rows, span.start, starts[span.start : span.stop + 1], values, columns
+        )
+
+    workers.map(fill, parts)
+    return sparse.csr_array((values, columns, starts.astype(np.int32)), X.shape)
 
 
 def drop_empty_columns(X: Matrix) -> tuple[Matrix, Indices | slice]:

@@ -81,7 +81,7 @@ class RowObjective:
         self, design: Design, loss: Loss, theta: Floats, scores: Floats, *, centred: bool
     ) -> None:
         self.design, self.theta, self.scores = design, theta, scores
-        self.centre = design.centre if centred and design.needs_centring else np.zeros(len(theta))
+        self.centre = design.gram_centre(centred)
         self._gram: Floats | None = None
         self._in_gram = np.zeros(len(design), dtype=bool)
         self._gradient, self._in_gradient = np.zeros(len(theta)), np.zeros(len(design))

@@ -8,6 +8,7 @@ Algorithms", 2002, chapter 3). Where the error could change the verdict, the est
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ class Magnitudes(NamedTuple):
             return math.inf, math.inf
         target, cost = 1.0 if self.target is None else self.target, self.total_cost
         weights = theta[:-1]
-        score = self.row_norm * math.sqrt(weights @ weights) + abs(theta[-1]) * self.constant
+        score = self.row_norm * math.sqrt(weights @ weights) + abs(float(theta[-1])) * self.constant
         score_error = (self.row_length + 4) * _EPSILON * (score + target)
         # How fast the loss changes with the scores. It also bounds Σ |dual variables|.
         slope = 4 * math.sqrt(cost * primal) + cost * score_error if self.is_squared else cost
@@ -84,16 +85,12 @@ class Outcome:
         multipliers = best.own_multipliers()
         if multipliers is None and matters(error + from_residuals, best):
             multipliers = best.bound.multipliers
-        multipliers = np.empty(0) if multipliers is None else multipliers
+        error = error if matters(error, best) else 0.0
+        found = best.certificate(), best.n_iter, best.stop_reason or "stalled", error
+        if multipliers is None:
+            return cls(*found)
         kept = multipliers.nonzero()[0]
-        return cls(
-            best.certificate(),
-            best.n_iter,
-            best.stop_reason or "stalled",
-            error if matters(error, best) else 0.0,
-            best.problem.design.selection[kept],
-            multipliers[kept],
-        )
+        return cls(*found, best.problem.design.selection[kept], multipliers[kept])
 
     @classmethod
     def out_of_time(cls, primal: float = math.inf, n_iter: int = 0) -> "Outcome":
@@ -129,7 +126,7 @@ TRIVIAL = Outcome(Certificate(0.0, 0.0, 0.0, 0.0, True), 0, "converged")
 
 def stack_multipliers(outcomes: list[Outcome], n_rows: int) -> Matrix | None:
     """A CSR matrix with a row for each problem, or None if it would be empty."""
-    starts = np.cumsum([0] + [len(outcome.support) for outcome in outcomes])
+    starts = [0, *accumulate(len(outcome.support) for outcome in outcomes)]
     if not starts[-1]:
         return None
     values = np.concatenate([outcome.multipliers for outcome in outcomes])

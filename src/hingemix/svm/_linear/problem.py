@@ -50,7 +50,7 @@ class SquaredNorm(Penalty):
 
     def value(self, theta: Floats) -> float:
         weights = self.penalised(theta)
-        return float(weights @ weights) / 2
+        return float(weights.dot(weights)) / 2
 
     def gradient(self, theta: Floats) -> Floats:
         gradient = theta.copy()
@@ -173,7 +173,8 @@ class Problem:
             theta[-1] = (
                 (low + high) / 2 if fits_tube else loss.targets @ loss.costs / loss.costs.sum()
             )
-        scores = np.zeros(len(loss.costs)) + theta[-1]
+        scores = np.empty(len(loss.costs))
+        scores.fill(theta[-1])
         return Point(theta, scores, loss.value(scores))
 
     def zero_bound(self) -> Bound:
