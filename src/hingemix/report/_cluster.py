@@ -4,6 +4,7 @@
 """
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import matplotlib.figure
@@ -35,7 +36,7 @@ _MARKED_CONTRAST = 0.5
 _MOST_TRAITS = 3
 _MOST_PROFILED_COLUMNS = 30
 _CLUSTERS_PER_TABLE = 6
-_LONGEST_LABEL = 40
+_LONGEST_LABEL, _PANEL_LETTERS = 40, 20
 _SCALINGS = {
     "none": "They are not scaled.",
     "standard": "Each is scaled to a standard deviation of 1.",
@@ -321,10 +322,11 @@ def _pairs_figure(model: PreparedModel, X: NDArray, features: list[int]) -> Figu
             else:
                 plot.mixture_ellipses(model, X, [features[column], features[row]], ax)
                 ax.locator_params("y", nbins=4)
-            ax.locator_params("x", nbins=3)
-            ax.tick_params(labelsize=7)
-            ax.set_xlabel(ax.get_xlabel() if row == count - 1 else "", size=8)
-            ax.set_ylabel(ax.get_ylabel() if column == 0 else "", size=8)
+            ax.locator_params("x", nbins=2 if count > 3 else 3)
+            is_lowest, is_leftmost = bool(row == count - 1), bool(column == 0)
+            ax.tick_params(labelsize=7, labelbottom=is_lowest, labelleft=is_leftmost)
+            ax.set_xlabel(_wrapped(ax.get_xlabel()) if is_lowest else "", size=7)
+            ax.set_ylabel(_wrapped(ax.get_ylabel()) if is_leftmost else "", size=7)
             for dots in ax.findobj(PathCollection):
                 dots.set_sizes(dots.get_sizes() / 3)
             for number in list(ax.texts):
@@ -334,6 +336,12 @@ def _pairs_figure(model: PreparedModel, X: NDArray, features: list[int]) -> Figu
         "Each pair of columns, and on the diagonal each column's histogram and fitted density."
     )
     return draw_panels("pairs", caption, panels, height=0.9 * PAGE_WIDTH)
+
+
+def _wrapped(label: str) -> str:
+    # A cut inside a word could part a dollar sign from the backslash that keeps it text.
+    text = label.replace("(log scale)", "(log\u00a0scale)")
+    return textwrap.fill(text, _PANEL_LETTERS, break_long_words="\\" not in text)
 
 
 def _uncertainty_figure(
