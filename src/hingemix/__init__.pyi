@@ -1,6 +1,8 @@
 from . import lagrange as lagrange
 from . import plot as plot
 from . import torch as torch
+from ._patch import patch_sklearn as patch_sklearn
+from ._patch import unpatch_sklearn as unpatch_sklearn
 from .ensemble import BaggingClassifier as BaggingClassifier
 from .ensemble import BaggingRegressor as BaggingRegressor
 from .ensemble import bagging_curve as bagging_curve
@@ -54,9 +56,11 @@ __all__ = [
     "explain",
     "from_sklearn",
     "load",
+    "patch_sklearn",
     "read_data",
     "save",
     "train",
+    "unpatch_sklearn",
 ]
 
 __version__: str

@@ -5,6 +5,9 @@ Estimators also rely on ``BaseEstimator._validate_params``, which reads these co
 ``_safe_indexing`` is in scikit-learn's reference, but that page calls it private too.
 """
 
+from importlib import import_module
+from typing import Any
+
 from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.metrics._scorer import _BaseScorer as BaseScorer
 from sklearn.metrics._scorer import _check_multimetric_scoring as check_multimetric_scoring
@@ -27,6 +30,12 @@ __all__ = [
     "StrOptions",
     "check_multimetric_scoring",
     "num_samples",
+    "private_module",
     "safe_indexing",
     "validate_parameter_constraints",
 ]
+
+
+def private_module(name: str) -> Any:
+    """A module in which ``_patch`` replaces names. It asks only once it has checked the version."""
+    return import_module(f"sklearn.{name}")

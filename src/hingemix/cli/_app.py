@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Annotated
 
@@ -14,8 +16,9 @@ from hingemix.cli._cluster import cluster
 from hingemix.cli._export import export
 from hingemix.cli._fit import fit
 from hingemix.cli._lagrange import lagrange
-from hingemix.cli._output import allow_any_encoding
+from hingemix.cli._output import any_encoding
 from hingemix.cli._predict import predict
+from hingemix.cli._run import run
 from hingemix.cli._show import show
 from hingemix.cli._study import study
 
@@ -30,6 +33,8 @@ for command in (study, fit, predict, show, export, cluster, bias_variance):
     app.command()(command)
 # A formula may start with a minus sign.
 app.command(context_settings={"ignore_unknown_options": True})(lagrange)
+# Whatever follows the script is its own.
+app.command(context_settings={"allow_interspersed_args": False})(run)
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,13 +65,29 @@ def _show_warning(shown: set[str], message: Warning | str, *_: object, **__: obj
         typer.echo(f"Warning: {message}", err=True)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    """Run the command line and exit."""
-    allow_any_encoding()
-    with warnings.catch_warnings():
+@contextmanager
+def _own_messages() -> Iterator[None]:
+    """Warnings and mistakes take one line each, and any character can be printed."""
+    excepthook = sys.excepthook
+    with any_encoding(), warnings.catch_warnings():
         warnings.showwarning = partial(_show_warning, set())
         try:
-            app(arguments, prog_name="hingemix")
+            yield
         except (ValueError, OSError, ImportError, MemoryError) as error:
             typer.echo(f"Error: {str(error) or type(error).__name__}", err=True)
             sys.exit(1)
+    # Typer has put its own in place.
+    sys.excepthook = excepthook
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line and exit."""
+    # `run` leaves its program here, to start once Python's own ways of reporting are back.
+    programs: list[Callable[[], None]] = []
+    with _own_messages():
+        try:
+            app(arguments, prog_name="hingemix", obj=programs)
+        except SystemExit:
+            if not programs:
+                raise
+    programs[0]()

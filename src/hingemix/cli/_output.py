@@ -7,7 +7,8 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,12 +21,18 @@ _ASCII_SYMBOLS = {"²": "^2", "×": "x", "−": "-", "–": "-", "…": "...", "
 _ASCII_SYMBOLS |= {"≤": "<=", "≥": ">=", "λ": "lambda"}
 
 
-def allow_any_encoding() -> None:
+@contextmanager
+def any_encoding() -> Iterator[None]:
     """Spell out the characters that stdout or stderr lacks. Windows gives pipes a code page."""
     codecs.register_error("hingemix.spell", _spell)
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="hingemix.spell")
+    streams = [one for one in (sys.stdout, sys.stderr) if isinstance(one, io.TextIOWrapper)]
+    handlers = {stream: stream.errors for stream in streams}
+    for stream in streams:
+        stream.reconfigure(errors="hingemix.spell")
+    yield
+    # Only `run` gets here. Other commands exit, and may still have an error to print.
+    for stream, errors in handlers.items():
+        stream.reconfigure(errors=errors)
 
 
 def _spell(error: UnicodeError) -> tuple[str, int]:

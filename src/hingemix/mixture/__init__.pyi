@@ -3,6 +3,8 @@ from ._clustering import Clustering as Clustering
 from ._clustering import Statistic as Statistic
 from ._clustering import find_clusters as find_clusters
 from ._clustering import profile_clusters as profile_clusters
+from ._distribution import Scorer as Scorer
+from ._em_pass import whiten as whiten
 from ._estimator import GaussianMixture as GaussianMixture
 from ._families import CODES as CODES
 from ._families import COVARIANCE_TYPES as COVARIANCE_TYPES
@@ -12,6 +14,9 @@ from ._other_estimators import scorer_of as scorer_of
 from ._parameters import SCIKIT_LEARN_CODES as SCIKIT_LEARN_CODES
 from ._parameters import Mixture as Mixture
 from ._parameters import attribute_shape as attribute_shape
+from ._parameters import from_attribute as from_attribute
 from ._search import GaussianMixtureSearch as GaussianMixtureSearch
+from ._sources import Rows as Rows
+from ._sources import is_native as is_native
 
 __all__ = ["BayesianGaussianMixture", "GaussianMixture", "GaussianMixtureSearch"]

@@ -9,6 +9,9 @@ from ._kernel import OneClassSVM as OneClassSVM
 from ._kernel.base import KernelMachine as KernelMachine
 from ._kernel.base import decide_together as decide_together
 from ._kernel.base import fit_together as fit_together
+from ._kernel.batch import OFFSET as OFFSET
+from ._kernel.batch import SLOPE as SLOPE
+from ._kernel.batch import STOP as STOP
 from ._kernel.classifiers import OneVsOneClassifier as OneVsOneClassifier
 from ._kernel.classifiers import may_follow_probabilities as may_follow_probabilities
 from ._kernel.kernels import KERNELS as KERNELS
@@ -19,6 +22,8 @@ from ._kernel.model import OneVsOneModel as OneVsOneModel
 from ._kernel.model import class_pairs as class_pairs
 from ._kernel.model import pairs_of_each_class as pairs_of_each_class
 from ._kernel.probability import LEAST_PROBABILITY as LEAST_PROBABILITY
+from ._kernel.probability import N_FOLDS as N_FOLDS
+from ._kernel.probability import fit_sigmoids as fit_sigmoids
 from ._kernel.samples import resolve_kernel as resolve_kernel
 from ._linear import LinearSVC as LinearSVC
 from ._linear import LinearSVR as LinearSVR
