@@ -135,7 +135,7 @@ def test_pyod_gives_the_same_scores(name, options, patched):
     assert_unchanged(lambda: detector.fit(X).decision_function(X + 1), patched, "fit", "predict")
 
 
-@pytest.mark.parametrize("model", [SVC(), LinearSVC(), SVR(), GaussianMixture(3)], ids=repr)
+@pytest.mark.parametrize("model", [SVC(), NuSVC(), SVR(), GaussianMixture(3)], ids=repr)
 def test_skl2onnx_converts_a_pipeline(model, patched):
     skl2onnx, runtime = map(pytest.importorskip, ("skl2onnx", "onnxruntime"))
     rows = X.astype(np.float32)
