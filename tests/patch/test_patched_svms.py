@@ -83,17 +83,6 @@ def test_a_large_pair_has_the_folds_of_libsvm(n_classes, patched):
     np.testing.assert_allclose(found, ours.predict_proba(X), atol=1e-9)
 
 
-@pytest.mark.parametrize("kernel", ["precomputed", lambda A, B: (A @ B.T + 1) ** 2])
-def test_given_kernels(kernel, patched):
-    X, y = blobs()
-    X = np.exp(X @ X.T / 20) if kernel == "precomputed" else X
-    theirs = svm.SVC(kernel=kernel, tol=1e-8, C=0.1).fit(X, y)
-    with patched() as calls:
-        ours = clone(theirs).fit(X, y)
-    assert_sped_up(calls, "fit")
-    assert_same_attributes(ours, theirs, 1e-3, but=STEPS)
-
-
 def test_support_vectors_follow_the_sparse_interface(patched):
     X, y = blobs()
     with config_context(sparse_interface="sparray"), patched():
@@ -158,6 +147,8 @@ X, Y = blobs()
 FALLBACKS = {
     "max_iter": (svm.SVC(max_iter=5), X, Y, None),
     "max_iter counts LIBLINEAR": (svm.LinearSVC(max_iter=2), X, Y, None),
+    "precomputed": (svm.SVC(kernel="precomputed"), X @ X.T, Y, None),
+    "callable": (svm.SVR(kernel=np.inner), X, Y, None),
     "indefinite": (svm.SVC(kernel="sigmoid"), X, Y, None),
     "infinite": (svm.SVC(C=np.inf, gamma=5), X, Y, None),
     "crammer_singer": (svm.LinearSVC(multi_class="crammer_singer", random_state=0), X, Y, None),

@@ -69,7 +69,7 @@ print(sum(abs(model.predict(X) - own).max() < 1e-9 for model, own in zip(models,
 def fits_here():
     """The number of fits that our solver makes for one call, in the process that runs this."""
     before = outcomes()
-    SVC().fit(*blobs(n_rows=600))
+    SVC().fit(*blobs(n_rows=1000))
     return (outcomes() - before)["SVC", "fit", ""]
 
 
@@ -86,7 +86,7 @@ def test_workers_follow_the_patch_though_they_started_before_it(patched):
 
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing", "threading"])
 def test_each_fit_in_a_worker_is_counted_once(backend, patched):
-    X, y = blobs(n_rows=900)
+    X, y = blobs(n_rows=1500)
     expected = cross_val_score(SVC(tol=1e-6), X, y, cv=3)
     with patched(any_size=False) as calls, joblib.parallel_config(backend):
         SVC().fit(X, y)

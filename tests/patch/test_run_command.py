@@ -25,7 +25,7 @@ TRAINING = """
 from sklearn import datasets, svm
 X, y = datasets.load_digits(return_X_y=True)
 print(round(svm.SVC().fit(X, y).score(X, y), 2))
-svm.SVC(kernel="sigmoid").fit(X[:300], y[:300])
+svm.SVC(kernel="sigmoid").fit(X[:700], y[:700])
 """
 
 

@@ -14,10 +14,11 @@ Result = TypeVar("Result")
 #: Under this much work of each kind, scikit-learn has finished before our code has started.
 #: ``python -m benchmarks V4`` shows whether a figure is too low.
 LEAST_WORK = {
-    "kernel fit": 1_500_000,
+    "kernel fit": 30_000_000,
     "kernel prediction": 300_000,
-    "linear fit": 5_000,
-    "mixture scores": 0,
+    "linear fit": 100_000,
+    "mixture fit": 5_000,
+    "mixture scores": 60_000,
 }
 TOO_SMALL = "scikit-learn is as fast on so little work"
 ALTERED = "the model's arrays are not as a fit leaves them"

@@ -48,7 +48,11 @@ class Liblinear(StandIn):
         """The weights, with that of the constant feature ``bias`` last, and the iterations."""
         name, problem = _PROBLEMS[solver]
         n_problems = len(class_weight) if len(class_weight) > 2 else 1
-        require(X.size * n_problems >= LEAST_WORK["linear fit"], TOO_SMALL)
+        effort = n_problems**0.5
+        if problem.get("loss") == "epsilon_insensitive":
+            # With this loss, LIBLINEAR's sweeps grow with C until they reach max_iter.
+            effort = min(max(10 * C, 1), 10)
+        require(X.size * effort >= LEAST_WORK["linear fit"], TOO_SMALL)
         require("multi_class" not in problem, "hingemix has no solver for crammer_singer")
         require(max_iter >= _DEFAULT_MAX_ITER, "a lowered max_iter counts LIBLINEAR's iterations")
         require(not is_sparse or X.has_canonical_format, "X has unsorted or repeated entries")

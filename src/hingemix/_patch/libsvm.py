@@ -37,12 +37,16 @@ _KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
 _CLASSIFIERS = _MACHINES[:2]
 # Work is counted in LIBSVM's multiplications. A kernel value costs this much beside its features.
 _COST_OF_A_VALUE = 40
+# On the same rows, LIBSVM needs about this many times the kernel values of a C-classifier.
+_EFFORT = {"SVC": 1, "NuSVC": 4, "OneClassSVM": 2.5, "SVR": 10, "NuSVR": 8}
+_EFFORT_OF_PROBABILITIES = 3
 # LIBSVM's own limit allows this many steps for each row. A lower one may be meant to end the fit.
 _AMPLE_STEPS_PER_ROW = 100
 # A multiplier this close to its bound is at it, but for rounding.
 _AT_BOUND = 1 - 1e-9
 # The outputs of all free support vectors lie within ``tol``, so some of them give their mean.
 _MOST_FREE_VECTORS = 128
+_GIVEN_KERNEL = "with a precomputed or callable kernel, LIBSVM is as fast"
 _NO_FREE_VECTOR = "no support vector is free, so LIBSVM's rounding chooses the intercept"
 
 
@@ -94,10 +98,9 @@ class Problem(NamedTuple):
         if name == "NuSVC" or (name == "SVC" and (self.class_weight != 1).any()):
             require(_has_free_vectors(machine, weights), _NO_FREE_VECTOR)
         sign = getattr(model, "sign", 1.0)
-        is_precomputed = self.kernel == "precomputed"
         return Solution(
             model.support,
-            np.empty((0, 0)) if is_precomputed else _support_vectors(model, X),
+            _support_vectors(model, X),
             # LIBSVM gives two classes to the machines that have none.
             model.counts if name in _CLASSIFIERS else model.counts.repeat(2),
             np.ascontiguousarray(sign * model.dense_coefficients),
@@ -111,22 +114,21 @@ class Problem(NamedTuple):
         )
 
     def _require_ours(self, name: str) -> None:
-        n_rows, is_precomputed = self.X.shape[0], self.kernel == "precomputed"
-        n_variables = n_rows * (2 if name.endswith("SVR") else 1)
-        cost = _COST_OF_A_VALUE + (0 if is_precomputed else self.X.size // n_rows)
-        n_fits = 5 if self.probability else 1
-        require(n_fits * n_rows * n_variables * cost >= LEAST_WORK["kernel fit"], TOO_SMALL)
+        n_rows = self.X.shape[0]
+        effort = _EFFORT[name] * (_EFFORT_OF_PROBABILITIES if self.probability else 1)
+        work = effort * n_rows * (self.X.size + _COST_OF_A_VALUE * n_rows)
+        require(self.kernel != "precomputed", _GIVEN_KERNEL)
+        require(work >= LEAST_WORK["kernel fit"], TOO_SMALL)
         require(
             self.max_iter == -1 or self.max_iter >= _AMPLE_STEPS_PER_ROW * n_rows,
             "a low max_iter counts LIBSVM's steps",
         )
         require(math.isfinite(self.C), "C is infinite")
-        if not is_precomputed:
-            kernel = svm.Kernel(self.kernel, self.gamma, self.coef0, self.degree)
-            require(
-                kernel.definition.is_definite(kernel),
-                "the kernel is indefinite, so another solver may reach another local optimum",
-            )
+        kernel = svm.Kernel(self.kernel, self.gamma, self.coef0, self.degree)
+        require(
+            kernel.definition.is_definite(kernel),
+            "the kernel is indefinite, so another solver may reach another local optimum",
+        )
         if sparse.issparse(self.X):
             require(self.X.has_canonical_format, "X has repeated entries")
 
@@ -138,7 +140,6 @@ class Problem(NamedTuple):
         require(is_valid, "a weight is negative or not a number")
         if not (has_weight := weights > 0).all():
             require(has_weight.any(), "no row has weight")
-            require(self.kernel != "precomputed", "a row of a precomputed kernel has no weight")
             # LIBSVM drops these rows first, and ``support_`` then counts without them.
             X, y, weights = X[has_weight], y[has_weight], weights[has_weight]
         if name in _CLASSIFIERS:
@@ -256,12 +257,15 @@ def _most_votes(model: Any, decisions: Floats) -> Floats:
     return model.votes(decisions, with_margins=False).argmax(axis=1).astype(np.float64)
 
 
-def _require_ours_to_predict(kernel: str, n_rows: int, n_vectors: int, n_values: int) -> None:
-    """``n_values`` is the number of values that the support vectors store."""
-    require(kernel != "precomputed", "with the kernel given, LIBSVM has little left to compute")
+def _require_ours_to_predict(method: str, kernel: str, counts: NDArray, sizes: tuple) -> None:
+    """``sizes`` has the numbers of rows, of support vectors, and of the values that those store."""
+    n_rows, n_vectors, n_values = sizes
+    require(kernel != "precomputed", _GIVEN_KERNEL)
     # We read the support vectors once more than LIBSVM does, which one row cannot repay.
     work = (n_rows - 1) * (n_values + _COST_OF_A_VALUE * n_vectors)
-    require(n_vectors and work >= LEAST_WORK["kernel prediction"], TOO_SMALL)
+    # Coupling takes some calls to NumPy for each class.
+    n_stages = 1 + len(counts) * (method == "predict_proba")
+    require(n_vectors and work >= n_stages * LEAST_WORK["kernel prediction"], TOO_SMALL)
 
 
 class Dense(StandIn):
@@ -275,8 +279,10 @@ class Dense(StandIn):
 
     def _apply(self, method: str, X: Floats, support: NDArray, *arrays: Any, **options: Any) -> Any:
         def ours() -> Floats:
-            _require_ours_to_predict(options["kernel"], len(X), len(arrays[0]), arrays[0].size)
-            require(arrays[0].flags.c_contiguous, ALTERED)
+            vectors, counts = arrays[:2]
+            sizes = len(X), len(vectors), vectors.size
+            _require_ours_to_predict(method, options["kernel"], counts, sizes)
+            require(vectors.flags.c_contiguous, ALTERED)
             kernel = {key: value for key, value in options.items() if key != "cache_size"}
             return getattr(Machine(*arrays, **kernel), method)(X)
 
@@ -311,7 +317,8 @@ class Sparse(StandIn):
 
         def ours() -> Floats:
             n_rows, n_vectors = len(rows[2]) - 1, len(vectors[2]) - 1
-            _require_ours_to_predict(_KERNELS[kernel], n_rows, n_vectors, len(vectors[0]))
+            sizes = n_rows, n_vectors, len(vectors[0])
+            _require_ours_to_predict(method, _KERNELS[kernel], counts, sizes)
             # LIBSVM is not told the number of features.
             width = 1 + int(max(rows[1].max(initial=0), vectors[1].max(initial=0)))
             X = sparse.csr_array(rows, shape=(n_rows, width))

@@ -3,27 +3,24 @@
 Its own ``fit_predict`` still checks the input, draws the starts, loops, stops and warns. Inside it,
 the E-step gives sufficient statistics where scikit-learn has a matrix of log-responsibilities, and
 the M-step reads those.
-
-In both mixtures, a responsibility is proportional to exp(cₖ) N(x | μₖ, Σₖ). In EM, cₖ = ln πₖ. In
-the variational mixture, cₖ follows from equations 10.64 to 10.67 of Bishop, "Pattern recognition
-and machine learning", 2006.
 """
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from contextvars import ContextVar
-from functools import cached_property, partial, wraps
+from functools import partial, wraps
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import digamma
 from sklearn import get_config
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hingemix import mixture
-from hingemix._compute.rows import Floats, Indices
+from hingemix._compute.rows import Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._patch.fallback import (
     ALTERED,
@@ -49,8 +46,8 @@ _STEPS = (
     "_estimate_weighted_log_prob",
 )
 _NOT_FINITE = "the densities leave the range of floating point"
-# Stands for the logarithm of a weight of zero, and is finite in float32.
-_LEAST_LOG_WEIGHT = -1e30
+# For each row and component, a pass costs about as much as this many more features.
+_COST_OF_A_DENSITY = 10
 
 
 def replacements() -> Iterator[tuple[Any, str, Any]]:
@@ -88,53 +85,54 @@ def _parent(kind: type) -> type | None:
     return next((parent for parent in parents if issubclass(kind, parent)), None)
 
 
-def _log_weights(model: Any) -> Floats:
-    """The constants cₖ."""
-    constants = np.asarray(model._estimate_log_weights(), np.float64)
-    if isinstance(model, BayesianGaussianMixture):
-        d, freedom = model.means_.shape[1], np.asarray(model.degrees_of_freedom_, np.float64)
-        # E[ln det Λ], less the ln det of E[Λ] that the Gaussian already has.
-        excess = digamma((freedom - np.arange(d)[:, None]) / 2).sum(axis=0) + d * np.log(
-            2 / freedom
-        )
-        constants = constants + (excess - d / model.mean_precision_) / 2
-    return np.maximum(constants, _LEAST_LOG_WEIGHT)
+def _require_work(kind: str, model: Any, X: NDArray) -> None:
+    work = len(model.means_) * (X.size + _COST_OF_A_DENSITY * len(X))
+    require(work >= LEAST_WORK[kind], TOO_SMALL)
 
 
 def _mixture_of(model: Any, X: NDArray) -> Any:
     """The model's current parameters. As in scikit-learn, ``covariances_`` has no part in them."""
-    from hingemix._patch.log_weighted import LogWeightedMixture
-
-    means, kind = np.asarray(model.means_, np.float64), model.covariance_type
-    factors, constants = model.precisions_cholesky_, _log_weights(model)
+    kind, factors = model.covariance_type, np.asarray(model.precisions_cholesky_)
+    shape = len(model.means_), X.shape[1]
     require(
-        means.shape[1:] == X.shape[1:]
-        and constants.shape == means.shape[:1]
-        and np.shape(factors) == mixture.attribute_shape(kind, *means.shape),
+        np.shape(model.means_) == shape and factors.shape == mixture.attribute_shape(kind, *shape),
         ALTERED,
     )
-    whiteners = mixture.from_attribute(factors, kind, means.shape[1])
-    whiteners = whiteners if whiteners.ndim == 2 else whiteners.transpose(0, 2, 1)
-    parameters = LogWeightedMixture.of(constants, means, whiteners)
-    require(parameters.is_triangular, ALTERED)
-    return parameters
+    # A pass reads one triangle of each factor, and one that was set by hand may have two.
+    require(kind in ("diag", "spherical") or not np.tril(factors, -1).any(), ALTERED)
+    # A start may lack the covariances, of which a pass reads only the shape.
+    attributes = vars(model) | {"covariances_": factors}
+    if isinstance(model, BayesianGaussianMixture):
+        # Its weights are set when the fit ends, and its E-step does not use them.
+        attributes["weights_"] = np.full(shape[0], 1 / shape[0])
+        return mixture.read_posterior(SimpleNamespace(**attributes), kind)
+    require(np.shape(model.weights_) == shape[:1], ALTERED)
+    require(np.min(model.weights_) > 0, "a component has no weight")
+    return mixture.read_mixture(SimpleNamespace(**attributes), kind)
 
 
 class _Fit:
     """One call of ``fit_predict``."""
 
-    def __init__(self, model: Any, workers: Workers) -> None:
-        self.model, self._workers, self._rows = model, workers, None
+    def __init__(self, model: Any) -> None:
+        self.model, self.resources = model, ExitStack()
         #: Why the rest of the fit is scikit-learn's; empty while it is ours.
         self.reason = ""
+        self._rows: Any = None
 
     def rows(self, X: NDArray) -> Any:
         if self._rows is None:
+            _require_work("mixture fit", self.model, X)
             precision = _precision(self.model, X)
             is_mixed = isinstance(self.model, GaussianMixture) and precision != X.dtype
             require(not is_mixed, "X is float32, and the start is not")
-            self._rows = _rows_of(X, precision, self._workers)
+            self.resources.enter_context(single_threaded_blas())
+            self._rows = _rows_of(X, precision, self.resources.enter_context(Workers(None)))
         return self._rows
+
+    def fall_back(self, fallback: Fallback) -> None:
+        self.reason = str(fallback)
+        self.resources.close()
 
 
 def _precision(model: Any, X: NDArray) -> np.dtype:
@@ -158,21 +156,18 @@ class _Expectation:
 
     def __init__(self, rows: Any, parameters: Any) -> None:
         self._rows, self._parameters = rows, parameters
-        with single_threaded_blas():
-            self.statistics = found = rows.statistics(parameters)
+        self.statistics = found = rows.statistics(parameters)
         is_finite = math.isfinite(found.log_likelihood) and np.isfinite(found.scatters).all()
         require(is_finite and math.isclose(found.total, rows.shape[0], rel_tol=1e-3), _NOT_FINITE)
 
     def argmax(self, *_: Any, **__: Any) -> Indices:
         """NumPy calls this for the labels that ``fit_predict`` returns."""
-        with np.errstate(all="ignore"), single_threaded_blas():
+        with np.errstate(all="ignore"):
             return mixture.Scorer(self._rows, self._parameters).labels()
 
-    @cached_property
     def entropy(self) -> float:
-        """−Σ r ln r: the log-likelihood, less its expectation with the components known."""
-        found = self.statistics
-        return found.log_likelihood - self._parameters.expected_log_likelihood(found)
+        """−Σ r ln r, for the variational mixture."""
+        return self._parameters.entropy(self.statistics)
 
     def moments(self, model: Any) -> tuple[NDArray, NDArray, NDArray]:
         """scikit-learn's counts, means and regularised covariances.
@@ -199,12 +194,12 @@ class _Expectation:
 
 def _fit_predict(original: Callable) -> Callable:
     def fit_predict(self: Any, X: Any, y: Any = None) -> Any:
-        with Workers(None) as workers:
-            fit = _Fit(self, workers)
+        fit = _Fit(self)
+        with fit.resources:
             try:
                 _require_ours(self)
             except Fallback as fallback:
-                fit.reason = str(fallback)
+                fit.fall_back(fallback)
             token = _current_fit.set(fit)
             try:
                 labels = original(self, X, y)
@@ -224,7 +219,7 @@ def _e_step(original: Callable) -> Callable:
                 found = quietly(lambda: _Expectation(fit.rows(X), _mixture_of(self, X)))
                 return fit.rows(X).precision(found.statistics.log_likelihood / len(X)), found
             except Fallback as fallback:
-                fit.reason = str(fallback)
+                fit.fall_back(fallback)
         return original(self, X, *arguments, **options)
 
     return e_step
@@ -256,7 +251,7 @@ def _compute_lower_bound(original: Callable) -> Callable:
     def compute_lower_bound(self: Any, log_resp: Any, log_prob_norm: Any) -> float:
         if isinstance(log_resp, _Expectation):
             # Without rows, scikit-learn gives every term of the bound but the entropy.
-            return original(self, np.empty(0), log_prob_norm) + log_resp.entropy
+            return original(self, np.empty(0), log_prob_norm) + log_resp.entropy()
         return original(self, log_resp, log_prob_norm)
 
     return compute_lower_bound
@@ -301,7 +296,7 @@ def _scores(name: str, original: Callable) -> Callable:
         else:
             check_is_fitted(self)
             X = validate_data(self, X, reset=False)
-            ours = partial(quietly, _score, self, X, method)
+            ours = partial(_score, self, X, method)
             return attempt(estimator, "predict", ours, partial(theirs, self, X))
         return original(self, X)
 
@@ -309,12 +304,13 @@ def _scores(name: str, original: Callable) -> Callable:
 
 
 def _score(model: Any, X: NDArray, method: str) -> NDArray:
-    require(X.size * len(model.means_) >= LEAST_WORK["mixture scores"], TOO_SMALL)
+    _require_work("mixture scores", model, X)
     precision = _precision(model, X)
     require(X.dtype.kind == "f" and precision.itemsize in (4, 8), "X is not float32 or float64")
-    parameters = _mixture_of(model, X)
+    parameters = quietly(_mixture_of, model, X)
     with Workers(None) as workers, single_threaded_blas():
-        result = getattr(mixture.Scorer(_rows_of(X, precision, workers), parameters), method)()
+        scorer = quietly(mixture.Scorer, _rows_of(X, precision, workers), parameters)
+        result = quietly(getattr(scorer, method))
     if method != "labels":
         require(result.min() > np.finfo(precision).min and np.isfinite(result.max()), _NOT_FINITE)
     return result

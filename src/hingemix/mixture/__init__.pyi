@@ -14,9 +14,10 @@ from ._other_estimators import scorer_of as scorer_of
 from ._parameters import SCIKIT_LEARN_CODES as SCIKIT_LEARN_CODES
 from ._parameters import Mixture as Mixture
 from ._parameters import attribute_shape as attribute_shape
-from ._parameters import from_attribute as from_attribute
+from ._parameters import read_mixture as read_mixture
 from ._search import GaussianMixtureSearch as GaussianMixtureSearch
 from ._sources import Rows as Rows
 from ._sources import is_native as is_native
+from ._variational import read_posterior as read_posterior
 
 __all__ = ["BayesianGaussianMixture", "GaussianMixture", "GaussianMixtureSearch"]
