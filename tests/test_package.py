@@ -41,7 +41,7 @@ import sys
 from sklearn import ensemble, model_selection, svm
 before = set(sys.modules)
 import hingemix
-for name in set(hingemix.__all__) - {"read_data", "save", "load"}:
+for name in set(hingemix.__all__) - {"read_data", "save", "load", "export"}:
     getattr(hingemix, name)
 print(*{module.partition(".")[0] for module in set(sys.modules) - before})
 """

@@ -8,10 +8,12 @@ from .ensemble import BaggingRegressor as BaggingRegressor
 from .ensemble import bagging_curve as bagging_curve
 from .ensemble import bias_variance as bias_variance
 from .io import TableModel as TableModel
+from .io import export as export
 from .io import from_sklearn as from_sklearn
 from .io import load as load
 from .io import read_data as read_data
 from .io import save as save
+from .io import to_sklearn as to_sklearn
 from .mixture import BayesianGaussianMixture as BayesianGaussianMixture
 from .mixture import GaussianMixture as GaussianMixture
 from .mixture import GaussianMixtureSearch as GaussianMixtureSearch
@@ -54,11 +56,13 @@ __all__ = [
     "bias_variance",
     "certify",
     "explain",
+    "export",
     "from_sklearn",
     "load",
     "patch_sklearn",
     "read_data",
     "save",
+    "to_sklearn",
     "train",
     "unpatch_sklearn",
 ]

@@ -7,5 +7,6 @@ from ._bias_variance import bias_variance as bias_variance
 from ._decomposition import BiasVariance as BiasVariance
 from ._decomposition import Terms as Terms
 from ._members import OneClassMember as OneClassMember
+from ._members import predicting_output as predicting_output
 
 __all__ = ["BaggingClassifier", "BaggingRegressor", "bagging_curve", "bias_variance"]

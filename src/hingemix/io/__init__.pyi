@@ -20,12 +20,14 @@ from ._data.request import find_names as find_names
 from ._data.request import listing as listing
 from ._data.request import quoted as quoted
 from ._data.request import split_names as split_names
+from ._export import export as export
 from ._export import export_model as export_model
 from ._models import load as load
 from ._models import model_bytes as model_bytes
 from ._models import read_model as read_model
 from ._models import save as save
 from ._scikit_learn import from_sklearn as from_sklearn
+from ._scikit_learn import to_sklearn as to_sklearn
 from ._table.columns import identifiers as identifiers
 from ._table.columns import named_by as named_by
 from ._table.columns import without_columns as without_columns
@@ -52,4 +54,4 @@ from ._table.spelling import usual_spellings as usual_spellings
 from ._table.text import Categories as Categories
 from ._table.text import Words as Words
 
-__all__ = ["TableModel", "from_sklearn", "load", "read_data", "save"]
+__all__ = ["TableModel", "export", "from_sklearn", "load", "read_data", "save", "to_sklearn"]

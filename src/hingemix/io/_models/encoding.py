@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import model_selection
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
 from hingemix.io._models.schemas import (
     SCHEMAS,
@@ -27,6 +28,7 @@ from hingemix.io._models.schemas import (
 )
 from hingemix.io._models.state import BOOLEANS, FLOATS, INTEGERS, State
 from hingemix.io._models.svm_schemas import restore_attributes, stored_attributes
+from hingemix.io._scikit_learn import has_counterpart
 from hingemix.svm import Certificate
 
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -140,7 +142,10 @@ class Encoder:
             return {"foreign": {"class": described[0], "state": self.encode(described[1], where)}}
         name = f"{type(value).__module__}.{type(value).__qualname__}"
         if isinstance(value, BaseEstimator):
-            raise ValueError(f"{where} is a {name}, and only hingemix's own estimators are stored")
+            raise ValueError(
+                f"{where} is a {name}, and only hingemix's own estimators are stored. "
+                + _what_to_use(value)
+            )
         what = "a function" if callable(value) else f"a {name}"
         raise ValueError(f"{where} is {what}, and a model file holds only data, never code")
 
@@ -153,6 +158,21 @@ class Encoder:
         state = State(stored_attributes(model), name, self._extremes)
         SCHEMAS[name](model, state)
         return stored | {"fitted": self.fields(state.used, where)}
+
+
+def _what_to_use(estimator: BaseEstimator) -> str:
+    """For an estimator that a model file cannot hold."""
+    pickles = "joblib.dump or skops, whose files last only for these versions of the libraries"
+    if has_counterpart(estimator):
+        return "Convert it with hingemix.from_sklearn(model), and save the result"
+    if isinstance(estimator, Pipeline):
+        return (
+            "hingemix.TableModel prepares columns and can be saved. To keep the pipeline, "
+            f"use {pickles}"
+        )
+    if hasattr(estimator, "best_estimator_"):
+        return f"Save its best_estimator_, or use {pickles}"
+    return f"Use {pickles}"
 
 
 class Decoder:
