@@ -31,14 +31,19 @@ def test_other_latex_is_refused(latex):
         math_to_typst(latex)
 
 
-@pytest.mark.parametrize("markdown", ["[a](b)", "1. one", "```python\nx\n```", "<b>a</b>"])
+@pytest.mark.parametrize("markdown", ["---", "```python\nx\n```", "<b>a</b>"])
 def test_other_markdown_is_refused(markdown):
     with pytest.raises(ValueError, match="no translation"):
         markdown_to_typst(markdown)
 
 
+def test_images_are_left_out_and_links_keep_their_words():
+    typst = markdown_to_typst("![A $`b`$ figure](absent.png)\n\nSee [the study](../study.md).")
+    assert typst.strip() == "See the study."
+
+
 def test_the_index_lists_the_pages_that_are_typeset():
-    linked = re.findall(r"\]\((\S+\.md)\)", (DOCS / "README.md").read_text(encoding="utf-8"))
+    linked = re.findall(r"\]\((\d\S+\.md)\)", (DOCS / "README.md").read_text(encoding="utf-8"))
     assert linked == [page.name for page in derivation_files()]
 
 
@@ -46,7 +51,8 @@ def test_the_index_lists_the_pages_that_are_typeset():
 def test_each_page_compiles_with_all_its_formulas(page, tmp_path):
     typst = pytest.importorskip("typst")
     markdown = page.read_text(encoding="utf-8")
-    count = markdown.count("```math") + markdown.count("$`")
+    text = re.sub(r"(?s)!\[.*?\]\(", "", markdown)
+    count = text.count("```math") + text.count("$`")
     check = f"#context assert.eq(query(math.equation).len(), {count})"
     source = tmp_path / "page.typ"
     source.write_text(markdown_to_typst(markdown) + check, encoding="utf-8")

@@ -19,6 +19,7 @@ _WRAPPERS = {
     "strong": "#strong[{}];",
     "blockquote": "#quote(block: true)[{}]\n\n",
     "bullet_list": "#list({})\n\n",
+    "ordered_list": "#enum({})\n\n",
     "list_item": "[{}],",
     "thead": "table.header({}),",
     "tbody": "{}",
@@ -26,6 +27,9 @@ _WRAPPERS = {
     "th": "[{}],",
     "td": "[{}],",
     "softbreak": " ",
+    # The manual's other pages and its figures are not part of an installation.
+    "link": "{}",
+    "image": "",
 }
 _TOKEN = re.compile(r"\\text\{[^{}]*\}|\\(?:begin|end)\{aligned\}|\\[a-zA-Z]+|\\.|\d+\.\d+|\d+|\S")
 
@@ -45,6 +49,8 @@ _SYMBOLS = {f"\\{name}": name for name in _SAME_NAME.split()} | {
     r"\dots": "dots",
     r"\mid": "divides",
     r"\qquad": "wide",
+    r"\;": "thick",
+    r"\Rightarrow": "arrow.r.double",
     r"\\": "\\",
     # Typst sizes brackets and aligns at "&" by itself.
     r"\left": "",
