@@ -417,7 +417,7 @@ class BaggingClassifier(ClassifierMixin, BaseBagging):
             Values of ``classes_``.
         """
         check_is_fitted(self)
-        output = predicting_output(self.estimator_)
+        output = predicting_output(self.estimator_, self.estimators_)
         return self.classes_[self._average(X, output, then=lambda mean: mean.argmax(axis=1))]
 
     def predict_proba(self, X: Any, return_std: bool = False) -> Any:

@@ -97,11 +97,12 @@ def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
-def predicting_output(estimator: Any) -> Output:
+def predicting_output(estimator: Any, members: Sequence[Any] = ()) -> Output:
     """The output whose mean over the members decides an ensemble's class.
 
     An SVM's probabilities are calibrated to the data, which undoes its ``class_weight``. Such
-    members vote, also from inside a pipeline.
+    members vote, also from inside a pipeline. Fitted ``members`` from a file of version 1 follow
+    their probabilities all the same, and so does their ensemble.
     """
     parameters = estimator.get_params(deep=True)
     for name, value in parameters.items():
@@ -109,8 +110,16 @@ def predicting_output(estimator: Any) -> Output:
         # scikit-learn's default for `probability` is a string, which is true but means no.
         is_calibrated = parameters.get(f"{prefix}probability") in (True,)
         if prefix != name and value is not None and is_calibrated:
-            return "votes"
+            return "probabilities" if _follow_probabilities(members) else "votes"
     return "probabilities"
+
+
+def _follow_probabilities(members: Sequence[Any]) -> bool:
+    return any(
+        getattr(getattr(member, "best_estimator_", member), "_follows_probabilities", False)
+        or _follow_probabilities(getattr(member, "estimators_", ()))
+        for member in members
+    )
 
 
 def _skipping_finite_check(estimator: Any) -> AbstractContextManager:

@@ -349,7 +349,7 @@ def _to_bagging(ours: Any, theirs: Any) -> None:
 
 
 def _to_bagged_classifier(ours: Any, theirs: Any) -> None:
-    if predicting_output(ours.estimator_) == "votes":
+    if predicting_output(ours.estimator_, ours.estimators_) == "votes":
         raise ValueError(
             "Members with both class_weight and probability=True vote, and scikit-learn would "
             "average their probabilities. Fit the ensemble again without one of the two."

@@ -69,7 +69,13 @@ OTHERS = {
 }
 
 
+#: Of version 1 only: these follow their probabilities despite a class weight.
+WEIGHTED = ("weighted_probability", "bagged_weighted_probability")
+
+
 def rows_for(name):
+    if name in WEIGHTED:
+        return X
     return OTHERS[name][1] if name in OTHERS else ZOO[name]()[1]
 
 
@@ -82,6 +88,16 @@ def test_a_stored_model_answers_as_when_it_was_saved(path):
             np.testing.assert_allclose(found[method][: len(values)], values, rtol=1e-6, atol=1e-9)
         else:
             assert found[method][: len(values)].tolist() == values
+
+
+@pytest.mark.parametrize("name", WEIGHTED)
+def test_an_old_weighted_classifier_keeps_its_rule_until_it_is_fitted_again(name, tmp_path):
+    hm.save(hm.load(STORED / "version-1" / f"{name}.hmx"), tmp_path / "again.hmx")
+    model = hm.load(tmp_path / "again.hmx")
+    most_probable = model.classes_[model.predict_proba(X).argmax(axis=1)]
+    assert model.predict(X).tolist() == most_probable.tolist()
+    assert set(most_probable) == {-1, 1}
+    assert set(model.fit(X, SIGNS).predict(X)) == {-1}
 
 
 def test_every_kind_of_model_is_stored():

@@ -178,7 +178,8 @@ def _what_to_use(estimator: BaseEstimator) -> str:
 class Decoder:
     """Rebuilds values, trusting nothing. An array that was stored once is one object again."""
 
-    def __init__(self, tensors: dict[str, NDArray]) -> None:
+    def __init__(self, tensors: dict[str, NDArray], version: int) -> None:
+        self._version = version
         self._tensors = {name: np.require(one, None, ["A", "W"]) for name, one in tensors.items()}
         self._matrices: dict[str, Any] = {}
         self._extremes: dict[int, Any] = {}
@@ -279,7 +280,7 @@ class Decoder:
         SCHEMAS[name](model, state)
         for attribute in stored["fitted"]:
             state.require(attribute in state.used, ascii(attribute[:40]), "is not in the format")
-        restore_attributes(model, state.used)
+        restore_attributes(model, state.used, self._version)
         return model
 
 

@@ -157,7 +157,7 @@ def read_model(path: str | os.PathLike) -> PreparedModel:
 
 def _read(path: Path) -> tuple[Any, Preparation | None]:
     document, tensors = _unpack(path)
-    decoder = Decoder(tensors)
+    decoder = Decoder(tensors, document["format"])
     try:
         estimator = decoder.decode(document["model"])
         if not (has_schema(estimator) and hasattr(estimator, "n_features_in_")):

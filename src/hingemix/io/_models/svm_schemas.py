@@ -161,7 +161,7 @@ def stored_attributes(estimator: Any) -> dict[str, Any]:
     return attributes | stored | {"_gamma": model.gamma}
 
 
-def restore_attributes(estimator: Any, stored: dict[str, Any]) -> None:
+def restore_attributes(estimator: Any, stored: dict[str, Any], version: int) -> None:
     """The reverse of ``stored_attributes``, for values that a schema has checked."""
     attributes = dict(stored)
     if isinstance(estimator, KernelMachine):
@@ -174,7 +174,9 @@ def restore_attributes(estimator: Any, stored: dict[str, Any]) -> None:
             at_fit["kernel"], gamma, at_fit["coef0"], at_fit["degree"]
         )
         if isinstance(estimator, OneVsOneClassifier):
-            follows = bool(at_fit["may_follow_probabilities"] and len(fields["slopes"]))
+            # The models of version 1 followed their probabilities even with class weights.
+            may_follow = at_fit["may_follow_probabilities"] or version == 1
+            follows = bool(may_follow and len(fields["slopes"]))
             attributes["_model"] = OneVsOneModel(**fields, may_follow_probabilities=follows)
         else:
             attributes["_model"] = KernelModel(**fields)
