@@ -126,7 +126,8 @@ def _svm_summary(members: list[Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if kernel_machines := [one for one in members if hasattr(one, "support_")]:
         found["n_support"] = len(np.unique(np.concatenate([m.support_ for m in kernel_machines])))
-        if kernel_machines[0].kernel in ("rbf", "poly", "sigmoid"):
+        kernel = kernel_machines[0]._model.kernel
+        if isinstance(kernel, svm.Kernel) and "gamma" in kernel.definition.parameters:
             found["gamma"] = kernel_machines[0]._gamma
     if certificates := [one.certificate_ for one in members if hasattr(one, "certificate_")]:
         found["certificate"] = asdict(svm.worst_certificate(certificates))
