@@ -10,7 +10,6 @@ from typing import Any
 
 from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.metrics._scorer import _BaseScorer as BaseScorer
-from sklearn.metrics._scorer import _check_multimetric_scoring as check_multimetric_scoring
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import (
     HasMethods,
@@ -28,7 +27,6 @@ __all__ = [
     "RealNotInt",
     "SparseCoefMixin",
     "StrOptions",
-    "check_multimetric_scoring",
     "num_samples",
     "private_module",
     "safe_indexing",

@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from hingemix import SVC, SVCCV, LinearSVC, certify
 from hingemix.svm._kernel import scheduler
 from hingemix.svm._kernel.batch import Batch
+from hingemix.svm._linear.choice import Solver
+from hingemix.svm._tuning import linear_paths
 from tests.watching import traced_peak
 
 SMALL = {"Cs": [1.0, 10.0], "gammas": 2, "cv": 2}
@@ -127,6 +130,65 @@ def test_unfinished_fits_give_one_warning(kernel):
     assert len(caught) == 1
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    """It moves only when the test moves it."""
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    return now
+
+
+def test_the_linear_pairs_of_one_fit_share_its_time(monkeypatch, clock):
+    solve = Solver.solve
+
+    def for_a_second(*arguments):
+        found = solve(*arguments)
+        clock[0] += 1
+        return found
+
+    monkeypatch.setattr(Solver, "solve", for_a_second)
+    search = SVCCV([1, 10], cv=2, kernel="linear", max_time=2.5, refit=False, n_jobs=1)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        search.fit(np.eye(20), np.arange(20) % 5)
+    # Each fit has ten pairs, and time to start three.
+    assert search.cv_results_["mean_fit_time"].tolist() == [3, 3]
+
+
+def epoch_times(offset, spread):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 3))
+    y = X.sum(axis=1) + rng.normal(0, 0.5, 150) > 0
+    X[:, 0] = offset + spread * X[:, 0]
+    return X, y, np.arange(150) % 3 > 0
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize(("offset", "spread"), [(1.7e9, 1e7), (1.7e12, 1), (1.7e15, 100)])
+def test_linear_paths_are_right_on_epoch_times(monkeypatch, loss, offset, spread):
+    X, y, train = epoch_times(offset, spread)
+    near = X - [offset, 0, 0]
+    optimum = LinearSVC(loss=loss, tol=1e-9).fit(near[train], y[train])
+    claims, outcome = [], linear_paths._outcome
+    monkeypatch.setattr(linear_paths, "_outcome", lambda *a: claims.append(a[1]) or outcome(*a))
+    search = SVCCV([1], cv=[(train, ~train)], kernel="linear", loss=loss, refit=False).fit(X, y)
+    (claim,), least = claims, optimum.certificate_
+    assert claim.converged
+    assert claim.dual <= least.primal * (1 + 1e-12)
+    assert claim.primal >= least.dual * (1 - 1e-12)
+    assert search.best_score_ == optimum.score(near[~train], y[~train])
+
+
+def test_a_scorer_is_not_told_that_a_ruined_model_has_converged():
+    X, y, train = epoch_times(1.7e9, 1e3)
+
+    def agrees(model, *_):
+        return float(model.certificate_.converged == certify(model, X, y, train).converged)
+
+    search = SVCCV([1], cv=[(train, ~train)], kernel="linear", scoring=agrees, refit=False)
+    with pytest.warns(ConvergenceWarning, match="Scale the data"):
+        assert search.fit(X, y).best_score_ == 1
+
+
 def test_a_test_set_without_weight_is_reported():
     X, y = load_iris(return_X_y=True)
     with pytest.warns(UserWarning, match="not finite"):
@@ -145,6 +207,7 @@ def test_a_test_set_without_weight_is_reported():
         ({"cv": [([0, 60], [150])]}, "not of X's rows"),
         ({"cv": [([0, 60], [])]}, "empty"),
         ({"scoring": "speed"}, "scoring"),
+        ({"scoring": []}, "Empty list"),
         ({"scoring": ["accuracy", "f1_macro"]}, "refit must be one of"),
         ({"refit": lambda results: 99}, "number of a candidate"),
     ],

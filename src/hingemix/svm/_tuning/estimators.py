@@ -65,7 +65,8 @@ class SVCCV(ClassifierMixin, KernelSearch):
     max_iter : int, default=-1
         The most steps of the solver for each binary problem of each fit; -1 for no limit.
     max_time : float, default=None
-        Seconds after which each fit stops with a warning.
+        Seconds for each fit, that is, for one candidate on one split with all its pairs of classes.
+        A fit that reaches them stops, and the search warns.
     shrinking : bool, default=True
         Late in a fit, leave out the multipliers that have settled at a bound.
     cache_size : float, default=200
@@ -243,7 +244,8 @@ class SVRCV(RegressorMixin, KernelSearch):
     max_iter : int, default=-1
         The most steps of the solver for each fit; -1 for no limit.
     max_time : float, default=None
-        Seconds after which each fit stops with a warning.
+        Seconds for each fit, that is, for one candidate on one split. A fit that reaches them
+        stops, and the search warns.
     shrinking : bool, default=True
         Late in a fit, leave out the multipliers that have settled at a bound.
     cache_size : float, default=200

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers
-from hingemix._sklearn_private import BaseScorer, check_multimetric_scoring, safe_indexing
+from hingemix._sklearn_private import BaseScorer, safe_indexing
 from hingemix.svm._kernel.base import decide_together, store_models
 from hingemix.svm._kernel.classifiers import SVC
 from hingemix.svm._kernel.samples import TrainingSamples, check_samples
@@ -55,7 +55,10 @@ class Rescaled(RegressorMixin, BaseEstimator):
 def named_scorers(machine: Any, scoring: Any) -> dict[str, Any]:
     """Each metric's scorer. A single one is named "score"; None stands for accuracy or R²."""
     if isinstance(scoring, list | tuple | set | dict):
-        scorers = check_multimetric_scoring(machine, scoring)
+        # This refuses a collection that is empty or has repeats. Its scorer hides the single ones.
+        check_scoring(machine, scoring)
+        named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
+        scorers = {name: check_scoring(machine, one) for name, one in named.items()}
     else:
         scorers = {"score": None if scoring is None else check_scoring(machine, scoring)}
     for scorer in scorers.values():
@@ -84,6 +87,11 @@ class PathScorer(NamedTuple):
     weights: Floats | None
     #: A regressor's scores are those of offset + unit × y, for this offset and unit.
     scaling: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def shows_models(self) -> bool:
+        """Whether some scorer gets the fitted machines, and not only their decisions."""
+        return not all(map(_needs_decisions_only, self.scorers.values()))
 
     def on(self, machine: Any, fold: Any, workers: Workers) -> "PathScorer":
         """For a ``PreparedFold``. Its machine learns the number of features."""

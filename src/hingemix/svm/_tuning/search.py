@@ -265,7 +265,7 @@ class KernelSearch(Search):
                 best = self._best_unfitted(machine, samples, targets, weights, workers)
                 with without_cluster():
                     best.fit(given, labels, weights)
-                self.best_estimator_ = best.set_params(warm_start=False)
+                self.best_estimator_ = best.set_params(warm_start=False, max_time=self.max_time)
                 self.refit_time_ = time.perf_counter() - started
         self.cv_results_, self.n_splits_ = results, len(folds)
         for name in vars(machine).keys() & {"n_features_in_", "feature_names_in_", "classes_"}:
@@ -356,7 +356,14 @@ class KernelSearch(Search):
 
         def fit_and_score(paths: list[Path]) -> list[_PathResult]:
             if samples.features is not None and is_linear:
-                fits = fit_linear_paths(samples.features, targets, paths, workers, advance)
+                fits = fit_linear_paths(
+                    samples.features,
+                    targets,
+                    paths,
+                    workers,
+                    advance,
+                    are_kernel_models=scorer.shows_models,
+                )
             else:
                 own = [path.job for path in paths]
                 with without_cluster():
@@ -391,6 +398,9 @@ class KernelSearch(Search):
         if len(targets) == 1:
             return as_linear(best)
         # Only SVC votes one-vs-one, so it takes over from the linear solvers' multipliers.
+        if self.max_time is not None:
+            # The two stages are one fit, so they share its time.
+            best.max_time = self.max_time / 2
         best.classes_, everyone = machine.classes_, np.arange(len(targets.y))
         weights = check_weights(weights, len(everyone))
         fold = Fold.of(best, targets, weights, (everyone, everyone[:1]), score_train=False)
