@@ -27,8 +27,6 @@ from hingemix.svm import (
     resolve_kernel,
 )
 
-# Our one-class SVM counts a decision within this share of the intercept as zero, and as inside.
-_ON_THE_BOUNDARY = 1e-10
 _DESCRIPTION_OF_DATA = {"n_features_in_", "feature_names_in_", "classes_"}
 
 
@@ -306,8 +304,7 @@ def _to_kernel_classifier(ours: Any, theirs: Any) -> None:
 
 def _to_one_class(ours: Any, theirs: Any) -> None:
     _to_kernel_machine(ours, theirs)
-    # For LIBSVM, a decision of zero is outside.
-    theirs.intercept_ += _ON_THE_BOUNDARY * np.abs(theirs.intercept_) + np.finfo(float).tiny
+    theirs.intercept_ = ours._exported_intercept
     theirs._intercept_, theirs.offset_ = theirs.intercept_.copy(), -theirs.intercept_
 
 

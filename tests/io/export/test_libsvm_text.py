@@ -125,3 +125,11 @@ def test_the_model_is_not_overwritten(cli, tmp_path):
     hingemix.save(SVC().fit(*make_data()[:2]), path)
     assert "the model itself" in cli("export", path, path).err
     assert isinstance(hingemix.load(path), SVC)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_rows_on_the_boundary_of_one_class_stay_inside(svm_predict, kernel):
+    X = np.random.default_rng(0).integers(1, 4, (200, 2)).astype(float)
+    model = hingemix.OneClassSVM(kernel=kernel, nu=0.1, tol=1e-12).fit(X)
+    assert (model.decision_function(X) == 0).any()
+    assert (svm_predict(model, X) == model.predict(X)).all()

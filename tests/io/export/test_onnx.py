@@ -165,3 +165,11 @@ def test_a_model_too_large_for_the_format_is_refused_before_it_is_built(cli, tmp
     assert outcome.code == 1
     assert "at most 2" in outcome.err
     assert not (tmp_path / "wide.onnx").exists()
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_rows_on_the_boundary_of_one_class_stay_inside(run, kernel):
+    X = np.random.default_rng(0).integers(1, 4, (200, 2)).astype(float)
+    model = hingemix.OneClassSVM(kernel=kernel, nu=0.1, tol=1e-12).fit(X)
+    assert (model.decision_function(X) == 0).any()
+    assert (run(model, X)["label"] == model.predict(X)).all()

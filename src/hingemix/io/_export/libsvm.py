@@ -74,7 +74,8 @@ def _of_kernel(parts: Parts) -> _Machine:
     estimator, model = parts.estimator, parts.estimator._model
     kernel = model.kernel if isinstance(model.kernel, Kernel) else None
     vectors, coefficients = model.vectors[model.vector_rows], model.dense_coefficients.T
-    machine = _Machine(_TYPES[parts.name], kernel, vectors, coefficients, model.intercepts)
+    intercepts = getattr(estimator, "_exported_intercept", model.intercepts)
+    machine = _Machine(_TYPES[parts.name], kernel, vectors, coefficients, intercepts)
     if parts.offsets.any() or (parts.divisors != 1).any():
         machine = _on_raw_features(machine, parts)
     return _with_classes(machine, estimator) if hasattr(estimator, "classes_") else machine

@@ -34,6 +34,7 @@ def add_svm(X: Value, model: Any) -> None:
     else:
         decisions = _kernel_sums(X, model._model) + model.intercept_
     if isinstance(model, OneClassSVM):
+        decisions = decisions + (model._exported_intercept - model.intercept_)
         _add_labels(np.array([-1, 1]), _not_negative(decisions.take(0)))
         graph.float_output("scores", decisions.take(0))
     elif not hasattr(model, "classes_"):

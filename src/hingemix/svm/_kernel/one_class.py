@@ -13,6 +13,7 @@ from hingemix.svm._kernel.formulations import Formulation, OneClass
 from hingemix.svm._kernel.scheduler import Targets
 from hingemix.svm._kernel.sources import count_samples
 
+# A decision within this share of the intercept counts as zero, and so as inside.
 _ROUNDING = 1e-10
 
 
@@ -157,6 +158,11 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     def offset_(self) -> Floats:
         """``score_samples`` minus ``decision_function``."""
         return -self.intercept_
+
+    @property
+    def _exported_intercept(self) -> Floats:
+        """For other programs: with it, the rows on the boundary get a positive decision."""
+        return self.intercept_ + _ROUNDING * np.abs(self.intercept_) + np.finfo(float).tiny
 
     def decision_function(self, X: Any) -> Floats:
         """The signed distance from the boundary, in the kernel's space.
