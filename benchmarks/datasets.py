@@ -16,6 +16,7 @@ import hingemix
 from benchmarks.workload import Unavailable
 
 _DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
+_TEST_ROWS = 20_000
 _LIBSVM_FILES = {
     "a9a": ("a9a", "a9a.t"),
     "ijcnn1": ("ijcnn1.trn.bz2", "ijcnn1.tst.bz2"),
@@ -77,6 +78,27 @@ def cytometry() -> np.ndarray:
     path = data_path("flow_cytometry", "flowcal_ecoli.csv.gz")
     table = hingemix.read_data(path, features=["FSC", "SSC", "FL1", "FL2", "FL3"], target=False)
     return table.train.X.astype(np.float64)
+
+
+def flights(n_rows: int) -> Data:
+    """Eight standardised columns of a timetable, and whether the flight was late."""
+    table = hingemix.read_data(data_path("flights", "timetable.csv.xz"), target="late").train
+    order = np.random.default_rng(0).permutation(len(table.y))
+    train, test = order[:n_rows], order[-_TEST_ROWS:]
+    data = Data(table.X[train], table.y[train], table.X[test], table.y[test])
+    return data.standardised(np.float64)
+
+
+def noisy_rows(n_rows: int) -> Data:
+    """Eighteen normal features, and a label with logistic noise."""
+
+    def draw(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(count, 18))
+        signal = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + X[:, 3] ** 2 - 1 + X[:, 4] / 2
+        return X, signal + 0.6 * random.logistic(size=count) > 0
+
+    return Data(*draw(n_rows, 0), *draw(_TEST_ROWS, 1))
 
 
 def data_path(*parts: str) -> Path:

@@ -1,4 +1,4 @@
-"""Kernel fits that are slow for a reason: many classes, a large C, the squared hinge."""
+"""Kernel fits that are slow for a reason: many classes or rows, a large C, the squared hinge."""
 
 from itertools import combinations
 
@@ -9,14 +9,6 @@ import hingemix
 from benchmarks import datasets, tables
 from benchmarks.workload import Row, expect, workload
 from benchmarks.workloads.kernel import INTEL, LIBSVM, svc_row
-
-
-def noisy_rows(n_rows):
-    """Eighteen normal features, and a label with logistic noise."""
-    random = np.random.default_rng(0)
-    X = random.normal(size=(n_rows, 18))
-    signal = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + X[:, 3] ** 2 - 1 + X[:, 4] / 2
-    return X, signal + 0.6 * random.logistic(size=n_rows) > 0
 
 
 @workload("K9")
@@ -38,7 +30,7 @@ def upper_garments():
 
 @workload("K11")
 def large_costs():
-    X, y = noisy_rows(30_000)
+    X, y, _, _ = datasets.noisy_rows(30_000)
 
     def check_fit(ours, answers):
         expect(ours.certificate_.converged, f"stopped: {ours.certificate_}")
@@ -56,3 +48,11 @@ def large_costs():
 
     work = "`SVCCV`, default grid, 5,500 rows of telco"
     yield Row(work, lambda: hingemix.SVCCV().fit(rows, labels), [], check_search)
+
+
+@workload("N1")
+def hundred_thousand_rows():
+    """LIBSVM takes several times as long as Intel's solver on these."""
+    flights, noisy = datasets.flights(100_000), datasets.noisy_rows(100_000)
+    yield svc_row("100,000 flights, γ = 0.5", flights, [INTEL], gamma=0.5)
+    yield svc_row("100,000 noisy rows, γ = 1/18", noisy, [INTEL], gamma=1 / 18)
