@@ -106,7 +106,7 @@ struct Scratch {
 struct SmallProblems {
   Matrix<double> table;
   Vector<const Index> starts, splits;
-  // For each sample, the two lines of `Source.rounding`.
+  // For each sample, the two lines of `KernelSource.rounding`.
   Matrix<const double> rounding;
   double least_error;
   bool is_one_sided, shrinking;

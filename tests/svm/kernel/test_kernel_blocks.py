@@ -97,7 +97,7 @@ def test_the_largest_byte_products_are_exact(level):
     for name, expected in [("linear", [[1, 0], [0, 0]]), ("rbf", [[0, 1], [1, 0]])]:
         source = feature_source(Kernel(name), features, features)
         assert source.arithmetic == "Byte"
-        source.measures().pack(np.arange(2)).fill(np.arange(2), block, np.arange(2), 0)
+        source.products().pack(np.arange(2)).fill(np.arange(2), block, np.arange(2), 0)
         assert (block == 32768 * 255**2 * np.array(expected)).all()
 
 
@@ -119,7 +119,7 @@ def test_byte_products_are_exact_wherever_the_zeros_lie(level, n_rows, n_feature
     for name, expected in [("linear", products), ("rbf", distances)]:
         source = feature_source(Kernel(name), features, features)
         assert source.arithmetic == "Byte"
-        source.measures().pack(columns).fill(rows, block, np.arange(n_rows), 0)
+        source.products().pack(columns).fill(rows, block, np.arange(n_rows), 0)
         np.testing.assert_array_equal(block, expected)
 
 

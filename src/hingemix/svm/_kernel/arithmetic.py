@@ -273,7 +273,7 @@ class FeatureSource:
         plain = self.features.without_bytes()
         return feature_source(self.kernel, plain, plain, by_differences=True)
 
-    def measures(self) -> "FeatureSource":
+    def products(self) -> "FeatureSource":
         """The source of the dot products or distances that ``function`` is applied to."""
         takes_distances = self.kernel.definition.takes_distances
         identity = core().KernelFunction("linear", takes_distances, self.by_differences, 1, 0, 1)

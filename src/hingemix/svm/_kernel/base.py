@@ -336,8 +336,8 @@ def warn_unless_converged(
         usable = math.ceil(100 * unfinished[:, USABLE_NU].max()) / 100
         how_far = f" to about {usable:g}" if 0 < usable < 1 else ""
         message = (
-            f"found no margin that tol can resolve, and ended with {state}. The classes overlap "
-            f"too much for this nu, so raise nu{how_far}. "
+            f"found no margin that tol can resolve, and ended with {state}. If the features are "
+            f"scaled already, the classes overlap too much for this nu, so raise nu{how_far}. "
             "Where that gave fewer training errors, the model is that of the larger nu."
         )
     elif stop == Stop.NEAR_ZERO:

@@ -115,6 +115,8 @@ class Batch:
     #: For a large problem: its kernel, and the memory for its working sets.
     view: tuple[KernelView, Arena] | None = None
     report: Callable[[Optimality], None] = field(default=lambda found: None)
+    #: For the folds of a large problem: β and Kβ of its solution on all rows.
+    nearby: tuple[Floats, Floats] | None = None
 
     def __post_init__(self) -> None:
         self._edges = np.zeros(self.counts.size + 1, np.int64)
@@ -233,7 +235,7 @@ class Batch:
             return
         found = CertifiedSolver(
             *(problem, self.source, rows, view, settings.solver, arena.remainder()),
-            *(settings.goal, budget, least_error, self.report),
+            *(settings.goal, budget, least_error, self.report, self.nearby),
         ).solve()
         stop = Stop.CONVERGED if settings.goal.is_met(found) else budget.limit() or Stop.STALLED
         if not math.isfinite(found.primal + found.dual) and stop != Stop.MAX_TIME:

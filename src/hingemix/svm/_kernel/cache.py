@@ -64,6 +64,7 @@ class RowCache:
     def __init__(self, size: int, dtype: np.dtype, arena: Arena, spare_bytes: int) -> None:
         room = (arena.free_bytes - spare_bytes) // padded_bytes(size, dtype)
         n_slots = min(size, max(room, _FEWEST_ROWS))
+        self._memory = arena.remainder()
         self.values = arena.take(n_slots, size, dtype)
         n_kept = n_slots if n_slots == size else n_slots - max(n_slots // 16, _FEWEST_ROWS * 3 // 4)
         self._spare = np.arange(n_kept, n_slots)
@@ -77,6 +78,11 @@ class RowCache:
     def capacity(self) -> int:
         """The most rows that one request can keep."""
         return len(self._row_of)
+
+    def release(self) -> Arena:
+        """Forget all rows. The arena, from their memory on, is free until the next ``fetch``."""
+        self._slot_of[:], self._row_of[:], self._last_used[:] = -1, -1, 0
+        return self._memory.remainder()
 
     def fetch(
         self, rows: Indices, fill: Callable[[Indices, NDArray, Indices], None]

@@ -124,8 +124,8 @@ class NuClassification:
     def fit(self, batch: Batch, weights: Floats, guess: Floats | None) -> Solutions:
         sides = batch.side_sums(weights)
         # A calibration fold may leave a class a little less weight than ν asks of it.
-        halves = np.minimum(self.nu * sides.sum(axis=1) / 2, sides.min(axis=1))
-        found = batch.solve(*_nu_problems(batch, weights, halves, guess))
+        class_totals = np.minimum(self.nu * sides.sum(axis=1) / 2, sides.min(axis=1))
+        found = batch.solve(*_nu_problems(batch, weights, class_totals, guess))
         # The groups' levels are b − ρ and b + ρ. Dividing by ρ puts the margins at ±1.
         outcomes = found.outcomes
         rho = (outcomes[:, LAST_LEVEL] - outcomes[:, FIRST_LEVEL]) / 2
@@ -137,32 +137,34 @@ class NuClassification:
         lacks_margin = (stop == Stop.NEAR_ZERO) | (~is_real & (stop < Stop.MAX_ITER))
         if lacks_margin.any():
             stop[lacks_margin] = Stop.NO_MARGIN
-            _try_wider_margins(batch, found, weights * batch.by_row(lacks_margin), halves)
+            _try_wider_margins(batch, found, weights * batch.by_row(lacks_margin), class_totals)
         return found
 
 
 def _nu_problems(
-    batch: Batch, weights: Floats, halves: Floats, guess: Floats | None
+    batch: Batch, weights: Floats, class_totals: Floats, guess: Floats | None
 ) -> tuple[Duals, Floats | None]:
-    """The dual problems in which each class's multipliers add up to ``halves``, and a start."""
+    """The dual problems in which each class's multipliers add up to its total, and a start."""
     if guess is not None:
         sizes = batch.sums(np.abs(guess))
-        guess = guess * batch.by_row(2 * halves / np.where(sizes > 0, sizes, np.inf))
+        guess = guess * batch.by_row(2 * class_totals / np.where(sizes > 0, sizes, np.inf))
     table = _signed_box(np.zeros(len(weights)), batch.y * weights)
-    return Duals(table, np.outer(halves, [1.0, -1.0]), batch.second_sides), guess
+    return Duals(table, np.outer(class_totals, [1.0, -1.0]), batch.second_sides), guess
 
 
-def _try_wider_margins(batch: Batch, found: Solutions, weights: Floats, halves: Floats) -> None:
+def _try_wider_margins(
+    batch: Batch, found: Solutions, weights: Floats, class_totals: Floats
+) -> None:
     """For the pairs that have weight here, ν left no margin, so their decisions are mostly noise.
 
     A C-SVM at a usual C is the ν-SVM of a larger ν that does have a margin. The warning names that
     ν, and its model is taken if it makes fewer errors on the training rows. Larger values of C are
     tried while they take less work than the ν problem did.
     """
-    own_terms = batch.sums(weights * batch.rounding[1] ** 2) / np.maximum(
+    mean_diagonal = batch.sums(weights * batch.rounding[1] ** 2) / np.maximum(
         batch.sums(weights > 0), 1
     )
-    costs = weights / batch.by_row(np.where(own_terms > 0, own_terms, np.inf))
+    costs = weights / batch.by_row(np.where(mean_diagonal > 0, mean_diagonal, np.inf))
     steps_left, guess = found.outcomes[:, STEPS].copy(), None
     for C in _USUAL_CS:
         wider = Hinge(C).fit(batch, costs, guess)
@@ -171,9 +173,9 @@ def _try_wider_margins(batch: Batch, found: Solutions, weights: Floats, halves: 
         errors = [
             batch.sums(weights * (batch.y * batch.decisions(one) <= 0)) for one in (wider, found)
         ]
-        is_better = (shares * batch.sums(weights) >= 2 * halves) & (errors[0] < errors[1])
+        is_better = (shares * batch.sums(weights) >= 2 * class_totals) & (errors[0] < errors[1])
         if is_better.any():
-            _replace_models(batch, found, wider, is_better, weights, halves)
+            _replace_models(batch, found, wider, is_better, weights, class_totals)
         # Ten times the C takes about four times the steps.
         steps_left -= 4 * wider.outcomes[:, STEPS]
         costs = costs * batch.by_row(steps_left > 0)
@@ -188,14 +190,14 @@ def _replace_models(
     wider: Solutions,
     chosen: NDArray[np.bool_],
     weights: Floats,
-    halves: Floats,
+    class_totals: Floats,
 ) -> None:
     """A multiple of each wider model is feasible for ν. The certificate is that of this point."""
-    problems, start = _nu_problems(batch, weights, halves * chosen, wider.beta)
+    problems, start = _nu_problems(batch, weights, class_totals * chosen, wider.beta)
     outcomes = batch.solve(problems, start, replace(batch.settings, max_steps=0)).outcomes
-    rho = 2 * halves / batch.sums(np.abs(wider.beta))
+    rho = 2 * class_totals / batch.sums(np.abs(wider.beta))
     slack = np.maximum(0, 1 - batch.y * batch.decisions(wider))
-    outcomes[:, PRIMAL] = rho * (batch.sums(weights * slack) - 2 * halves) - outcomes[:, DUAL]
+    outcomes[:, PRIMAL] = rho * (batch.sums(weights * slack) - 2 * class_totals) - outcomes[:, DUAL]
     found.outcomes[chosen, : DUAL + 1] = outcomes[chosen, : DUAL + 1]
     found.outcomes[chosen, INTERCEPT] = wider.outcomes[chosen, INTERCEPT]
     rows = batch.by_row(chosen)

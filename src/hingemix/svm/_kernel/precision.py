@@ -34,7 +34,7 @@ _MEASURED_ROWS = 32
 # The largest error of all rows is taken to be within this factor of the largest measured one.
 _SAFETY = 2.5
 # Float32 is dropped early once its usual error is this many times the violation sought.
-_HOPELESS = 300.0
+_MOST_ERROR_PER_VIOLATION = 300.0
 _MOST_REFINEMENTS = 3
 # A violation resolves nothing unless it is under this share of the residuals' usual size.
 _COARSEST_RESOLUTION = 0.05
@@ -63,18 +63,20 @@ class CertifiedSolver:
     least_error: float
     #: Told of the state after each round.
     report: Callable[[Optimality], None]
+    #: See ``DualProblem.recompute``. Only for a fit whose certificate is not reported.
+    nearby: tuple[Floats, Floats] | None = None
 
     def __post_init__(self) -> None:
         self._copies = len(self.problem) // len(self.rows)
         self._has_residuals = False
-        # Bounds on the errors that the residuals had when `travel` was last reset.
+        # Bounds on the errors that the residuals had when `distance_moved` was last reset.
         self._old_errors: Floats | float = self.least_error
 
     def solve(self) -> Optimality:
         """Move the problem's point. The result includes all rounding errors."""
         try:
             with time_limit(self.budget.deadline + GRACE_SECONDS):
-                self._use(self.source, self.view)
+                self._use(self.source, self.view, self.nearby)
                 if _is_float32(self.source):
                     if found := self._in_float32(self.source):
                         return found
@@ -83,10 +85,12 @@ class CertifiedSolver:
         except OutOfTimeError:
             return self._after_time_ran_out()
 
-    def _use(self, source: KernelSource, view: KernelView) -> None:
+    def _use(
+        self, source: KernelSource, view: KernelView, nearby: tuple[Floats, Floats] | None = None
+    ) -> None:
         """Take the residuals afresh from this source."""
         rounding = self._rounding_of(source)
-        self.problem.recompute(view)
+        self.problem.recompute(view, nearby)
         self.source, self.view, self._rounding = source, view, rounding
         self._has_residuals, self._old_errors = True, self.least_error
 
@@ -95,6 +99,7 @@ class CertifiedSolver:
 
     def _open_float64(self, narrow: FeatureSource) -> None:
         source, workers = narrow.in_float64(), self.view.workers
+        self.arena = self.view.memory_for_another(self.arena, len(self.rows), source.dtype)
         self._use(
             source, self.solver.open_view(source, self.rows, workers, self.arena, self._copies)
         )
@@ -115,8 +120,12 @@ class CertifiedSolver:
     def _resolution(self) -> float:
         """``tol``, or less if tiny weights, kernel values or targets make all residuals tiny."""
         beta, target = self.problem.beta, self.problem.target
-        own_terms = (np.abs(beta) * self._rounding[1] ** 2).sum() / max(1, np.count_nonzero(beta))
-        return min(self.goal.tol, _COARSEST_RESOLUTION * float(np.ptp(target) / 2 or own_terms))
+        mean_diagonal_term = (np.abs(beta) * self._rounding[1] ** 2).sum() / max(
+            1, np.count_nonzero(beta)
+        )
+        return min(
+            self.goal.tol, _COARSEST_RESOLUTION * float(np.ptp(target) / 2 or mean_diagonal_term)
+        )
 
     def _is_final(self, found: Optimality) -> bool:
         return self.goal.is_met(found) or self.budget.limit() is not None
@@ -131,12 +140,14 @@ class CertifiedSolver:
             return self._descend(
                 strict,
                 lambda found: (
-                    usual_error * found.beta_squared**0.5 > _HOPELESS * strict.next_violation(found)
+                    usual_error * found.beta_squared**0.5
+                    > _MOST_ERROR_PER_VIOLATION * strict.next_violation(found)
                 ),
             )
 
         if not self._is_final(descend(goal.tol * (1 - _RESERVE))):
             return None
+        # First try the proved bound, and then the measured one.
         bounds = self._bounds()
         # A device may round one value in two ways, in blocks of two shapes.
         if not isinstance(source, DeviceSource) and goal.is_met(
@@ -147,9 +158,11 @@ class CertifiedSolver:
         if self._is_final(found := problem.optimality(errors)):
             return found
         if error < goal.tol / 3:
+            # A slightly better point leaves room for the error on both sides of the margin.
             descend(goal.tol - 2.2 * error)
             return found if self._is_final(found := problem.optimality(errors)) else None
-        # The other rows keep their errors, but are too far from the margin for those to matter.
+        # Iterative refinement. The rows that are not corrected keep their errors, but are too far
+        # from the margin for those to matter.
         corrected = problem.unsettled(4 * (error + goal.tol))
         for _ in range(_MOST_REFINEMENTS if len(corrected) else 0):
             problem.residual[corrected] -= self._excess(source.in_float64(), corrected)
@@ -266,7 +279,7 @@ class CertifiedSolver:
         in_float64 += EPSILON * len(support) ** 0.5 * magnitudes * (magnitudes * sizes).sum()
         extended = in_float64 * (core().EXTENDED_EPSILON / EPSILON) + _SAFETY * self._noise()
         errors[variables] = self.least_error + extended[variables]
-        self._old_errors, problem.travel[:], problem.n_moves = errors, 0.0, 0
+        self._old_errors, problem.distance_moved[:], problem.n_moves = errors, 0.0, 0
 
     def _after_time_ran_out(self) -> Optimality:
         problem, source = self.problem, self.source

@@ -5,7 +5,7 @@ cross-validation. At prediction, the pairs' probabilities are coupled into one f
 """
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -20,6 +20,8 @@ from hingemix.svm._kernel.stopping import Stop
 
 N_FOLDS = 5
 LEAST_PROBABILITY = 1e-7
+# A fold's decisions only place a sigmoid, so its `tol` may be this many times larger.
+_FOLD_TOLERANCE = 10
 # From about this size on, the BLAS would start threads that compete with ours.
 _FEWEST_THREADED_CLASSES = 32
 # Added to the Hessian's diagonal.
@@ -31,40 +33,46 @@ class Calibration:
     """A pair with a class too small to be in every fold is calibrated on its own decisions."""
 
     folds: Indices
-    #: Each row's weight without that of its class, which moves the boundary but is no evidence of
-    #: how common the class is.
-    evidence: Floats
+    #: Without the weights of the classes, which move the boundary but say nothing of how common a
+    #: class is.
+    sample_weights: Floats
 
     @classmethod
-    def stratified(cls, codes: Indices, evidence: Floats, seed: int) -> Self:
+    def stratified(cls, codes: Indices, sample_weights: Floats, seed: int) -> Self:
         """Folds are dealt evenly within each class, among the rows that have weight."""
-        rows = np.flatnonzero(evidence)
+        rows = np.flatnonzero(sample_weights)
         order = np.lexsort((np.random.default_rng(seed).random(len(rows)), codes[rows]))
         folds = np.zeros(len(codes), np.int64)
         folds[rows[order]] = np.arange(len(rows)) % N_FOLDS
-        return cls(folds, evidence)
+        return cls(folds, sample_weights)
 
     def calibrate(
         self, batch: Batch, formulation: Formulation, weights: Floats, found: Solutions
     ) -> None:
         """Set the sigmoids of the solutions. Each fold starts from the solution on all rows."""
-        evidence, folds = self.evidence[batch.rows], self.folds[batch.rows]
+        sample_weights, folds = self.sample_weights[batch.rows], self.folds[batch.rows]
         decisions, outcomes = batch.decisions(found), found.outcomes
         held_out = decisions.copy()
-        has_folds = batch.side_sums(np.sign(evidence)).min(axis=1) >= N_FOLDS
+        has_folds = batch.side_sums(np.sign(sample_weights)).min(axis=1) >= N_FOLDS
+        goal = replace(batch.settings.goal, tol=_FOLD_TOLERANCE * batch.settings.goal.tol)
+        of_folds = replace(batch, settings=replace(batch.settings, goal=goal))
+        if not outcomes[:, STOP].any():
+            of_folds.nearby = found.beta, found.outputs
         for fold in range(N_FOLDS if has_folds.any() else 0):
             is_held = (folds == fold) & batch.by_row(has_folds)
             # A fit that ends early must not have seen the rows that it is tested on.
             guess = found.beta * (~is_held & batch.by_row(outcomes[:, STOP] == Stop.CONVERGED))
-            without = formulation.fit(batch, weights * ~is_held, guess)
+            without = formulation.fit(of_folds, weights * ~is_held, guess)
             held_out[is_held] = batch.decisions(without)[is_held]
             if (is_late := without.outcomes[:, STOP] == Stop.MAX_TIME).any():
                 outcomes[is_late, STOP], held_out = Stop.MAX_TIME, decisions
                 break
-        sigmoids = fit_sigmoids(held_out, batch.y, evidence, batch.starts)
+        sigmoids = fit_sigmoids(held_out, batch.y, sample_weights, batch.starts)
         # On a few rows, held-out decisions can slope the wrong way by chance.
         if (is_wrong := sigmoids[:, 0] >= 0).any():
-            sigmoids[is_wrong] = fit_sigmoids(decisions, batch.y, evidence, batch.starts)[is_wrong]
+            sigmoids[is_wrong] = fit_sigmoids(decisions, batch.y, sample_weights, batch.starts)[
+                is_wrong
+            ]
         outcomes[:, [SLOPE, OFFSET]] = sigmoids
 
 

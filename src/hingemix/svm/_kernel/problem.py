@@ -62,7 +62,7 @@ class DualProblem:
         self.target, self.lower, self.upper, self.shift, self.beta, self.residual = table
         #: Since the residuals were last taken afresh: each variable's moves in all, and their
         #: count.
-        self.travel, self.n_moves = np.zeros(table.shape[1]), 0
+        self.distance_moved, self.n_moves = np.zeros(table.shape[1]), 0
 
     def __len__(self) -> int:
         return self.table.shape[1]
@@ -101,18 +101,25 @@ class DualProblem:
         residual[variables] += self.shift[variables] * fall
         # A variable that has moved before and is still free will most likely move again.
         is_free = (self.lower[variables] < values) & (values < self.upper[variables])
-        view.add_products(variables, fall, residual, is_free & (self.travel[variables] > 0))
+        view.add_products(variables, fall, residual, is_free & (self.distance_moved[variables] > 0))
         self.beta[variables], self.residual[:] = values, residual
-        self.travel[variables] += np.abs(fall)
+        self.distance_moved[variables] += np.abs(fall)
         self.n_moves += len(changed)
         return len(changed)
 
-    def recompute(self, view: KernelView) -> None:
-        """Take the residuals afresh from the view, dropping the rounding that they carry."""
-        support, residual = self.beta.nonzero()[0], self.target - self.shift * self.beta
-        if len(support):
-            view.add_products(support, -self.beta[support], residual)
-        self.residual[:], self.travel, self.n_moves = residual, np.abs(self.beta), len(support)
+    def recompute(self, view: KernelView, nearby: tuple[Floats, Floats] | None = None) -> None:
+        """Take the residuals afresh from the view, dropping the rounding that they carry.
+
+        ``nearby`` is another β with its Kβ. If it is nearer than zero, only the difference is
+        computed. Its own errors are then left out of ``error_bounds``.
+        """
+        fall, residual = -self.beta, self.target - self.shift * self.beta
+        if nearby and np.count_nonzero(nearby[0] - self.beta) < np.count_nonzero(fall):
+            fall, residual = nearby[0] - self.beta, residual - nearby[1]
+        if len(changed := fall.nonzero()[0]):
+            view.add_products(changed, fall[changed], residual)
+        self.residual[:], self.distance_moved = residual, np.abs(self.beta)
+        self.n_moves = int(np.count_nonzero(self.beta))
 
     def outputs(self) -> Floats:
         """Kβ: the model's value at each variable's row, less the intercept."""
@@ -126,6 +133,6 @@ class DualProblem:
         taken to grow as √n (Higham and Mary, "A new approach to probabilistic rounding error
         analysis", 2019).
         """
-        by_error, by_magnitude = (rounding * self.travel).sum(axis=1)
+        by_error, by_magnitude = (rounding * self.distance_moved).sum(axis=1)
         terms = rounding[1] * by_magnitude + np.abs(self.target)
         return rounding[0] * by_error + EPSILON * math.sqrt(self.n_moves) * terms

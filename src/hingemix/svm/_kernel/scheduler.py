@@ -41,7 +41,7 @@ from hingemix.svm._kernel.views import (
     FINISHING_COST,
     KernelView,
     StoredView,
-    matrix_from_measures,
+    matrix_from_products,
     matrix_of_two_blocks,
     whole_matrix,
 )
@@ -439,7 +439,7 @@ class _Run:
         if memory.matrix_bytes and plan.fits_per_matrix * _COST_PER_FIT >= self.samples.cost:
             # Matrices are then little of the work, and better values spare the fits corrections.
             sources = {gamma: _rounded_once(source) for gamma, source in sources.items()}
-            memory = memory._replace(keeps_measures=False)
+            memory = memory._replace(keeps_products=False)
         self.settings = replace(settings, solver=memory.solver)
         arenas = ThreadArenas(memory.bytes_each)
 
@@ -471,11 +471,11 @@ class _Run:
             groups.rows[groups.places(self.sides[number])],
             jobs[0].formulations[0].copies,
         )
-        measures = None
-        if memory.keeps_measures:
+        products = None
+        if memory.keeps_products:
             first: Any = next(iter(sources.values()))
             with self._time_limit():
-                measures = whole_matrix(first.measures(), rows, workers, arena)
+                products = whole_matrix(first.products(), rows, workers, arena)
         for gamma, source in sources.items():
             paths = [
                 _Path(self, job, np.array([number]), groups, source)
@@ -491,8 +491,8 @@ class _Run:
                 else:
                     matrix = (
                         whole_matrix(source, rows, workers, free)
-                        if measures is None
-                        else matrix_from_measures(source, measures, workers, free)
+                        if products is None
+                        else matrix_from_products(source, products, workers, free)
                     )
                     n_threads = max(
                         1, min(workers.count, len(paths), free.free_bytes // memory.working_bytes)
@@ -519,7 +519,7 @@ class _Memory(NamedTuple):
     matrix_bytes: int
     working_bytes: int
     #: Whether the dot products or distances are kept, for several values of γ.
-    keeps_measures: bool
+    keeps_products: bool
 
     @classmethod
     def divide(cls, run: _Run, sources: list[Any], n_rows: int, n_tasks: int) -> "_Memory":
@@ -550,7 +550,7 @@ class _Memory(NamedTuple):
                 min(cache_bytes, first.most_cache_bytes) // n_shares,
             )
         bytes_each = min(bytes_each, 64 * (n_variables + 64) ** 2)
-        keeps_measures = (
+        keeps_products = (
             len(sources) > 1
             and first.cost >= _LEAST_COST_TO_KEEP
             and 0 < 2 * matrix_bytes <= _SHARE_FOR_MATRICES * bytes_each
@@ -558,7 +558,7 @@ class _Memory(NamedTuple):
         )
         n_inner = max(1, n_threads // n_outer)
         return cls(
-            solver, n_outer, n_inner, bytes_each, matrix_bytes, working_bytes, keeps_measures
+            solver, n_outer, n_inner, bytes_each, matrix_bytes, working_bytes, keeps_products
         )
 
 

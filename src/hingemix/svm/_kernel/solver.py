@@ -8,8 +8,10 @@ Method
     then updates all residuals with one blocked kernel product. The part is either a working set of
     the worst violators or, once most variables have settled at a bound, all the others. The second
     choice is called shrinking; if those variables are too many for a working set, this same method
-    solves them. A part is solved by sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and
-    by Newton's method (newton.py) where SMO is slow.
+    solves them. If the kernel is narrow and the free variables overflow the working set, the part
+    is the neighbourhood of the worst violator, as in domain decomposition. A part is solved by
+    sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and by Newton's method (newton.py)
+    where SMO is slow.
 
 Stopping rule
     The KKT violation is at most ``tol``, and the relative duality gap at most ``max_gap``; see
@@ -18,7 +20,8 @@ Stopping rule
 Papers
     Joachims, "Making large-scale SVM learning practical", 1999. Fan, Chen and Lin, "Working set
     selection using second order information for training support vector machines", JMLR 2005.
-    Wen et al., "ThunderSVM", JMLR 2018.
+    Wen et al., "ThunderSVM", JMLR 2018. Beatson, Light and Billings, "Fast solution of the radial
+    basis function interpolation equations: domain decomposition methods", SISC 2001.
 """
 
 import itertools
@@ -39,6 +42,7 @@ from hingemix.svm._kernel.problem import DualProblem, Optimality
 from hingemix.svm._kernel.sources import KernelSource
 from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
 from hingemix.svm._kernel.views import (
+    LEAST_COST_TO_CACHE,
     KernelView,
     LinearView,
     StoredView,
@@ -56,9 +60,14 @@ _LARGEST_WHOLE = 1280
 # The most variables that SMO takes, as cpp/dual/smo.hpp says.
 _LARGEST_IN_PLACE = 8192
 # A part is solved to this share of the violation, since the next round would undo an exact answer.
-_VIOLATORS_SHARE, _UNSETTLED_SHARE = 0.25, 0.03
-# Unsettled variables too many for a working set are solved apart if under this share of all.
-_FEW = 0.25
+_VIOLATORS_SHARE, _UNSETTLED_SHARE, _NEIGHBOURS_SHARE = 0.25, 0.03, 0.02
+# Unsettled variables too many for a working set are solved apart if under this share of all. The
+# second is a share of the rows, and holds if the cache cannot supply the free variables' rows.
+_FEW, _FEW_WITHOUT_CACHE = 0.25, 0.6
+# A kernel is narrow if its values outside a neighbourhood are under this share of their mean.
+_NARROW = 0.25
+# These join a neighbourhood wherever they are, so that the sum of β can move between places.
+_DISTANT_VIOLATORS = 32
 # A variable that moves costs a row of the kernel even if it returns to zero, so few are taken in
 # while the model is still rough. Later, more are taken only if many free variables move anyway.
 _LEAST_INTAKE, _USUAL_INTAKE = 128, 512
@@ -129,7 +138,7 @@ class Solver:
                 step = self._improve_in_place(stored, arena, problem, found, sought, budget, turn)
             else:
                 size = min(len(problem), self.capacity(view.dtype))
-                working = working or _WorkingSet(view, size, arena)
+                working = working or _WorkingSet(view, size, arena.remainder())
                 step = self._improve_part(working, arena, problem, found, sought, budget)
             work = max(budget.work - work_before, ROUND_WORK)
             if not problem.move(*step, view):
@@ -176,19 +185,32 @@ class Solver:
             return working.members, _optimise(
                 problem, working.members, working.gram, tolerance, budget
             )
-        part, arena = problem.restricted_to(variables), arena.remainder()
+        working.clear()
+        part = problem.restricted_to(variables)
+        arena = view.memory_for_another(arena, len(variables), view.dtype)
         part_view = self.open_view(view.source, view.rows[variables], view.workers, arena)
         self.descend(part, part_view, arena, Goal(tolerance), budget)
         return variables, part.beta
 
     def _choose(self, problem: DualProblem, working: "_WorkingSet") -> tuple[Indices, float]:
         """The next part, and the share of the violation to solve it to."""
+        unsettled, free = problem.unsettled(), np.flatnonzero(problem.is_free())
         if self.shrinking:
-            unsettled = problem.unsettled()
             count, affordable = len(unsettled), min(working.capacity, 2 * len(working.members))
-            if 0 < count <= affordable or working.capacity < count < _FEW * len(problem):
+            few = self._most_to_solve_apart(working.view, len(free))
+            if 0 < count <= affordable or working.capacity < count < few:
                 return unsettled, _UNSETTLED_SHARE
-        return working.choose(problem), _VIOLATORS_SHARE
+        if len(free) > working.capacity and len(near := working.neighbourhood(problem, unsettled)):
+            return near, _NEIGHBOURS_SHARE
+        return working.worst_violators(problem, free), _VIOLATORS_SHARE
+
+    def _most_to_solve_apart(self, view: KernelView, n_free: int) -> float:
+        n_rows = len(view.rows) // view.copies
+        # The cache's usual size, since the real one depends on the number of threads.
+        mostly_fit = n_free * padded_bytes(n_rows, view.dtype) <= 6 * self.gram_bytes
+        if isinstance(view, StoredView) or (mostly_fit and view.source.cost >= LEAST_COST_TO_CACHE):
+            return _FEW * len(view.rows)
+        return _FEW_WITHOUT_CACHE * n_rows
 
 
 def _optimise(
@@ -233,9 +255,12 @@ class _WorkingSet:
         self._is_member = np.zeros(len(view.rows), bool)
         self._round = 0
 
-    def choose(self, problem: DualProblem) -> Indices:
-        """As many of the worst violators as are worth taking in at this stage."""
-        free = np.flatnonzero(problem.is_free())
+    def clear(self) -> None:
+        """Drop all members, so that the memory of their matrix can be used for something else."""
+        self._is_member[self.members], self.members = False, self.members[:0]
+
+    def worst_violators(self, problem: DualProblem, free: Indices) -> Indices:
+        """As many as are worth taking in at this stage. A new set also takes the free ones."""
         most = min(max(_USUAL_INTAKE, len(free) // 2), self.capacity // 2)
         chosen = problem.worst_violators(
             min(max(_LEAST_INTAKE, int(np.count_nonzero(problem.beta)) // 2), most)
@@ -243,6 +268,23 @@ class _WorkingSet:
         if len(self.members):
             return chosen
         return np.union1d(chosen, free[: self.capacity - len(chosen)])
+
+    def neighbourhood(self, problem: DualProblem, candidates: Indices) -> Indices:
+        """The candidates that are most like the worst violator; none unless the kernel is narrow.
+
+        Similar rows have nearly equal columns of K. Unless they move together, each one's step
+        mostly undoes those of the others.
+        """
+        worst = problem.worst_violators(_DISTANT_VIOLATORS)
+        levels = np.take(problem.optimality().levels, worst >= problem.split)
+        centre = worst[[np.abs(problem.residual[worst] - levels).argmax()]]
+        row, size = np.zeros(len(problem)), self.capacity - len(worst)
+        self.view.add_products(centre, np.ones(1), row)
+        similarity = np.abs(row[candidates])
+        near, far = np.split(np.argpartition(-similarity, size), [size])
+        if not similarity[far].mean() < _NARROW * similarity.mean():
+            return worst[:0]
+        return np.union1d(candidates[near], worst)
 
     def take_in(self, problem: DualProblem, chosen: Indices) -> None:
         """Make the chosen variables members, in place of those that have long been at a bound."""
@@ -266,8 +308,9 @@ class _WorkingSet:
         is_shrinking = size < _BUSY_SHARE * len(members)
         if not is_shrinking:
             size = max(size, len(members))
-        worth = self._round * (is_free + 2 * (age == 0)) - age
-        leaving = np.sort(np.argsort(worth, kind="stable")[: len(members) + count - size])
+        # Those just chosen stay first, then the free ones, and then the most recently chosen.
+        priority = self._round * (is_free + 2 * (age == 0)) - age
+        leaving = np.sort(np.argsort(priority, kind="stable")[: len(members) + count - size])
         self._is_member[members[leaving]] = False
         if is_shrinking:
             staying = np.flatnonzero(self._is_member[members])

@@ -11,8 +11,11 @@ _PROGRESS = 0.7
 # After `max_time`, a round may take this many more seconds to finish.
 GRACE_SECONDS = 0.3
 # An objective near zero gets this share of the work so far to close its gap: the first while the
-# gap is over half, and the second after that. It always gets about two milliseconds' worth.
-_MORE_WORK_NEAR_ZERO, _LEAST_STEPS_TIMES_VARIABLES = (0.5, 3), 2e6
+# gap is over half, and the second after that.
+_MORE_WORK_NEAR_ZERO = (0.5, 3)
+# It also gets these steps for each variable, which unscaled features may need, but at most about a
+# tenth of a second of them.
+_EXTRA_STEPS_PER_VARIABLE, _MOST_EXTRA_STEPS_TIMES_VARIABLES = 600, 1.5e8
 
 
 class Stop(IntEnum):
@@ -83,7 +86,10 @@ class Budget:
             if self._work_to_tol is None:
                 self._work_to_tol = self.work
             more = _MORE_WORK_NEAR_ZERO[found.gap < 0.5] * self._work_to_tol
-            self.max_work = self._work_to_tol + more + _LEAST_STEPS_TIMES_VARIABLES / size
+            extra = min(
+                _EXTRA_STEPS_PER_VARIABLE * (size + 50), _MOST_EXTRA_STEPS_TIMES_VARIABLES / size
+            )
+            self.max_work = int(self._work_to_tol + more + extra)
 
 
 class StallDetector:

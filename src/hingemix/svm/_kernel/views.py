@@ -84,6 +84,8 @@ class KernelView:
     With ``copies=2`` each row has two positions, n apart, as regression's two multipliers do.
     """
 
+    _cache: RowCache | None = None
+
     def __init__(
         self,
         source: KernelSource,
@@ -103,7 +105,6 @@ class KernelView:
         self.rows = rows if copies == 1 else np.tile(rows, copies)
         self._distinct = rows
         self._columns = PackedColumns(source, rows, workers, min(len(rows), 256))
-        self._cache = None
         self._most_cheap_rows = bytes_for_cheap_rows // padded_bytes(len(rows), source.dtype)
         is_worth_it = (
             source.cost >= LEAST_COST_TO_CACHE or self._most_cheap_rows >= _FEWEST_CHEAP_ROWS
@@ -114,6 +115,16 @@ class KernelView:
     @property
     def dtype(self) -> np.dtype:
         return self.source.dtype
+
+    def memory_for_another(self, arena: Arena, n_rows: int, dtype: np.dtype) -> Arena:
+        """Room for a view that is used while this one rests, and for its working set.
+
+        ``arena`` is what follows this view's cache. If that is too little, the cache is given up.
+        """
+        is_enough = arena.free_bytes >= 2 * n_rows * padded_bytes(n_rows, dtype)
+        if is_enough or self._cache is None or isinstance(self.source, DeviceSource):
+            return arena.remainder()
+        return self._cache.release()
 
     def add_products(
         self,
@@ -260,13 +271,13 @@ def matrix_of_two_blocks(
     return matrix
 
 
-def matrix_from_measures(source: Any, measures: NDArray, workers: Workers, arena: Arena) -> NDArray:
-    """``whole_matrix``, bit for bit, from that of ``source.measures()``."""
-    size = len(measures)
+def matrix_from_products(source: Any, products: NDArray, workers: Workers, arena: Arena) -> NDArray:
+    """``whole_matrix``, bit for bit, from that of ``source.products()``."""
+    size = len(products)
     matrix = arena.take(size, size, source.dtype)
 
     def finish(span: slice) -> None:
-        source.function.apply(measures[span].ravel(), matrix[span].ravel())
+        source.function.apply(products[span].ravel(), matrix[span].ravel())
         matrix[span, size:] = 0
 
     workers.map(finish, spans(size, _VALUES_PER_TASK // size + 1))
