@@ -43,6 +43,8 @@ def test_the_results_are_the_librarys(run, tmp_path):
     for name in "sizes", "loss", "bias", "variance", "net_variance", "rho":
         assert_allclose(results[name], getattr(curve, name), equal_nan=False)
     assert_allclose(results["law"], curve.law(), equal_nan=False)
+    assert "resampled, and so smaller, training sets" in outcome.err
+    assert "resampled, and so smaller" in (tmp_path / "out" / "report.html").read_text("utf-8")
     assert results["unbagged"]["bias"] == curve.unbagged.bias
     assert json.loads((tmp_path / "out" / "results.json").read_text()) == results
 

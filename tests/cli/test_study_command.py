@@ -1,18 +1,24 @@
 """``hingemix study``, from its arguments to its files."""
 
 import json
+import re
+import shutil
+import subprocess
 import sys
 
 import numpy as np
 import pytest
+from scipy.io import savemat
 
+from hingemix import train
 from hingemix._study.experiment import Comparison, run_study
 from hingemix._study.settings import Settings
 from hingemix.io._data import Dataset, Split
-from hingemix.report._study import _excess, study_report
+from hingemix.report._study import NUMPY_PEGASOS, _excess, study_report
 
 QUICK = ("--epochs", 5, "--exact-time", 0)
 CHARTS = {"validation_error.png", "accuracy.png", "objective.png", "confusion_matrix.png"}
+CHARTS |= {"accuracy_by_epoch.png", "objective_by_epoch.png"}
 
 
 def contents(folder):
@@ -86,6 +92,49 @@ def test_a_table_with_markup_for_names(cli, table, tmp_path):
     cli("study", table, "--target", "label", "--out", out, "--pdf", *QUICK)
     assert b"soft-margin SVM" in complete
     assert b"soft-margin SVM" not in (out / "report.pdf").read_bytes()
+
+
+def test_the_write_up_follows_the_course_on_a_file_labelled_plus_and_minus_one(cli, tmp_path):
+    pytest.importorskip("typst")
+    y = np.resize([-1, 1], 60)
+    X = np.random.default_rng(0).normal(size=(60, 3)) + y[:, None]
+    savemat(tmp_path / "mnist.mat", {"Xtrain": X, "ytrain": y[:, None]})
+    author = "Zoë <b>#emph[$x$]"
+    options = "--classes", 3, 8, "--pdf", "--derivations", "--author", author, *QUICK
+    run = cli("study", tmp_path / "mnist.mat", "--out", tmp_path, *options)
+    assert run.code == 0, run.err
+    assert "--classes 3 8 has no effect" in run.err
+    assert "Zoë &lt;b&gt;#emph[$x$]" in (tmp_path / "report.html").read_text("utf-8")
+    if not shutil.which("pdftotext"):
+        pytest.skip("pdftotext is not installed")
+    command = ["pdftotext", "-layout", tmp_path / "report.pdf", "-"]
+    cover, body = subprocess.check_output(command, encoding="utf-8").split("\f", 1)
+    assert author in cover
+    headings = [
+        "1 The dual with squared slack",
+        "2 A linear SVM by Pegasos",
+        "2(a) The algorithm",
+        "2(b) The run",
+        "2(c) The choice of λ",
+        "2(d) The final accuracies",
+        "3 Bagging keeps bias",
+        "4 EM with a tied covariance",
+        "Appendix",
+        "A The soft-margin SVM",
+        "D Responsibilities",
+    ]
+    places = [re.sub(r"\s+", " ", body).index(heading) for heading in headings]
+    assert places == sorted(places)
+
+
+def test_the_write_ups_listing_takes_the_librarys_steps(monkeypatch):
+    random = np.random.default_rng(0)
+    X, y, rows = random.normal(size=(20, 3)), np.resize([-1, 1], 20), random.integers(20, size=99)
+    visits, listing = iter(rows), {"np": np}
+    monkeypatch.setattr(np.random, "randint", lambda n_rows: next(visits))
+    exec(NUMPY_PEGASOS, listing)
+    arguments = np.ones((3, 1)), X, y, 99, 0.3
+    assert listing["train"](*arguments) == pytest.approx(train(*arguments, indices=rows))
 
 
 @pytest.mark.parametrize(("shape", "signal"), [((6, 6), 200), ((3, 12), 0), ((4, 4, 3), 0)])
@@ -169,6 +218,8 @@ def test_mnist_3_against_8(cli, data_dir, tmp_path):
     found = results(tmp_path)
     assert [found["splits"][name]["rows"] for name in ("train", "test")] == [11982, 1984]
     assert 96.6 <= found["test_accuracy"] <= 97.2
+    assert (found["best_lambda"], found["tied_lambdas"]) == (1000, [100])
+    assert found["far_from_optimum"] == [1, 0.1]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Runs every notebook of examples/ in a fresh kernel and an empty folder."""
 
+import json
 import re
 from pathlib import Path
 
@@ -54,11 +55,25 @@ def test_a_notebook_runs_and_draws(path, run):
     assert n_figures > 0
 
 
-def test_the_study_falls_back_to_the_digits(run):
-    text, n_figures = run(STUDY)
+def assert_agrees_with_the_command(text, cli, *arguments):
+    found = json.loads(cli("study", *arguments, "--exact-time", 0, "--json").out)
+    errors = [f"{error:.2f}" for error in found["validation_errors"]]
+    assert re.findall(r"validation error ([\d.]+)", text) == errors
+    assert f"Best λ: {found['best_lambda']:g}\n" in text
+    assert f"Test accuracy: {found['test_accuracy']:.2f}%" in text
+
+
+def test_the_study_falls_back_to_the_digits(run, cli):
+    text, n_figures = run(STUDY, SEED=3)
     assert "scikit-learn's digits" in text
     assert final_test_accuracy(text) > 95
     assert n_figures == 4
+    assert_agrees_with_the_command(text, cli, "digits", "--classes", 3, 8, "--seed", 3)
+
+
+def test_the_notebook_and_the_command_choose_the_same_lambda(run, cli, data_dir):
+    path = data_dir / "mat_course" / "mnist35.mat"
+    assert_agrees_with_the_command(run(STUDY, PATH=str(path))[0], cli, path)
 
 
 def test_the_study_uses_the_splits_of_a_given_file(run, tmp_path):

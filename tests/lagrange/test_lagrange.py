@@ -193,6 +193,20 @@ def test_the_plot_shows_the_constraint_and_the_points():
         lagrange_contours(solve("x^2"))
 
 
+def test_the_plot_labels_the_touching_contours_and_draws_both_gradients():
+    ax = lagrange_contours(solve(*CIRCLE))
+    for level in 1, 2:
+        (label,) = (text for text in ax.texts if text.get_text() == f"f = {level}")
+        assert_allclose(np.square(label.get_position()) @ [1, 2], level, atol=1e-3)
+    arrows = [
+        (text.xyann, np.subtract(text.xy, text.xyann)) for text in ax.texts if not text.get_text()
+    ]
+    starts, vectors = np.array(arrows).transpose(1, 0, 2)
+    gradients = np.vstack([starts[:4] * [2, 2], starts[4:] * [2, 4]])
+    assert_allclose(vectors / abs(vectors).max(), gradients / 4, atol=1e-6)
+    assert [text.get_text() for text in ax.get_legend().texts][-2:] == ["∇G", "∇f"]
+
+
 def test_the_plot_is_wide_enough_for_the_feasible_region():
     assert lagrange_contours(solve("3x + 2y", "x + y <= 4", "0 <= x <= 3", "y >= 0")).axis()[3] > 4
     assert 10 < lagrange_contours(solve("x^2 + y^2", "x^2 + y^2 = 100")).axis()[1] < 20

@@ -11,6 +11,7 @@ from scipy import optimize, sparse
 from hingemix import PegasosClassifier, train
 from hingemix._scaling import Scale
 from hingemix._study.experiment import run_study
+from hingemix._study.search import Search
 from hingemix._study.settings import Settings
 from hingemix._study.splits import make_splits, rescale
 from hingemix._study.summary import notes
@@ -60,7 +61,7 @@ def test_the_test_split_affects_neither_lambda_nor_the_model(scale):
     settings = replace(QUICK, scale=scale)
     one = run_study({"train": blobs(), "test": (X, y)}, settings)
     other = run_study({"train": blobs(), "test": (100 * X, 1 - y)}, settings)
-    assert one.validation_errors == other.validation_errors
+    assert one.search.errors == other.search.errors
     assert (one.coef == other.coef).all()
     assert one.curve.test_accuracy[-1] > 70 > other.curve.test_accuracy[-1]
 
@@ -79,14 +80,15 @@ def test_measurements_match_numpy(n_classes, storage):
             for each in QUICK.grid
         )
     ]
-    assert study.validation_errors == pytest.approx(errors)
-    assert study.best_lambda == QUICK.grid[np.argmin(errors)]
+    assert study.search.errors == pytest.approx(errors)
+    assert study.search.best == QUICK.grid[np.argmin(errors)]
 
     scores = X @ study.coef.T
     predicted = (scores[:, 0] > 0).astype(int) if n_classes == 2 else scores.argmax(axis=1)
     hinge = np.maximum(0, 1 - signs(y, n_classes) * scores)[rows.rows].mean()
-    penalty = study.best_lambda / 2 * (study.coef**2).sum(axis=1).mean()
+    penalty = study.search.best / 2 * (study.coef**2).sum(axis=1).mean()
     assert study.curve.steps[-1] == 10 * len(rows)
+    assert study.curve.epochs[[0, -1]].tolist() == [1 / len(rows), 10]
     assert study.curve.objective[-1] == pytest.approx(hinge + penalty)
     assert study.curve.train_accuracy[-1] == pytest.approx(100 * (predicted == y)[rows.rows].mean())
 
@@ -96,21 +98,21 @@ def test_measurements_match_numpy(n_classes, storage):
     wrong = test[study.mistakes.positions]
     assert sorted(wrong) == test[(predicted != y)[test]].tolist()
     assert (study.mistakes.predicted == predicted[wrong]).all()
-    assert (np.diff(study.mistakes.margins) >= 0).all()
+    assert (np.diff(study.mistakes.deficits) <= 0).all()
 
 
 def test_the_final_model_is_that_of_train():
     study = run_study({"train": blobs()}, replace(QUICK, seed=7))
     rows = study.splits.train
     theta = train(
-        np.zeros(4), rows.X, 2 * rows.codes - 1, 10 * len(rows), study.best_lambda, random_state=7
+        np.zeros(4), rows.X, 2 * rows.codes - 1, 10 * len(rows), study.search.best, random_state=7
     )
     assert study.coef[0] == pytest.approx(theta)
 
 
 def test_threads_change_nothing():
     one, three = (run_study({"train": blobs(200, 4)}, replace(QUICK, n_jobs=n)) for n in (1, 3))
-    assert one.validation_errors == three.validation_errors
+    assert one.search.errors == three.search.errors
     assert (one.coef == three.coef).all()
 
 
@@ -143,6 +145,64 @@ def test_the_distance_from_the_optimum_matches_scipy(n_classes):
     assert comparison.distance == pytest.approx(distance, abs=2)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_runs_are_marked_far_only_if_they_are(n_classes, seed):
+    settings = replace(QUICK, lambdas=(1, 0.1, 1e-2, 1e-3), epochs=3, seed=seed)
+    study = run_study({"train": blobs(90, n_classes, seed)}, settings)
+    rows, true = study.splits.search, []
+    y = signs(rows.codes, n_classes)
+    for lamda in settings.grid:
+        model = PegasosClassifier(lamda, epochs=3, fit_intercept=False, random_state=seed)
+        coef = model.fit(rows.X, rows.codes).coef_
+        hinge = np.maximum(0, 1 - y * (rows.X @ coef.T)).mean()
+        lowest = np.mean([minimum(rows.X, each, lamda)[0] for each in y.T])
+        true.append(100 * ((hinge + lamda / 2 * (coef**2).sum(axis=1).mean()) / lowest - 1))
+    assert (np.array(study.search.excess) <= np.array(true) + 1e-3).all()
+    assert study.search.excess[-1] >= true[-1] / 2
+    assert 1e-3 in study.search.far and 1 not in study.search.far
+
+
+def test_a_run_whose_objective_overflows_is_far():
+    study = run_study({"train": blobs()}, replace(QUICK, lambdas=(1, 1e-200)))
+    assert np.isfinite(study.search.excess).all()
+    assert study.search.far == [1e-200]
+
+
+def search_with(mistakes, n_rows=100):
+    return Search(QUICK.grid, n_rows, mistakes, [0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("mistakes", "tied", "words"),
+    [
+        # 20 mistakes in 100 rows have a standard error of 4 rows.
+        ([24, 20, 25], [10], "wins by only 4 of the 100"),
+        ([20, 20, 21], [1, 0.1], "tie with 1 and 0.1. It is the largest"),
+        ([2, 0, 1], [0.1], "wins by only 1 of"),
+        ([25, 20, 30], [], None),
+    ],
+)
+def test_a_tie_is_within_one_standard_error_or_one_row(mistakes, tied, words):
+    study = replace(run_study({"train": blobs()}, QUICK), search=search_with(mistakes))
+    assert study.search.tied == tied
+    said = [words in note for note in notes(study) if "in a tie" in note]
+    assert said == ([True] if words else [])
+    assert search_with([20, 0, 50]).standard_errors == pytest.approx([4, 0, 5])
+
+
+@pytest.mark.parametrize("scale", [Scale.none, Scale.max])
+@pytest.mark.parametrize(
+    ("classes", "noted"), [(("3", "8"), True), (("1", "7"), True), (("1", "-1"), False)]
+)
+def test_classes_cannot_choose_among_labels_of_plus_and_minus_one(classes, noted, scale):
+    X, y = blobs()
+    data, settings = {"train": (X, 2 * y - 1)}, replace(QUICK, scale=scale)
+    study = run_study(data, replace(settings, classes=classes))
+    assert (study.coef == run_study(data, settings).coef).all()
+    assert any("has no effect" in note for note in notes(study)) == noted
+
+
 def test_a_solver_that_is_cut_short_yields_only_bounds():
     random = np.random.default_rng(0)
     data = {"train": (100 * random.random((3000, 300)), random.integers(2, size=3000))}
@@ -164,9 +224,8 @@ def test_a_solver_that_is_cut_short_yields_only_bounds():
     ],
 )
 def test_a_best_lambda_at_the_edge_is_noted(errors, best, words):
-    study = replace(
-        run_study({"train": blobs()}, QUICK), validation_errors=errors, best_lambda=best
-    )
+    study = replace(run_study({"train": blobs()}, QUICK), search=search_with(errors))
+    assert study.search.best == best
     about_the_edge = [note for note in notes(study) if "edge of the grid" in note]
     assert [words in note for note in about_the_edge] == ([True] if words else [])
 
@@ -213,6 +272,8 @@ X, Y = blobs(30, 3)
         ({"train": (X, np.array(["a", None] * 15))}, None, "Sample 2 .* no label"),
         ({"train": (X, X[:, 0])}, None, "continuous"),
         ({"train": (X, Y)}, ("0", "7"), "no class '7'. Its classes are 0, 1, 2"),
+        ({"train": (X, Y % 2)}, ("3", "8"), "as in --classes 0 1, or leave --classes out"),
+        ({"train": (X, np.array(["a b", "c"] * 15))}, ("3", "8"), "--classes 'a b' c,"),
         ({"train": (X, Y)}, ("0", "one"), "no class 'one'"),
         ({"train": (X, Y)}, ("1", "1.0"), "two different classes"),
         ({"train": (X, Y), "test": (X, Y + 1)}, None, "training split lacks: 3"),

@@ -22,6 +22,7 @@ from sklearn.exceptions import ConvergenceWarning
 from hingemix._compute.rows import Floats, Indices, linear_scores
 from hingemix._compute.threads import Workers, single_threaded_blas, spans
 from hingemix._progress import progress_bar
+from hingemix._study.search import Search, least_excess
 from hingemix._study.settings import Settings
 from hingemix._study.splits import Labelled, Samples, Splits, make_splits, rescale
 from hingemix.svm import LinearSVC, PegasosClassifier
@@ -39,6 +40,7 @@ class Curve:
     """The final run at each recorded step. Accuracies are in percent."""
 
     steps: Indices
+    epochs: Floats
     seconds: Floats
     objective: Floats
     train_accuracy: Floats
@@ -47,11 +49,11 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Mistakes:
-    """Misclassified rows, worst first. ``margins`` are the true score less the winning one."""
+    """Misclassified rows, worst first. ``deficits`` are the winning decision less the true one."""
 
     positions: Indices
     predicted: Indices
-    margins: Floats
+    deficits: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +86,7 @@ class Study:
     settings: Settings
     splits: Splits
     scaling: str
-    validation_errors: list[float]
-    best_lambda: float
+    search: Search
     coef: Floats
     curve: Curve
     confusion: Indices
@@ -98,21 +99,18 @@ def run_study(data: Labelled, settings: Settings) -> Study:
     with Workers(settings.n_jobs) as workers:
         given = make_splits(data, settings)
         splits, scaling = rescale(given, settings.scale)
-        errors = _validation_errors(splits, settings, workers)
-        # The grid descends, so a tie goes to the stronger penalty.
-        lamda = settings.grid[int(np.argmin(errors))]
+        search = _search(splits, settings, workers)
+        lamda = search.best
         coef, curve = _final_run(splits, lamda, settings, workers)
         confusion, mistakes = _confusions(coef, splits.test, workers)
         comparison = None
         if settings.exact_time != 0:
             optimum = _find_optimum(splits.train, len(splits.classes), lamda, settings, workers)
             comparison = _compare(optimum, coef, float(curve.objective[-1]), splits, workers)
-    return Study(
-        settings, given, scaling, errors, lamda, coef, curve, confusion, mistakes, comparison
-    )
+    return Study(settings, given, scaling, search, coef, curve, confusion, mistakes, comparison)
 
 
-def _validation_errors(splits: Splits, settings: Settings, workers: Workers) -> list[float]:
+def _search(splits: Splits, settings: Settings, workers: Workers) -> Search:
     def fit(lamda: float) -> Floats:
         model = PegasosClassifier(
             lamda,
@@ -126,7 +124,10 @@ def _validation_errors(splits: Splits, settings: Settings, workers: Workers) -> 
 
     with progress_bar(True, "Choosing λ", len(settings.grid)) as advance:
         models = np.array(workers.map(fit, settings.grid))
-    return (100 - _accuracies(models, splits.validation, workers)).tolist()
+    n_rows = len(splits.validation)
+    mistakes = n_rows - _count_correct(models, splits.validation, workers)
+    excess = least_excess(models, settings.grid, splits.search, workers)
+    return Search(settings.grid, n_rows, mistakes.tolist(), excess)
 
 
 def _final_run(
@@ -145,6 +146,7 @@ def _final_run(
     recorded = model.curve_
     return model.coef_, Curve(
         recorded["steps"],
+        recorded["steps"] / len(splits.train),
         recorded["seconds"],
         recorded["objective"],
         _accuracies(recorded["coef"], splits.train, workers),
@@ -210,17 +212,21 @@ def _find_optimum(
 
 def _accuracies(models: Floats, samples: Samples, workers: Workers) -> Floats:
     """The accuracy in percent of each ``coef`` in a stack of them."""
+    return 100 * _count_correct(models, samples, workers) / len(samples)
+
+
+def _count_correct(models: Floats, samples: Samples, workers: Workers) -> Indices:
     X, columns = samples.X, np.ascontiguousarray(models.reshape(-1, models.shape[2]).T)
 
-    def count_correct(rows: slice) -> Indices:
+    def count(rows: slice) -> Indices:
         # With hundreds of models, converting a few rows to float64 for a matrix product is faster.
         scores = (X[rows].astype(np.float64, copy=False) @ columns).reshape(-1, *models.shape[:2])
         return (_class_scores(scores).argmax(axis=2) == samples.codes[rows, None]).sum(axis=0)
 
     rows_per_task = max(1, _VALUES_PER_TASK // max(columns.shape[1], X.size // len(samples)))
     with single_threaded_blas():
-        correct = workers.map(count_correct, spans(len(samples), rows_per_task))
-    return 100 * np.sum(correct, axis=0) / len(samples)
+        correct = workers.map(count, spans(len(samples), rows_per_task))
+    return np.sum(correct, axis=0)
 
 
 def _confusions(coef: Floats, samples: Samples, workers: Workers) -> tuple[Indices, Mistakes]:
@@ -230,9 +236,9 @@ def _confusions(coef: Floats, samples: Samples, workers: Workers) -> tuple[Indic
     counts = np.zeros((scores.shape[1],) * 2, dtype=np.int64)
     np.add.at(counts, (samples.codes, predicted), 1)
     wrong = np.flatnonzero(predicted != samples.codes)
-    margins = scores[wrong, samples.codes[wrong]] - scores[wrong, predicted[wrong]]
-    order = np.argsort(margins, kind="stable")
-    return counts, Mistakes(wrong[order], predicted[wrong[order]], margins[order])
+    deficits = scores[wrong, predicted[wrong]] - scores[wrong, samples.codes[wrong]]
+    order = np.argsort(-deficits, kind="stable")
+    return counts, Mistakes(wrong[order], predicted[wrong[order]], deficits[order])
 
 
 def _class_scores(scores: Floats) -> Floats:

@@ -1,7 +1,9 @@
 """Prepares the study's data: picks the classes, makes the missing splits, and scales them."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +44,8 @@ class Splits:
     search: Samples
     validation: Samples
     test: Samples
+    #: The data was already cut to two classes, labelled ±1, so ``--classes`` had nothing to choose.
+    classes_ignored: bool = False
 
     @property
     def parts(self) -> dict[str, Samples]:
@@ -49,7 +53,9 @@ class Splits:
 
 
 def make_splits(data: Labelled, settings: Settings) -> Splits:
-    classes = _choose_classes(data, settings.classes)
+    _check_labels(data)
+    ignored = _names_lost(data["train"][1], settings.classes)
+    classes = _choose_classes(data, None if ignored else settings.classes)
     given = {name: _samples(name, X, y, classes) for name, (X, y) in data.items()}
     random = np.random.default_rng(settings.seed)
     train, validation, test = given["train"], given.get("validation"), given.get("test")
@@ -58,16 +64,36 @@ def make_splits(data: Labelled, settings: Settings) -> Splits:
     search = train
     if validation is None:
         search, validation = _hold_out(train, settings.validation_share, "validation", random)
-    return Splits(classes, train, search, validation, test)
+    return Splits(classes, train, search, validation, test, ignored)
 
 
-def _choose_classes(data: Labelled, wanted: Sequence[str] | None) -> NDArray:
+def _check_labels(data: Labelled) -> None:
     for name, (X, y) in data.items():
         if X.shape[0] != len(y):
             raise ValueError(f"The {name} split has {X.shape[0]:,} samples but {len(y):,} labels.")
         # None marks a missing word, and NaN, which differs from itself, a missing number.
         if len(gaps := np.flatnonzero((y != y) | np.equal(y, np.array(None)))):
             raise ValueError(f"Sample {gaps[0] + 1:,} of the {name} split has no label.")
+
+
+def _names_lost(labels: NDArray, wanted: Sequence[str] | None) -> bool:
+    """Whether two classes are asked for by name, in data that calls its only two −1 and +1.
+
+    Courses hand out two digits of MNIST in that form.
+    """
+    if wanted is None or labels.dtype.kind not in "if" or np.unique(labels).tolist() != [-1, 1]:
+        return False
+    return len(set(wanted)) == 2 and not {_number(word) for word in wanted} <= {-1, 1}
+
+
+def _number(word: str) -> float | None:
+    try:
+        return float(word)
+    except ValueError:
+        return None
+
+
+def _choose_classes(data: Labelled, wanted: Sequence[str] | None) -> NDArray:
     labels = data["train"][1]
     if wanted is not None:
         found = np.unique(labels)
@@ -86,12 +112,14 @@ def _choose_classes(data: Labelled, wanted: Sequence[str] | None) -> NDArray:
 
 
 def _find_class(word: str, found: NDArray) -> int:
-    try:
-        return found.tolist().index(float(word) if found.dtype.kind in "biuf" else word)
-    except ValueError:
-        raise ValueError(
-            f"The training split has no class {word!r}. Its classes are {_list(found.tolist())}."
-        ) from None
+    labels = found.tolist()
+    if (label := _number(word) if found.dtype.kind in "biuf" else word) in labels:
+        return labels.index(label)
+    message = f"The training split has no class {word!r}. Its classes are {_list(labels)}."
+    if len(labels) > 1:
+        example = shlex.join(str(int(one) if isinstance(one, bool) else one) for one in labels[:2])
+        message += f" Type two of them, as in --classes {example}, or leave --classes out."
+    raise ValueError(message)
 
 
 def _list(labels: list) -> str:
@@ -134,7 +162,8 @@ def rescale(splits: Splits, scale: Scale) -> tuple[Splits, str]:
         part: replace(part, X=apply_scaling(part.X, offsets, divisors))
         for part in set(splits.parts.values())
     }
-    scaled = Splits(splits.classes, **{name: new[part] for name, part in splits.parts.items()})
+    parts: dict[str, Any] = {name: new[part] for name, part in splits.parts.items()}
+    scaled = replace(splits, **parts)
     centred = "" if offsets is None else "centred and "
     return scaled, {
         Scale.standard: f"Each feature was {centred}divided by its deviation "

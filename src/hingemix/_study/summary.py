@@ -8,20 +8,23 @@ import numpy as np
 from hingemix._compute.native import level
 from hingemix._scaling import Scale
 from hingemix._study.experiment import Comparison, Study
+from hingemix._study.search import FAR_FROM_OPTIMUM, Search
 from hingemix._versions import versions
-
-_LARGE_EXCESS = 10  # percent
 
 
 def results(study: Study) -> dict[str, Any]:
     settings, splits, curve = study.settings, study.splits, study.curve
     return {
         "classes": splits.classes,
-        "best_lambda": study.best_lambda,
+        "best_lambda": study.search.best,
         "train_accuracy": curve.train_accuracy[-1],
         "test_accuracy": curve.test_accuracy[-1],
         "lambdas": settings.grid,
-        "validation_errors": study.validation_errors,
+        "validation_errors": study.search.errors,
+        "validation_standard_errors": study.search.standard_errors,
+        "tied_lambdas": study.search.tied,
+        "search_excess_at_least": study.search.excess,
+        "far_from_optimum": study.search.far,
         "objective": curve.objective[-1],
         "optimum": _optimum(study.comparison) if study.comparison else None,
         "epochs": settings.epochs,
@@ -61,14 +64,51 @@ def _optimum(comparison: Comparison) -> dict[str, Any]:
 def notes(study: Study) -> list[str]:
     """The choices that the study made by itself, and any signs of trouble."""
     checks = (
+        _classes_ignored,
         _made_splits,
         _scaling,
+        lambda study: describe_tie(study.search),
         _best_at_edge,
         _no_better_than_majority,
         _pegasos_unconverged,
         _exact_solver_unconverged,
     )
     return [note for check in checks if (note := check(study))]
+
+
+def listed(lambdas: list[float]) -> str:
+    """Such as "10, 1 and 0.1"."""
+    *others, last = (f"{lamda:g}" for lamda in lambdas)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def describe_tie(search: Search) -> str | None:
+    if not search.tied:
+        return None
+    fewest, second = sorted(search.mistakes)[:2]
+    lead = second - fewest
+    how = (
+        f"wins by only {lead:,} of the {search.n_rows:,} validation rows"
+        if lead
+        else "is the largest of those with the fewest mistakes"
+    )
+    return f"The best λ, {search.best:g}, is in a tie with {listed(search.tied)}. It {how}."
+
+
+def baseline_accuracy(study: Study) -> float:
+    """The test accuracy of always predicting the commonest training class, in percent."""
+    train, test = study.splits.train, study.splits.test
+    return 100 * np.count_nonzero(test.codes == np.bincount(train.codes).argmax()) / len(test)
+
+
+def _classes_ignored(study: Study) -> str | None:
+    if not study.splits.classes_ignored:
+        return None
+    return (
+        "The data has only two classes, labelled -1 and 1, and does not say what they stand for. "
+        f"The study uses those two, so --classes {' '.join(study.settings.classes or ())} has no "
+        "effect and can be left out."
+    )
 
 
 def _made_splits(study: Study) -> str | None:
@@ -91,7 +131,7 @@ def _scaling(study: Study) -> str | None:
 
 
 def _best_at_edge(study: Study) -> str | None:
-    grid, best, errors = study.settings.grid, study.best_lambda, study.validation_errors
+    grid, best, errors = study.search.grid, study.search.best, study.search.errors
     if len(grid) == 1 or best not in (grid[0], grid[-1]):
         return None
     if best == grid[0] and errors[0] == errors[1]:
@@ -108,23 +148,21 @@ def _best_at_edge(study: Study) -> str | None:
 
 
 def _no_better_than_majority(study: Study) -> str | None:
-    splits = study.splits
-    commonest = np.bincount(splits.train.codes).argmax()
-    hits = np.count_nonzero(splits.test.codes == commonest)
-    if np.trace(study.confusion) > hits:
+    baseline = baseline_accuracy(study)
+    if study.curve.test_accuracy[-1] > baseline:
         return None
     advice = "; --scale standard may help" if study.settings.scale != Scale.standard else ""
     return (
         f"The model is no better than always predicting the commonest class, which scores "
-        f"{100 * hits / len(splits.test):.2f}% on the test split. It has no intercept{advice}."
+        f"{baseline:.2f}% on the test split. It has no intercept{advice}."
     )
 
 
 def _pegasos_unconverged(study: Study) -> str | None:
-    if study.comparison is None or study.comparison.excess[0] <= _LARGE_EXCESS:
+    if study.comparison is None or study.comparison.excess[0] <= FAR_FROM_OPTIMUM:
         return None
     return (
-        f"Pegasos ended more than {_LARGE_EXCESS}% above the objective's minimum. "
+        f"Pegasos ended more than {FAR_FROM_OPTIMUM}% above the objective's minimum. "
         "The smaller λ is, the more --epochs it needs."
     )
 

@@ -33,6 +33,10 @@ from hingemix.io import (
 )
 
 _FLAGS = {"C": "--C", "gamma": "--gamma", "max_depth": "--max-depth", "n_neighbors": "--neighbours"}
+_RESAMPLED = (
+    "These errors are those of resampled, and so smaller, training sets: each holds about 63% of "
+    "the different training rows. A direct fit to all the rows usually has a lower error."
+)
 
 
 class _MemberKind(StrEnum):
@@ -112,6 +116,8 @@ def bias_variance(
 ) -> None:
     """Show what bagging does to bias and variance, and write results.json and report.html.
 
+    The errors are those of resampled training sets, and so usually higher than a direct fit's.
+
     Example: hingemix bias-variance digits --model svm --C 10 --out out
     """
     # Imported here, so that other commands and --help do not wait for the solvers or matplotlib.
@@ -132,7 +138,7 @@ def bias_variance(
     given = {"C": C, "gamma": gamma, "max_depth": max_depth, "n_neighbors": neighbours}
     member = _make_member(model.value, name, given)
     train, test, remarks = _choose_rows(dataset, test_share, max_rows, seed)
-    notes += remarks
+    notes += [*remarks, _RESAMPLED]
     print_notes(notes)
     chosen = replace(dataset, train=train, validation=None, test=test)
     preparation = learn_preparation(chosen, member, scale.value, fill_missing)

@@ -1,5 +1,6 @@
 """``hingemix study``: from a data file to a tuned Pegasos SVM and its report."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,7 +50,7 @@ def study(
         int | None, typer.Option(help="Epochs for each λ.", show_default="--epochs")
     ] = None,
     curve_points: Annotated[
-        int, typer.Option(help="Points on the curves against time.")
+        int, typer.Option(help="Points on the training curves.")
     ] = Settings.curve_points,
     validation_share: Annotated[
         float, typer.Option(help="Share of the training rows to validate on, if no split is given.")
@@ -72,8 +73,12 @@ def study(
     n_jobs: Annotated[int | None, typer.Option(help="Threads.", show_default="all cores")] = None,
     pdf: Annotated[bool, typer.Option("--pdf", help="Also write report.pdf.")] = False,
     derivations: Annotated[
-        bool, typer.Option("--derivations", help="Write report.pdf with the derivations appended.")
+        bool,
+        typer.Option("--derivations", help="Write report.pdf as a write-up, with the derivations."),
     ] = False,
+    author: Annotated[
+        str, typer.Option(metavar="NAME", help="A name to put under the title.")
+    ] = "",
     as_json: JsonOption = False,
 ) -> None:
     """Choose λ for a Pegasos SVM, train it, and write results.json, figures and report.html.
@@ -95,7 +100,14 @@ def study(
     )
     # Imported here, so that other commands and --help do not wait for the solvers or matplotlib.
     from hingemix._study import notes, results, run_study
-    from hingemix.report import report_files, require_typst, study_report, to_pdf, validation_table
+    from hingemix.report import (
+        report_files,
+        require_typst,
+        study_report,
+        study_write_up,
+        to_pdf,
+        validation_table,
+    )
     from hingemix.report import study_highlights as highlights
 
     check_folder(out)
@@ -107,10 +119,12 @@ def study(
     remarks, source = notes(outcome), display_name(data)
 
     summary = {"data": source, **results(outcome), "notes": [*dataset.notes, *remarks]}
-    report = study_report(outcome, dataset, source, remarks)
+    author = os.fsencode(author).decode(errors="replace")  # The shell may use another encoding.
+    report = study_report(outcome, dataset, source, remarks, author)
     files = {"results.json": to_json(summary) + "\n", **report_files(report)}
     if pdf or derivations:
-        files["report.pdf"] = to_pdf(report, derivations=derivations)
+        document = study_write_up(report) if derivations else report
+        files["report.pdf"] = to_pdf(document, derivations=derivations)
     write_files(out, dict.fromkeys(_OPTIONAL_FILES) | files)
 
     print_notes(remarks)

@@ -12,11 +12,28 @@ from hingemix.plot._axes import BLUE, GREEN, GREY, ORANGE, axes_or_new, plain
 
 _MOST_TICKS = 30
 _MOST_COUNTS_SHOWN = 16
-_GENERAL = FuncFormatter(lambda value, _: f"{value:g}")
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def _tick(value: float, position: int | None) -> str:
+    """Such as 0.01 or 2×10⁻⁵."""
+    digits, _, power = f"{value:g}".partition("e")
+    if not power:
+        return digits
+    return ("" if digits == "1" else f"{digits}×") + "10" + str(int(power)).translate(_SUPERSCRIPTS)
+
+
+_GENERAL = FuncFormatter(_tick)
 
 
 def validation_error(
-    lambdas: Sequence[float], errors: Sequence[float], best: float, ax: Axes | None = None
+    lambdas: Sequence[float],
+    errors: Sequence[float],
+    best: float,
+    ax: Axes | None = None,
+    *,
+    standard_errors: Sequence[float] | None = None,
+    far_from_optimum: Sequence[float] = (),
 ) -> Axes:
     """Draw the validation error against λ, with a ring around the chosen value.
 
@@ -30,6 +47,10 @@ def validation_error(
         The chosen λ, which is one of ``lambdas``.
     ax : matplotlib.axes.Axes, default=None
         Where to draw; by default, on the axes of a new figure.
+    standard_errors : sequence of float, default=None
+        The standard error of each error, drawn as a bar above and below it.
+    far_from_optimum : sequence of float, default=()
+        The values of λ whose runs had not converged. Their points are hollow.
 
     Returns
     -------
@@ -43,9 +64,25 @@ def validation_error(
     """
     ax = axes_or_new(ax)
     ax.semilogx(lambdas, errors, marker="o", color=BLUE)
-    lowest = errors[list(lambdas).index(best)]
-    ax.plot(best, lowest, "o", ms=13, mfc="none", mec=ORANGE, mew=1.6)
-    ax.annotate("best", (best, lowest), (0, 10), textcoords="offset points", ha="center", c=ORANGE)
+    error_of = dict(zip(lambdas, errors, strict=True))
+    ax.plot(best, error_of[best], "o", ms=13, mfc="none", mec=ORANGE, mew=1.6, label="best")
+    if len(far_from_optimum):
+        heights = [error_of[lamda] for lamda in far_from_optimum]
+        style: dict = {"mfc": "white", "mec": BLUE, "label": "far from its optimum"}
+        ax.plot(far_from_optimum, heights, "o", ms=7, mew=1.4, zorder=3, **style)
+    if standard_errors is not None:
+        ax.errorbar(
+            lambdas,
+            errors,
+            standard_errors,
+            fmt="none",
+            color=BLUE,
+            elinewidth=0.9,
+            capsize=3,
+            label="± 1 standard error",
+        )
+    # Above the axes, no curve can run through the labels.
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     if len(lambdas) <= 8:
         ax.set_xticks(lambdas)
     ax.xaxis.set_major_formatter(_GENERAL)
@@ -57,7 +94,13 @@ def validation_error(
 
 
 def accuracy_curves(
-    seconds: NDArray, train: NDArray, test: NDArray, *, log: bool = False, ax: Axes | None = None
+    seconds: NDArray,
+    train: NDArray,
+    test: NDArray,
+    *,
+    log: bool = False,
+    xlabel: str = "Training time (s)",
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw training and test accuracy against training time.
 
@@ -71,6 +114,8 @@ def accuracy_curves(
         The test accuracy, in percent.
     log : bool, default=False
         Use a logarithmic time axis.
+    xlabel : str, default="Training time (s)"
+        That axis's label. To plot against epochs, pass them as ``seconds``, and "Epoch" here.
     ax : matplotlib.axes.Axes, default=None
         Where to draw; by default, on the axes of a new figure.
 
@@ -87,7 +132,7 @@ def accuracy_curves(
     ax = axes_or_new(ax)
     ax.plot(seconds, train, color=BLUE, label="training")
     ax.plot(seconds, test, "--", color=ORANGE, label="test")
-    _time_axis(ax, log)
+    _time_axis(ax, log, xlabel)
     ax.set_ylabel("Accuracy (%)")
     return ax
 
@@ -98,6 +143,7 @@ def objective_curve(
     optimum: tuple[float, float] | None = None,
     *,
     log: bool = False,
+    xlabel: str = "Training time (s)",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the objective against training time, and the bounds on its minimum.
@@ -112,6 +158,8 @@ def objective_curve(
         Bounds on the minimum. They are drawn as one line if they are within 1% of each other.
     log : bool, default=False
         Use a logarithmic time axis.
+    xlabel : str, default="Training time (s)"
+        That axis's label. To plot against epochs, pass them as ``seconds``, and "Epoch" here.
     ax : matplotlib.axes.Axes, default=None
         Where to draw; by default, on the axes of a new figure.
 
@@ -142,22 +190,23 @@ def objective_curve(
     elif top < 100 * bottom:
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.yaxis.set_major_formatter(_GENERAL)
-    _time_axis(ax, log)
+    _time_axis(ax, log, xlabel)
     ax.set_ylabel("Objective")
     return ax
 
 
-def _time_axis(ax: Axes, log: bool) -> None:
+def _time_axis(ax: Axes, log: bool, label: str) -> None:
     if log:
         ax.set_xscale("log")
         first, last = ax.get_xlim()
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if last < 100 * first else (1,)))
+        narrow = last < 100 * first
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if narrow else LogLocator(numticks=6))
     else:
         ax.set_xlim(left=0)
         ax.xaxis.set_major_locator(MaxNLocator(5))
     ax.xaxis.set_major_formatter(_GENERAL)
     ax.minorticks_off()
-    ax.set_xlabel("Training time (s)")
+    ax.set_xlabel(label)
 
 
 def confusion_matrix(counts: NDArray, classes: Sequence[object], ax: Axes | None = None) -> Axes:
@@ -245,6 +294,7 @@ def pictures(
     gap: float = 0.3,
     *,
     signed: bool = False,
+    colorbar: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a grid of images, each under its title.
@@ -261,6 +311,8 @@ def pictures(
         The space for a title, in image widths.
     signed : bool, default=False
         Draw positive values red and negative ones blue, each image on its own scale.
+    colorbar : bool, default=False
+        Draw all images on one scale, and show it beside them. Images in colour get none.
     ax : matplotlib.axes.Axes, default=None
         Where to draw; by default, on the axes of a new figure.
 
@@ -278,18 +330,23 @@ def pictures(
     ax = axes_or_new(ax)
     if images.ndim == 4 and (signed or images.shape[3] != 3):
         images = images.mean(axis=3)
-    low, span = float(images.min()), float(images.max()) - float(images.min())
+    images = images.astype(float)
+    low, high = images.min(), images.max()
+    if images.ndim == 4:
+        images = (images - low) / (high - low or 1)
     height = images.shape[1] / images.shape[2]
     # All on one pair of axes, because laying out a pair for each picture is slow.
     pitch_x, pitch_y = 1.1, height + gap
-    for position, (image, title) in enumerate(zip(images.astype(float), titles, strict=True)):
+    for position, (image, title) in enumerate(zip(images, titles, strict=True)):
         left, top = position % columns * pitch_x, position // columns * pitch_y
-        shown = 0.5 + image / (2 * abs(image).max() or 1) if signed else (image - low) / (span or 1)
-        ax.imshow(
-            shown,
+        if signed:
+            high = abs(images if colorbar else image).max() or 1
+            low = -high
+        drawn = ax.imshow(
+            image,
             cmap="RdBu_r" if signed else "gray",
-            vmin=0,
-            vmax=1,
+            vmin=low,
+            vmax=high,
             extent=(left, left + 1, top + height, top),
             interpolation="nearest",
         )
@@ -297,4 +354,10 @@ def pictures(
     rows = math.ceil(len(images) / columns)
     ax.set(xlim=(0, columns * pitch_x - 0.1), ylim=((rows - 1) * pitch_y + height, -0.75 * gap))
     ax.set_axis_off()
+    if colorbar and images.ndim == 3:
+        # The bar is placed in the pictures' own units, so it is as tall as they are.
+        place = columns * pitch_x, 0, 0.05 + 0.01 * columns, (rows - 1) * pitch_y + height
+        ax.set_anchor("W")  # Any spare width goes to the bar's labels.
+        bar = ax.inset_axes(place, transform=ax.transData)
+        ax.figure.colorbar(drawn, cax=bar, ticks=MaxNLocator(5, symmetric=signed), format=_GENERAL)
     return ax

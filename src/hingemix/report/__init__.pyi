@@ -13,6 +13,7 @@ from ._pdf import require_typst as require_typst
 from ._pdf import to_pdf as to_pdf
 from ._study import study_highlights as study_highlights
 from ._study import study_report as study_report
+from ._study import study_write_up as study_write_up
 from ._study import validation_table as validation_table
 
 __all__: list[str] = []

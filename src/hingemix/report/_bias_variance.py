@@ -84,7 +84,8 @@ def terms_table(curve: BaggingCurve) -> Table:
     return Table(
         ["Members", *(title.capitalize() + suffix for title in titles.values())],
         [["no bagging", *cells(curve.unbagged)], *rows],
-        f"{LOSS_TITLES[curve.unbagged.loss_name]} and its parts, each with its standard error.",
+        f"{LOSS_TITLES[curve.unbagged.loss_name]} and its parts on resampled training sets, each "
+        "with its standard error.",
     )
 
 
@@ -119,9 +120,11 @@ def _method(curve: BaggingCurve, setup: Setup) -> list[Block]:
         Paragraph(
             f"There are {setup.train_rows:,} training rows and {setup.test_rows:,} test rows, with "
             f"{setup.n_features:,} features{scaled}. Each of {curve.unbagged.n_rounds:,} rounds "
-            "takes a bootstrap sample of the training rows as its training set. It fits one model "
-            f"to that whole set, and {curve.sizes[-1]:,} members to bootstrap samples of it. The "
-            "first B members are the ensemble of size B. Averaged over the rounds and test rows,"
+            "takes a bootstrap sample of the training rows as its training set. That set holds "
+            "only about 63% of the different rows, so even the loss without bagging is usually "
+            "higher than that of a direct fit to all of them. The round fits one model to its "
+            f"whole set, and {curve.sizes[-1]:,} members to bootstrap samples of it. The first B "
+            "members are the ensemble of size B. Averaged over the rounds and test rows,"
         ),
         Formula(formula),
         Paragraph(
@@ -141,7 +144,7 @@ def _terms(curve: BaggingCurve) -> list[Block]:
     )
     caption = (
         "The loss and its parts against the number of members, in bands of two standard errors. "
-        "Dotted lines are for one model fitted to the whole training set."
+        "Dotted lines are for one model fitted to a round’s whole training set."
     )
     return [
         Paragraph(
@@ -173,7 +176,7 @@ def _law(curve: BaggingCurve) -> list[Block]:
             f"A member's output is {output}. If it has the variance σ², and two members have the "
             "correlation ρ across training sets, then the mean of B members has the variance"
         ),
-        Formula("ρσ² + (1 − ρ)σ²/B"),
+        Formula("ρσ² + (1 − ρ)σ²/B", r"\rho \sigma^2 + \frac{(1 - \rho) \sigma^2}{B}."),
         Paragraph(
             f"Here σ² = {sigma2} and ρ = {curve.rho:.2f}. More members can remove at "
             f"most {1 - curve.rho:.0%} of one member's variance; the rest comes from the training "

@@ -1,6 +1,6 @@
 """A report as plain data, which ``_html`` and ``_pdf`` each lay out.
 
-Every string here is text, never markup, so it may hold whatever a user's file does.
+Every string but a formula's LaTeX is text, so it may hold whatever a user's file does.
 """
 
 from collections.abc import Sequence
@@ -17,10 +17,22 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Formula:
-    """One centred line of mathematics, written in Unicode."""
+    """One centred line of mathematics, written in Unicode.
+
+    If ``latex`` is given, it is typeset instead. It is markup, so it must never hold a user's text.
+    """
 
     text: str
+    latex: str = ""
     kind: str = field(default="formula", init=False)
+
+
+@dataclass(frozen=True)
+class Code:
+    """A listing in Python."""
+
+    text: str
+    kind: str = field(default="code", init=False)
 
 
 @dataclass(frozen=True)
@@ -37,16 +49,20 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    """A picture that is also written as ``name.png``. ``width`` is its share of the page."""
+    """A picture that is also written as ``name.png``. ``width`` is its share of the page.
+
+    ``table`` has the numbers that the picture shows, and stays on its page.
+    """
 
     name: str
     png: bytes
     caption: str
     width: float = 1.0
+    table: Table | None = None
     kind: str = field(default="figure", init=False)
 
 
-Block = Paragraph | Formula | Table | Figure
+Block = Paragraph | Formula | Code | Table | Figure
 
 
 @dataclass(frozen=True)
@@ -65,10 +81,13 @@ class Report:
     notes: Sequence[str]
     sections: Sequence[Section]
     footer: str
+    author: str = ""
+
+    def blocks(self) -> list[Block]:
+        return [block for section in self.sections for block in section.blocks]
 
     def figures(self) -> list[Figure]:
-        blocks = (block for section in self.sections for block in section.blocks)
-        return [block for block in blocks if isinstance(block, Figure)]
+        return [block for block in self.blocks() if isinstance(block, Figure)]
 
 
 def footer(seed: object) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import matplotlib.figure
@@ -11,10 +12,21 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hingemix import plot
-from hingemix._study import RELATIVE_GAP, Comparison, Curve, Study
+from hingemix._study import (
+    FAR_FROM_OPTIMUM,
+    RELATIVE_GAP,
+    Comparison,
+    Curve,
+    Study,
+    baseline_accuracy,
+    describe_tie,
+    listed,
+    standard_error,
+)
 from hingemix.io import Dataset
 from hingemix.report._document import (
     Block,
+    Code,
     Figure,
     Formula,
     Paragraph,
@@ -27,52 +39,104 @@ from hingemix.report._figures import PAGE_WIDTH, draw, draw_panels
 
 _WORST_LISTED = 10
 _TITLE_INCHES = 0.26
+_COLOUR_BAR_WIDTH = 0.15
 _MOST_PICTURES = 30
 _WORST_SHOWN = 16
 _MOST_WEIGHTS = 15
 
+NUMPY_PEGASOS = """\
+def train(theta0, Xtrain, ytrain, tot_iters, lamda):
+    theta = np.ravel(theta0).astype(float)
+    for t in range(1, tot_iters + 1):
+        i = np.random.randint(len(ytrain))
+        eta = 1 / (lamda * t)
+        has_loss = ytrain[i] * (Xtrain[i] @ theta) < 1
+        theta *= 1 - lamda * eta
+        if has_loss:
+            theta += eta * ytrain[i] * Xtrain[i]
+    return theta.reshape(np.shape(theta0))"""
 
-def study_report(study: Study, dataset: Dataset, source: str, notes: Sequence[str]) -> Report:
-    classes = study.splits.classes
-    task = f"{classes[0]} against {classes[1]}" if len(classes) == 2 else f"{len(classes)} classes"
+
+def study_report(
+    study: Study, dataset: Dataset, source: str, notes: Sequence[str], author: str = ""
+) -> Report:
     return Report(
-        title=f"A linear SVM by Pegasos: {task}",
+        title=f"A linear SVM by Pegasos: {_task(study)}",
         subtitle=f"Data: {source}",
         highlights=study_highlights(study),
         notes=notes,
         sections=[
-            Section("Data and method", [*_data(study, dataset), *_method(study)]),
-            Section("Choosing λ", _search(study)),
-            Section("The final run", _final_run(study)),
-            Section("Convergence", _convergence(study)),
-            Section("What the model learned", [_theta(study, dataset)]),
+            Section("The data", _data(study, dataset)),
+            Section("The algorithm", _method(study)),
+            Section("The choice of λ", _search(study)),
+            Section("The run", _run(study)),
+            Section("The final accuracies", _accuracies(study)),
+            Section("What the model learned", _theta(study, dataset)),
             Section("Mistakes", _mistakes(study, dataset)),
         ],
         footer=footer(study.settings.seed),
+        author=author,
     )
+
+
+def study_write_up(report: Report) -> Report:
+    """The study's report in the course's four parts.
+
+    The notes are left out, since they advise whoever runs the command. The text has their facts.
+    """
+    data, algorithm, choice, run, accuracies, theta, mistakes = report.sections
+    listing: list[Block] = [Paragraph("In NumPy, the same steps are:"), Code(NUMPY_PEGASOS)]
+    return replace(
+        report,
+        title="SVMs, bagging and Gaussian mixtures",
+        subtitle=f"{report.title}. {report.subtitle}.",
+        notes=[],
+        sections=[
+            replace(algorithm, blocks=[*algorithm.blocks, *listing]),
+            replace(run, blocks=[*data.blocks, *run.blocks]),
+            choice,
+            replace(accuracies, blocks=[*accuracies.blocks, *theta.blocks, *mistakes.blocks]),
+        ],
+    )
+
+
+def _task(study: Study) -> str:
+    classes = study.splits.classes
+    return f"{classes[0]} against {classes[1]}" if len(classes) == 2 else f"{len(classes)} classes"
 
 
 def study_highlights(study: Study) -> list[tuple[str, str]]:
     facts = [
-        ("Best λ", f"{study.best_lambda:g}"),
+        ("Best λ", f"{study.search.best:g}" + (" (a tie)" if study.search.tied else "")),
         ("Training accuracy", f"{study.curve.train_accuracy[-1]:.2f}%"),
         ("Test accuracy", f"{study.curve.test_accuracy[-1]:.2f}%"),
     ]
     if study.comparison:
-        facts.append(("Above optimum", _excess(study.comparison)))
+        facts.append(("Objective above optimum", _excess(study.comparison)))
     return facts
 
 
 def validation_table(study: Study) -> Table:
-    grid = study.settings.grid
-    pairs = zip(grid, study.validation_errors, strict=True)
+    search, rows = study.search, []
+    for k, lamda in enumerate(search.grid):
+        remarks = ["best"] if lamda == search.best else ["tie"] if lamda in search.tied else []
+        if lamda in search.far:
+            remarks.append(f"≥ {_percent_at_least(search.excess[k])} above optimum")
+        error = f"{search.errors[k]:.2f} ± {search.standard_errors[k]:.2f}%"
+        rows.append([f"{lamda:g}", f"{search.mistakes[k]:,}", error, "; ".join(remarks)])
     return Table(
-        ["λ", "Validation error"],
-        [[f"{lamda:g}", f"{error:.2f}%"] for lamda, error in pairs],
-        "Validation error for each λ.",
-        marked_row=grid.index(study.best_lambda),
+        ["λ", "Mistakes", "Validation error", "Remark"],
+        rows,
+        f"Each λ on the {search.n_rows:,} validation rows, with one standard error.",
+        marked_row=search.grid.index(search.best),
         text_columns=0,
     )
+
+
+def _percent_at_least(value: float) -> str:
+    """Two digits, rounded down so that a lower bound stays one."""
+    unit = 10 ** (math.floor(math.log10(value)) - 1)
+    return _percent(value // unit * unit)
 
 
 def _excess(comparison: Comparison) -> str:
@@ -105,14 +169,19 @@ def _data(study: Study, dataset: Dataset) -> list[Block]:
     uses = ["Fits the models", "Chooses λ", "Only measures the result"]
     if splits.search is not splits.train:
         uses[1] += "; taken from the training rows"
+    if splits.test.source != "test":
+        uses[2] += "; held out at random"
     shown = splits.classes.tolist() if len(splits.classes) <= 3 else []
     rows = [
         [name, use, *(f"{np.sum(part.codes == k):,}" for k in range(len(shown))), f"{len(part):,}"]
         for (name, part), use in zip(parts.items(), uses, strict=True)
     ]
     header = ["Split", "Use", *(f"Class {label}" for label in shown), "Rows"]
+    text = f"Each row {form}. {study.scaling}"
+    if splits.classes_ignored:
+        text += " The data has two classes, labelled −1 and +1, and does not name them."
     return [
-        Paragraph(f"Each row {form}. {study.scaling}"),
+        Paragraph(text),
         Table(header, rows, "The splits.", text_columns=2),
     ]
 
@@ -121,90 +190,135 @@ def _method(study: Study) -> list[Block]:
     classes = study.splits.classes
     if len(classes) == 2:
         labels = (
-            f"Class {classes[1]} has the label y = +1 and class {classes[0]} has y = −1. "
-            "The model predicts the sign of θ·x, with no intercept, and θ should minimise"
+            f"Class {classes[1]} has the label y = +1 and class {classes[0]} has y = −1. The model "
+            "is a vector of weights, θ, with no intercept. A row’s decision is its dot product "
+            "with θ, and the model predicts the sign of the decision."
         )
     else:
         labels = (
-            "Each class has its own θ, trained with y = +1 for that class and y = −1 for the rest. "
-            "The model predicts the class with the highest θ·x, with no intercept. "
-            "Each θ should minimise"
+            "Each class has its own vector of weights, θ, with no intercept. It is trained with "
+            "the label y = +1 for that class and y = −1 for the rest. A row’s decision is its dot "
+            "product with θ, and the model predicts the class with the highest decision."
         )
     return [
-        Paragraph(labels),
-        Formula("𝐹(𝜃) = (1/𝑁) ∑ max(0, 1 − 𝑦 𝜃·𝑥) + (𝜆/2) ‖𝜃‖²,"),
         Paragraph(
-            "where the sum runs over the N training rows. Pegasos does so by stochastic "
-            "sub-gradient descent. Step t draws one row at random, sets η = 1/(λt) and multiplies "
-            "θ by 1 − λη. If the row had y θ·x < 1, it then adds η y x. An epoch is N steps, and "
-            "the result is the last θ."
+            f"{labels} A support vector machine (SVM) chooses θ to minimise this objective on the "
+            "N training rows:"
         ),
+        Formula(
+            "F(θ) = (1/N) Σᵢ max(0, 1 − yᵢ θᵀxᵢ) + (λ/2) ‖θ‖².",
+            r"F(\theta) = \frac{1}{N} \sum_{i=1}^N \max(0, 1 - y_i \theta^\top x_i)"
+            r" + \frac{\lambda}{2} \|\theta\|^2.",
+        ),
+        Paragraph(
+            "The first term is the mean hinge loss. The second keeps the weights small, and λ sets "
+            "its strength. Pegasos minimises F by stochastic sub-gradient descent. It starts from "
+            "θ = 0. Step t draws one row i at random, with replacement, and moves against the "
+            "sub-gradient for that row alone, with the step size"
+        ),
+        Formula("ηₜ = 1/(λt).", r"\eta_t = \frac{1}{\lambda t}."),
+        Paragraph("If the row has a loss, the step shrinks θ and adds the row, times its label:"),
+        Formula(
+            "θₜ = (1 − ληₜ) θₜ₋₁ + ηₜ yᵢ xᵢ if yᵢ θₜ₋₁ᵀxᵢ < 1.",
+            r"\theta_t = (1 - \lambda \eta_t) \theta_{t-1} + \eta_t y_i x_i"
+            r" \qquad \text{if} \quad y_i \theta_{t-1}^\top x_i < 1.",
+        ),
+        Paragraph("Otherwise it only shrinks θ:"),
+        Formula("θₜ = (1 − ληₜ) θₜ₋₁.", r"\theta_t = (1 - \lambda \eta_t) \theta_{t-1}."),
+        Paragraph("An epoch is N steps. The result is the θ of the last step."),
     ]
 
 
 def _search(study: Study) -> list[Block]:
-    errors = study.validation_errors
-    tie = " Of the values that tie, that is the largest." if errors.count(min(errors)) > 1 else ""
-    return [
-        Paragraph(
-            f"Each λ was trained for {study.settings.epochs_per_lambda:,} epochs on "
-            f"{len(study.splits.search):,} rows, and scored on "
-            f"{len(study.splits.validation):,} validation rows that it had not seen. "
-            f"The lowest error, {min(errors):.2f}%, is at λ = {study.best_lambda:g}.{tie} "
-            "The test split plays no part in this choice."
-        ),
-        _validation_figure(study),
-        validation_table(study),
-    ]
+    search = study.search
+    text = (
+        f"Each λ was trained for {study.settings.epochs_per_lambda:,} epochs on "
+        f"{len(study.splits.search):,} rows, and scored on {search.n_rows:,} validation rows that "
+        f"it had not seen. The lowest error, {min(search.errors):.2f}%, is at λ = {search.best:g}. "
+    )
+    if len(search.grid) > 1 and search.best in (search.grid[0], search.grid[-1]):
+        text += "That is at the edge of the grid, so a better value may lie beyond it. "
+    blocks: list[Block] = [Paragraph(text + "The test split plays no part in this choice.")]
+    if tie := describe_tie(search):
+        blocks.append(
+            Paragraph(
+                f"{tie} A tie means that the errors differ by at most one standard error, or by "
+                "one row. Other validation rows could easily give another winner."
+            )
+        )
+    if search.far:
+        blocks.append(
+            Paragraph(
+                f"With λ = {listed(search.far)}, Pegasos had not converged. Its objective ended "
+                f"more than {FAR_FROM_OPTIMUM}% above the lowest possible value. We "
+                "know this because a multiple of one of the grid’s models does that much better. "
+                "A small λ takes large steps and needs more epochs, so a longer run could have "
+                "another error."
+            )
+        )
+    return [*blocks, replace(_validation_figure(study), table=validation_table(study))]
 
 
-def _final_run(study: Study) -> list[Block]:
+def _run(study: Study) -> list[Block]:
     splits, curve = study.splits, study.curve
     rejoined = ", the validation rows among them" if splits.search is not splits.train else ""
-    test = curve.test_accuracy[-1]
-    return [
-        Paragraph(
-            f"With λ = {study.best_lambda:g}, Pegasos ran for {study.settings.epochs:,} epochs "
-            f"({curve.steps[-1]:,} steps) on all {len(splits.train):,} training rows{rejoined}. "
-            f"That took {curve.seconds[-1]:.3g} s, on a clock that excludes evaluation. Training "
-            f"accuracy is {curve.train_accuracy[-1]:.2f}% and test accuracy is {test:.2f}%, with a "
-            f"standard error of {np.sqrt(test * (100 - test) / len(splits.test)):.2f} points."
-        ),
-        _accuracy_figure(study),
-    ]
-
-
-def _convergence(study: Study) -> list[Block]:
     name = "F" if len(study.coef) == 1 else "F, averaged over the classes,"
-    text = f"The objective {name} ends at {study.curve.objective[-1]:.5g}."
+    blocks: list[Block] = [
+        Paragraph(
+            f"With λ = {study.search.best:g}, which has the lowest validation error, Pegasos ran "
+            f"for {study.settings.epochs:,} epochs ({curve.steps[-1]:,} steps) on all "
+            f"{len(splits.train):,} training rows{rejoined}. That took {curve.seconds[-1]:.2g} s, "
+            f"without the time for set-up and evaluation. The objective {name} ends at "
+            f"{curve.objective[-1]:.5g}."
+        )
+    ]
     if study.comparison:
-        text += " " + _beside_optimum(study.comparison)
-    return [Paragraph(text), _objective_figure(study)]
+        blocks.append(Paragraph(_beside_optimum(study.comparison)))
+    return [*blocks, *_objective_figures(study)]
+
+
+def _accuracies(study: Study) -> list[Block]:
+    train, test = study.curve.train_accuracy[-1], study.curve.test_accuracy[-1]
+    text = (
+        f"The final model has a training accuracy of {train:.2f}% and a test accuracy of "
+        f"{test:.2f}%, whose standard error is {standard_error(test, len(study.splits.test)):.2f} "
+        "percentage points. Always predicting the commonest class would score "
+        f"{baseline_accuracy(study):.2f}% on the test rows."
+    )
+    if study.comparison and study.comparison.test_accuracy is not None:
+        text += f" The exact solver’s model scores {study.comparison.test_accuracy:.2f}%."
+    return [Paragraph(text), *_accuracy_figures(study)]
 
 
 def _beside_optimum(comparison: Comparison) -> str:
     optimum = comparison.optimum
-    solver = "An exact solver for the same problem (LinearSVC with the hinge loss and C = 1/(λN))"
-    excess = f"Pegasos's excess over it is therefore {_excess(comparison)}."
-    if not optimum.converged:
-        return (
-            f"{solver} stopped before it converged. Its duality gap still proves that the minimum "
-            f"lies between {optimum.lower:.5g} and {optimum.upper:.5g}. {excess}"
-        )
     text = (
-        f"{solver} finds a minimum of {optimum.upper:.5g}, which its duality gap certifies to "
-        f"within {100 * RELATIVE_GAP:g}%. {excess} The exact θ has a test accuracy of "
-        f"{comparison.test_accuracy:.2f}%"
+        "The optimum is the θ with the lowest possible objective. “Above optimum” says how much "
+        "higher Pegasos’s objective is, in percent. It measures how well the problem was solved, "
+        "and is not an error rate. An exact solver (LinearSVC, with the hinge loss and "
+        "C = 1/(λN)) "
     )
+    if not optimum.converged:
+        text += (
+            "stopped before it converged, but it proves that the lowest objective lies between "
+            f"{optimum.lower:.5g} and {optimum.upper:.5g}."
+        )
+    else:
+        text += f"finds that the lowest is {optimum.upper:.5g}, to within {100 * RELATIVE_GAP:g}%."
+    if (excess := _excess(comparison)) == "unknown":
+        return f"{text} That range is too wide to say how near Pegasos came."
+    text += f" So Pegasos ended {excess} above optimum."
     if comparison.distance is None:
-        return text + "."
-    return f"{text}, and Pegasos's differs from it by {_percent(comparison.distance)} of its norm."
+        return text
+    return f"{text} Its θ differs from the exact θ by {_percent(comparison.distance)} in norm."
 
 
-def _theta(study: Study, dataset: Dataset) -> Block:
+def _theta(study: Study, dataset: Dataset) -> list[Block]:
     if dataset.image_shape:
-        return _theta_pictures(study, dataset.image_shape)
-    return _theta_bars(study, dataset.feature_names)
+        text = "θ has a weight for each pixel, so it can be drawn as a picture."
+        return [Paragraph(text), _theta_pictures(study, dataset.image_shape)]
+    text = "θ has a weight for each feature."
+    return [Paragraph(text), _theta_bars(study, dataset.feature_names)]
 
 
 def _mistakes(study: Study, dataset: Dataset) -> list[Block]:
@@ -230,61 +344,72 @@ def _mistake_table(study: Study) -> Table:
             f"{test.rows[position] + 1:,}",
             str(classes[test.codes[position]]),
             str(classes[mistakes.predicted[rank]]),
-            f"{-mistakes.margins[rank]:.3g}",
+            f"{mistakes.deficits[rank]:.3g}",
         ]
         for rank, position in enumerate(mistakes.positions[:_WORST_LISTED])
     ]
     origin = "test" if test.source == "test" else "given"
     caption = (
-        "The worst test mistakes, by how far the true class's score falls short. "
+        "The worst test mistakes, by how far the true class’s decision falls short. "
         f"Rows count from 1 in the {origin} data."
     )
-    return Table(["Row", "True class", "Predicted", "Score deficit"], rows, caption, text_columns=3)
+    return Table(["Row", "True class", "Predicted", "Shortfall"], rows, caption, text_columns=3)
 
 
 def _validation_figure(study: Study) -> Figure:
+    search = study.search
     chart = partial(
-        plot.validation_error, study.settings.grid, study.validation_errors, study.best_lambda
+        plot.validation_error,
+        search.grid,
+        search.errors,
+        search.best,
+        standard_errors=search.standard_errors,
+        far_from_optimum=search.far,
     )
-    return draw("validation_error", "Validation error against λ.", chart, width=0.8, height=2.5)
+    return draw("validation_error", "Validation error against λ.", chart, width=0.8, height=2.7)
 
 
-def _accuracy_figure(study: Study) -> Figure:
+def _accuracy_figures(study: Study) -> list[Figure]:
     curve = study.curve
     lines = [curve.train_accuracy, curve.test_accuracy]
-    subject = "Training and test accuracy"
-    return _against_time("accuracy", subject, plot.accuracy_curves, curve, lines)
+    return _curves("accuracy", "Training and test accuracy", plot.accuracy_curves, curve, lines)
 
 
-def _objective_figure(study: Study) -> Figure:
+def _objective_figures(study: Study) -> list[Figure]:
     optimum = study.comparison.optimum if study.comparison else None
     bounds = (optimum.lower, optimum.upper) if optimum else None
     chart = partial(plot.objective_curve, optimum=bounds)
-    return _against_time("objective", "The objective", chart, study.curve, [study.curve.objective])
+    return _curves("objective", "The objective", chart, study.curve, [study.curve.objective])
 
 
-def _against_time(
+def _curves(
     name: str, subject: str, chart: Callable[..., Axes], curve: Curve, lines: list[NDArray]
-) -> Figure:
+) -> list[Figure]:
+    """One figure against the epoch, and one against time."""
     # The first steps vary so widely that, on their scale, the rest of the run would look flat.
-    late = min(np.searchsorted(curve.steps, curve.steps[-1] / 100), len(curve.steps) - 2)
-    series = np.array([curve.seconds, *lines])
+    late = max(0, min(np.searchsorted(curve.steps, curve.steps[-1] / 100), len(curve.steps) - 2))
 
-    def panels(figure: matplotlib.figure.Figure) -> None:
+    def panels(progress: NDArray, xlabel: str, figure: matplotlib.figure.Figure) -> None:
         left, right = figure.subplots(1, 2)
-        chart(*series, log=True, ax=left).legend()
-        chart(*series[:, late:], ax=right).set_ylabel("")
+        series = np.array([progress, *lines])
+        chart(*series, log=True, xlabel=xlabel, ax=left)
+        chart(*series[:, late:], xlabel=xlabel, ax=right).set_ylabel("")
+        figure.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=2)
 
-    caption = (
-        f"{subject} against training time. Left: the whole run, on a logarithmic axis. "
-        f"Right: from step {curve.steps[late]:,} on, enlarged."
+    by_epoch = (
+        f"{subject} against the epoch. Left: the whole run. "
+        f"Right: enlarged, from epoch {curve.epochs[late]:,.3g} on."
     )
-    return draw_panels(name, caption, panels, height=2.7)
+    by_time = f"{subject} against training time, over the same steps."
+    return [
+        draw_panels(f"{name}_by_epoch", by_epoch, partial(panels, curve.epochs, "Epoch"), 1, 2.4),
+        draw_panels(name, by_time, partial(panels, curve.seconds, "Training time (s)"), 1, 2.4),
+    ]
 
 
 def _confusion_figure(study: Study) -> Figure:
     classes = study.splits.classes.tolist()
-    width = 0.4 if len(classes) <= 3 else 0.6 if len(classes) <= 12 else 0.8
+    width = 0.32 if len(classes) <= 3 else 0.6 if len(classes) <= 12 else 0.8
     # Long names stand beside and below the matrix.
     if max(len(str(label)) for label in classes) > 5:
         width += 0.12
@@ -297,13 +422,13 @@ def _theta_pictures(study: Study, image_shape: tuple[int, ...]) -> Figure:
     classes, coef = study.splits.classes.tolist(), study.coef[:_MOST_PICTURES]
     images = coef.reshape(-1, *image_shape)
     if len(classes) == 2:
-        caption = f"θ as a picture. Red pixels speak for class {classes[1]}, blue for {classes[0]}."
-        return _pictures("theta", caption, images, ["θ"], columns=1, width=0.34, signed=True)
+        caption = f"The weights θ. Red ones favour class {classes[1]}, and blue ones {classes[0]}."
+        return _pictures("theta", caption, images, ["θ"], columns=1, width=0.3, signed=True)
     which = "each class" if len(coef) == len(classes) else f"the first {len(coef)} classes"
-    caption = f"θ of {which} as a picture. Red pixels speak for the class, and blue against it."
+    caption = f"The weights θ of {which}. Red ones favour the class, and blue ones the others."
     columns = min(5, len(coef))
     titles = [str(label) for label in classes[: len(coef)]]
-    return _pictures("theta", caption, images, titles, columns, 0.17 * columns, signed=True)
+    return _pictures("theta", caption, images, titles, columns, 0.16 * columns, signed=True)
 
 
 def _theta_bars(study: Study, feature_names: Sequence[str] | None) -> Figure:
@@ -313,11 +438,11 @@ def _theta_bars(study: Study, feature_names: Sequence[str] | None) -> Figure:
     names = [feature_names[j] if feature_names else f"feature {j + 1}" for j in features]
     which = "The weights" if len(largest) == len(sizes) else f"The {len(largest)} largest weights"
     if len(classes) == 2:
-        meaning = f"Positive ones speak for class {classes[1]}, and negative for {classes[0]}"
+        meaning = f"Positive ones favour class {classes[1]}, and negative ones {classes[0]}"
     else:
         names = [f"{classes[k]}: {name}" for k, name in zip(problems, names, strict=True)]
-        meaning = "Each is named by class and feature, and speaks for its class if positive"
-    caption = f"{which} in θ. {meaning}. A weight's size depends on its feature's scale."
+        meaning = "Each is named by class and feature, and favours its class if positive"
+    caption = f"{which} in θ. {meaning}. A weight’s size depends on its feature's scale."
     chart = partial(plot.largest_weights, study.coef.ravel()[largest], names)
     return draw("theta", caption, chart, 0.85, 0.7 + 0.18 * len(names))
 
@@ -350,8 +475,8 @@ def _pictures(
         name,
         caption,
         lambda ax: plot.pictures(
-            images, titles, columns, _TITLE_INCHES / side, signed=signed, ax=ax
+            images, titles, columns, _TITLE_INCHES / side, signed=signed, colorbar=signed, ax=ax
         ),
-        width,
+        width + _COLOUR_BAR_WIDTH * signed,
         height,
     )

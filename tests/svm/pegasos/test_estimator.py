@@ -5,6 +5,7 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hingemix import PegasosClassifier, train
+from hingemix.svm._pegasos.solver import Solver
 from tests.svm.pegasos.literal import assert_close, drawn_rows, iterates, make_data
 
 
@@ -87,6 +88,23 @@ def test_the_curve_holds_the_iterates_and_their_objectives(storage):
         loss = np.maximum(0, 1 - signs * (path @ X.T)) @ weights / 30
         objectives.append(loss + 0.0317 / 2 * (path**2).sum(axis=1))
     assert_close(curve["objective"], np.mean(objectives, axis=0))
+
+
+def test_the_curves_clock_counts_only_steps(monkeypatch):
+    now = [0]
+
+    def lasting(seconds, method):
+        def call(*arguments):
+            now[0] += seconds
+            return method(*arguments)
+
+        return call
+
+    for name, seconds in ("prepare_for", 100), ("model", 10), ("run_to", 1):
+        monkeypatch.setattr(Solver, name, lasting(seconds, getattr(Solver, name)))
+    monkeypatch.setattr("hingemix.svm._pegasos.curve.perf_counter", lambda: now[0])
+    model = PegasosClassifier(epochs=1, curve_points=3).fit(*make_data(8, 2))
+    assert model.curve_["seconds"].tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize(("points", "steps"), [(1, [4]), (10**12, [1, 2, 3, 4])])

@@ -13,18 +13,18 @@ _VALUES_PER_TASK = 1 << 18
 
 
 def run_recording(
-    solver: Solver, n_steps: int, n_points: int, started: float, advance: Callable[[float], None]
+    solver: Solver, n_steps: int, n_points: int, advance: Callable[[float], None]
 ) -> dict[str, np.ndarray]:
-    """Run all the steps and return the curve. The clock runs from ``started``, except to record."""
+    """Run all the steps and return the curve. The clock runs only while steps are taken."""
     steps = _log_spaced(n_steps, n_points)
     n_problems, n_features = len(solver.problems.positives), solver.X.shape[1]
     coef = np.empty((len(steps), n_problems, n_features))
     intercept, seconds = np.empty((len(steps), n_problems)), np.empty(len(steps))
     for point, stop in enumerate(steps.tolist()):
+        started = perf_counter()
         solver.run_to(stop, advance)
         seconds[point] = perf_counter() - started
         coef[point], intercept[point] = solver.model()
-        started = perf_counter()
     return {
         "steps": steps,
         "seconds": seconds.cumsum(),

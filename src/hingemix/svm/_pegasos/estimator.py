@@ -3,7 +3,6 @@
 from copy import deepcopy
 from functools import partial
 from numbers import Integral, Real
-from time import perf_counter
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -98,8 +97,8 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
         The steps taken in all.
     curve_ : dict of ndarray
         Set when ``curve_points > 0``. For each recorded point: ``steps``, ``seconds`` (the
-        training clock, which excludes recording), ``objective`` (the mean over the problems),
-        ``coef`` and ``intercept``. The last point is the fitted model.
+        time spent on steps, without set-up or recording), ``objective`` (the mean over the
+        problems), ``coef`` and ``intercept``. The last point is the fitted model.
     n_features_in_ : int
         The number of columns of ``X``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -178,7 +177,6 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
         self
             The fitted estimator. If the call fails, the estimator stays as it was.
         """
-        started = perf_counter()
         self._validate_params()
         if comes_in_blocks(X):
             self._fit_blocks(X, y, sample_weight)
@@ -201,7 +199,7 @@ class PegasosClassifier(BlockClassifierMixin, BaseEstimator):
             solver = Solver(problems, iterate, random_visits(seed, X.shape[0]), workers)
             solver.prepare_for(n_steps)
             if self.curve_points:
-                curve = run_recording(solver, n_steps, self.curve_points, started, advance)
+                curve = run_recording(solver, n_steps, self.curve_points, advance)
             else:
                 solver.run_to(n_steps, advance)
         self._keep(solver, classes, totals, X.shape[0], seed)

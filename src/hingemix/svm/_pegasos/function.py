@@ -36,15 +36,15 @@ def train(
     """Train a linear SVM without an intercept by stochastic sub-gradient descent (Pegasos).
 
     The objective is ``mean(max(0, 1 - y * (X @ theta))) + lamda / 2 * theta @ theta``. Step t
-    draws a row uniformly, with replacement, and notes whether its margin ``y * theta @ x`` is
-    below 1. It then multiplies θ by 1 − 1/t and, if the margin was below 1, adds
-    ``y * x / (lamda * t)``. There is no projection, averaging or shuffling.
+    draws a row uniformly, with replacement, and tests whether ``y * theta @ x`` is below 1. It then
+    multiplies θ by 1 − 1/t and, if the test held, adds ``y * x / (lamda * t)``. There is no
+    projection, averaging or shuffling.
 
     Parameters
     ----------
     theta0 : array-like of shape (n_features,) or (n_features, 1)
         The starting point. The first step multiplies it by zero, so it affects only that step's
-        test of the margin.
+        test.
     Xtrain : array-like or sparse matrix of shape (n_samples, n_features)
         The rows. uint8 and float32 are not widened, and nothing is rescaled.
     ytrain : array-like of shape (n_samples,) or (n_samples, 1)
