@@ -43,7 +43,8 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         assert tag not in ("script", "i")
-        assert tag != "img" or dict(attributes)["src"].startswith("data:image/png")
+        embedded = "data:image/png;base64,", "data:image/svg+xml;base64,"  # figures and formulas
+        assert tag != "img" or dict(attributes)["src"].startswith(embedded)
 
     def handle_data(self, data):
         self.text += data

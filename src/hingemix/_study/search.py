@@ -21,7 +21,7 @@ from hingemix._study.splits import Samples
 FAR_FROM_OPTIMUM = 10
 # Sorted downwards, with eight steps to each halving.
 _MULTIPLES = 2.0 ** (np.arange(16, -240, -1) / 8)
-_LARGEST_EXCESS = 1e9
+_LARGEST_EXCESS = 1e8
 
 
 @dataclass(frozen=True, eq=False)
