@@ -123,3 +123,8 @@ def test_what_a_fit_says_is_true(machine):
             raise
     # Saying "not converged" every time would be true too.
     assert outcomes.count(True) > outcomes.count(False)
+
+
+@pytest.mark.parametrize("seed", [1074, 1224, 2112])
+def test_decisions_too_large_to_resolve_tol_are_not_called_converged(seed):
+    assert check_case("OneClassSVM", seed) is False

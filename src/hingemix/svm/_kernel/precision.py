@@ -227,7 +227,8 @@ class CertifiedSolver:
         """The usual error of each decision in float64. Predictions have it, so it always counts."""
         problem, magnitudes = self.problem, self._rounding[1]
         spread = np.square(magnitudes * problem.beta).sum() ** 0.5
-        return EPSILON * (magnitudes * spread + np.abs(problem.target))
+        # Terms of one sign add up to more than their spread, and that sum is rounded too.
+        return EPSILON * (magnitudes * spread + np.abs(problem.target) + np.abs(problem.residual))
 
     def _is_below_noise(self, found: Optimality) -> bool:
         return found.beta_squared > 0 and found.violation < self._noise().max()
