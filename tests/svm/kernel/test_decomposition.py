@@ -55,7 +55,7 @@ def test_a_part_that_takes_over_the_cache_leaves_the_fit_right():
             hingemix.SVC(C=30, cache_size=SMALL_CACHE, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2)
         )
     assert release.called
-    assert_optimal(one, X, y)
+    assert hingemix.certify(one, X, y).converged
     assert_array_equal(one.dual_coef_, two.dual_coef_)
 
 

@@ -27,6 +27,7 @@ from hingemix.svm._kernel.batch import (
 )
 from hingemix.svm._kernel.problem import BETA, SHIFT, table_at_zero
 from hingemix.svm._kernel.stopping import Goal, Stop
+from hingemix.svm._kernel.views import KernelView
 
 _INFINITE_C = 1e10
 _USUAL_CS = (1.0, 10.0, 100.0)
@@ -36,6 +37,7 @@ _LEAST_MARGIN = 1e-200
 _SMALL_GAP = 0.01
 # A larger shift could overflow, and its row has no effect on the model anyway.
 _LARGEST_SHIFT = 1e200
+_DENSITY_SAMPLE = 96
 
 
 class Formulation(Protocol):
@@ -218,7 +220,21 @@ class OneClass:
     def fit(self, batch: Batch, weights: Floats, guess: Floats | None) -> Solutions:
         table = table_at_zero(np.zeros(len(weights)), 0.0, weights)
         totals = np.array([[self.nu * weights.sum(), 0.0]])
+        if guess is None and batch.view is not None:
+            guess = _least_typical_rows(batch.view[0], weights, totals[0, 0])
         return batch.solve(Duals(table, totals, is_one_sided=True), guess)
+
+
+def _least_typical_rows(view: KernelView, weights: Floats, total: float) -> Floats:
+    """A start for one class: the rows least like a sample of the others are at their bound."""
+    weighted = weights.nonzero()[0]
+    sample = weighted[:: len(weighted) // _DENSITY_SAMPLE + 1].copy()
+    density = np.zeros(len(weights))
+    view.add_products(sample, weights[sample] / weights[sample].max(), density)
+    order, guess = density.argsort(kind="stable"), np.zeros(len(weights))
+    before = weights[order].cumsum() - weights[order]
+    guess[order] = (total - before).clip(0, weights[order])
+    return guess
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ _VIOLATORS_SHARE, _UNSETTLED_SHARE, _NEIGHBOURS_SHARE = 0.25, 0.03, 0.02
 # Unsettled variables too many for a working set are solved apart if under this share of all. The
 # second is a share of the rows, and holds if the cache cannot supply the free variables' rows.
 _FEW, _FEW_WITHOUT_CACHE = 0.25, 0.6
+# A working set of at least this size shrinks too, and each of its parts is solved to this share.
+_FEWEST_TO_SHRINK, _SHRUNK_SHARE = 200, 0.1
 # A kernel is narrow if its values outside a neighbourhood are under this share of their mean.
 _NARROW = 0.25
 # These join a neighbourhood wherever they are, so that the sum of β can move between places.
@@ -133,7 +135,7 @@ class Solver:
                 break
             sought, work_before = 0.8 * goal.next_violation(found), budget.work
             if stored and len(problem) <= _LARGEST_WHOLE:
-                step = view.rows, _optimise(problem, view.rows, stored.matrix, sought, budget)
+                step = view.rows, self._optimise(problem, view.rows, stored.matrix, sought, budget)
             elif stored and len(problem) <= _LARGEST_IN_PLACE:
                 step = self._improve_in_place(stored, arena, problem, found, sought, budget, turn)
             else:
@@ -165,9 +167,11 @@ class Solver:
             if 0 < len(members) <= self.capacity(view.dtype):
                 gram = whole_matrix(view.source, members, view.workers, arena.remainder())
                 tolerance = max(sought, _UNSETTLED_SHARE * found.violation)
-                return members, _optimise(problem, members, gram, tolerance, budget)
+                return members, self._optimise(problem, members, gram, tolerance, budget)
         most_steps = len(problem) / 2 if self.shrinking else math.inf
-        return view.rows, _optimise(problem, view.rows, view.matrix, sought, budget, most_steps)
+        return view.rows, self._optimise(
+            problem, view.rows, view.matrix, sought, budget, most_steps
+        )
 
     def _improve_part(
         self,
@@ -182,7 +186,7 @@ class Solver:
         tolerance, view = max(sought, share * found.violation), working.view
         if len(variables) <= working.capacity:
             working.take_in(problem, variables)
-            return working.members, _optimise(
+            return working.members, self._optimise(
                 problem, working.members, working.gram, tolerance, budget
             )
         working.clear()
@@ -212,36 +216,85 @@ class Solver:
             return _FEW * len(view.rows)
         return _FEW_WITHOUT_CACHE * n_rows
 
+    def _optimise(
+        self,
+        problem: DualProblem,
+        members: Indices,
+        gram: NDArray,
+        tolerance: float,
+        budget: Budget,
+        most_steps: float = math.inf,
+    ) -> Floats:
+        """Better values for the members: by SMO, and by Newton's method if that is slow."""
+        size, usual = len(members), STEPS_PER_VARIABLE * len(members) + ROUND_WORK
+        allowed = int(min(usual, most_steps, budget.steps_left))
+        may_shrink = self.shrinking and size >= _FEWEST_TO_SHRINK
+        first_run = min(size, allowed) if may_shrink else allowed
+        values, steps = _smo(problem, members, gram, tolerance, first_run)
+        if steps < first_run or steps == allowed < usual:
+            budget.spend(steps)
+            return values
+        part = _StoredPart(problem, members, gram)
+        part.move(part.slots, values[part.slots])
+        steps += part.smo_with_shrinking(tolerance, allowed - steps)
+        budget.spend(steps)
+        if steps >= usual:
+            # Newton's method waits until SMO has used as much time as it will take.
+            budget.slow_steps += steps
+            newton_work = int(np.count_nonzero(part.problem.is_free())) ** 3 // (2 * size)
+            if budget.slow_steps >= newton_work:
+                budget.slow_steps, budget.work = 0, budget.work + min(newton_work, budget.work)
+                newton_steps(part.problem, gram, part.slots)
+        return part.problem.beta[part.variables]
 
-def _optimise(
-    problem: DualProblem,
-    members: Indices,
-    gram: NDArray,
-    tolerance: float,
-    budget: Budget,
-    most_steps: float = math.inf,
-) -> Floats:
-    """Better values for the members: by SMO, and by Newton's method if that is slow."""
-    values, usual = np.empty(len(members)), STEPS_PER_VARIABLE * len(members) + ROUND_WORK
-    allowed = int(min(usual, most_steps, budget.steps_left))
-    steps = core().smo(problem.table, problem.split, members, gram, tolerance, allowed, values)
-    budget.steps, budget.work = budget.steps + steps, budget.work + steps
-    if steps < usual:
-        return values
-    # Newton's method waits until SMO has used as much time as it will take.
-    budget.slow_steps += steps
-    n_free = np.count_nonzero((problem.lower[members] < values) & (values < problem.upper[members]))
-    if budget.slow_steps < (newton_work := int(n_free) ** 3 // (2 * len(members))):
-        return values
-    budget.slow_steps, budget.work = 0, budget.work + min(newton_work, budget.work)
-    order = np.argsort(members)
-    part, fall = problem.restricted_to(members[order]), problem.beta[members] - values
-    change = problem.shift[members] * fall
-    core().accumulate_stored(gram, np.arange(len(members)), fall, 0, change)
-    part.beta[:], part.residual[:] = values[order], part.residual + change[order]
-    newton_steps(part, gram, order)
-    values[order] = part.beta
-    return values
+
+def _smo(
+    problem: DualProblem, members: Indices, gram: NDArray, tolerance: float, most_steps: int
+) -> tuple[Floats, int]:
+    """The members' new values, and the steps that they took."""
+    values = np.empty(len(members))
+    steps = core().smo(problem.table, problem.split, members, gram, tolerance, most_steps, values)
+    return values, steps
+
+
+class _StoredPart:
+    """The problem in the members of a working set, whose kernel matrix is ``gram``."""
+
+    def __init__(self, whole: DualProblem, members: Indices, gram: NDArray) -> None:
+        #: Each variable's slot in ``gram``, and each slot's variable.
+        self.slots = np.argsort(members)
+        self.variables = np.argsort(self.slots)
+        self.problem, self.gram = whole.restricted_to(members[self.slots]), gram
+
+    def move(self, slots: Indices, values: Floats) -> None:
+        problem, variables = self.problem, self.variables[slots]
+        fall, change = problem.beta[variables] - values, np.zeros(len(problem))
+        changed = fall.nonzero()[0]
+        core().accumulate_stored(self.gram, slots[changed], fall[changed], 0, change)
+        problem.residual += change[self.slots]
+        problem.residual[variables] += problem.shift[variables] * fall
+        problem.beta[variables] = values
+
+    def smo_with_shrinking(self, tolerance: float, most_steps: int) -> int:
+        """Each step reads all the variables that it may choose, so leave out the settled ones."""
+        problem, steps = self.problem, 0
+        while steps < most_steps and (violation := problem.optimality().violation) > tolerance:
+            slots, left = np.sort(self.slots[problem.unsettled()]), most_steps - steps
+            if 2 * len(slots) <= len(problem):
+                gram = Arena.of_size(0).take(len(slots), len(slots), self.gram.dtype)
+                gram[:, len(slots) :] = 0
+                core().gather_stored(self.gram, slots, slots, gram, np.arange(len(slots)), 0)
+                sought = max(tolerance, _SHRUNK_SHARE * violation)
+            else:
+                slots, gram, sought = np.arange(len(problem)), self.gram, tolerance
+                left = min(left, len(problem) + steps)
+            values, taken = _smo(problem, self.variables[slots], gram, sought, left)
+            self.move(slots, values)
+            steps += taken
+            # SMO judges by its own residuals, which in float32 may differ from ours.
+            if not taken or (taken < left and gram is self.gram):
+                break
+        return steps
 
 
 class _WorkingSet:

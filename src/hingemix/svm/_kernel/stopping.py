@@ -66,6 +66,9 @@ class Budget:
     def steps_left(self) -> float:
         return max(0, min(self.max_steps - self.steps, self.max_work - self.work))
 
+    def spend(self, steps: int) -> None:
+        self.steps, self.work = self.steps + steps, self.work + steps
+
     def limit(self) -> Stop | None:
         """The limit that has been reached, if any."""
         if self.steps >= self.max_steps:
