@@ -3,6 +3,7 @@
 python3 dev.py study [ARGS]      the Pegasos study; without ARGS, on scikit-learn's digits
 python3 dev.py test [ARGS]       the tests; ARGS go to pytest
 python3 dev.py lint              ruff, mypy, clang-format and the import check
+python3 dev.py docs [ARGS]       the manual as a site, in build/docs; ARGS go to sphinx-build
 python3 dev.py sanitize [ARGS]   the native code's tests, or those in ARGS, under AddressSanitizer
                                  and UBSan; with --threads, under ThreadSanitizer (Linux and GCC)
 python3 dev.py oldest [ARGS]     a quick set of tests, or those in ARGS, with the lowest versions
@@ -91,6 +92,15 @@ def lint(arguments: list[str]) -> None:
     run("lint-imports")
 
 
+def docs(arguments: list[str]) -> None:
+    install("docs")
+    # The figures and the API come from code, whose changes Sphinx would not notice.
+    site = ROOT / "build" / "docs"
+    shutil.rmtree(site, ignore_errors=True)
+    run("sphinx-build", "--quiet", "--fail-on-warning", *arguments, "docs", site)
+    print(f"Open {(site / 'index.html').as_uri()}")
+
+
 def sanitize(arguments: list[str]) -> None:
     install("test")
     if "--threads" in arguments:
@@ -146,7 +156,7 @@ def lowest_versions() -> list[str]:
     project = read_project()["project"]
     requirements = list(project["dependencies"])
     for extra, listed in project["optional-dependencies"].items():
-        requirements += listed if extra not in ("all", "test", "lint", "bench") else []
+        requirements += listed if extra not in ("all", "test", "lint", "docs", "bench") else []
     pins = []
     for requirement in requirements:
         if not (match := re.match(r"([\w.-]+)[^;]*>=\s*([\w.]+)", requirement)):
@@ -177,7 +187,7 @@ def bench(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (study, test, lint, sanitize, oldest, bench)}
+    jobs = {job.__name__: job for job in (study, test, lint, docs, sanitize, oldest, bench)}
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     jobs[sys.argv[1]](sys.argv[2:])

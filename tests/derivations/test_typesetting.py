@@ -57,3 +57,8 @@ def test_each_page_compiles_with_all_its_formulas(page, tmp_path):
     source = tmp_path / "page.typ"
     source.write_text(markdown_to_typst(markdown) + check, encoding="utf-8")
     assert typst.compile(str(source), ignore_system_fonts=True).startswith(b"%PDF")
+
+
+def test_a_caption_is_left_out_with_its_figure():
+    page = "Before.\n\n**Figure.** Two\nlines. ([Code](../figures/a.py))\n\nAfter.\n"
+    assert markdown_to_typst(page) == markdown_to_typst("Before.\n\nAfter.\n")

@@ -19,7 +19,11 @@ from markdown_it import MarkdownIt
 from matplotlib import pyplot
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/tutorials/*")),
+]
 # What the extra "test" does not install.
 OPTIONAL_MODULES = {"torch", "dask", "distributed", "onnx", "onnxruntime"}
 
@@ -64,7 +68,7 @@ def run_commands(script, cli):
             assert outcome.code == 0, f"{line}\n{outcome.err}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.stem}")
 def test_the_examples_run(page, run_page):
     run_page(page)
 

@@ -81,6 +81,8 @@ def derivation_files() -> list[Path]:
 
 
 def markdown_to_typst(markdown: str) -> str:
+    # Only the manual's site draws the figures, so their captions are left out.
+    markdown = re.sub(r"^\*\*Figure\.\*\* (.+\n?)+", "", markdown, flags=re.MULTILINE)
     # Moving the dollar signs inside the code span lets a plain parser keep a formula whole.
     markdown = re.sub(r"\$`([^`]+)`\$", r"`$\1$`", markdown)
     return _convert(SyntaxTreeNode(MarkdownIt("commonmark").enable("table").parse(markdown)))

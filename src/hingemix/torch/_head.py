@@ -4,6 +4,8 @@
 ‖W‖² / 2CN, of which a mini-batch gives an unbiased estimate.
 """
 
+from __future__ import annotations
+
 import math
 from typing import Self
 

@@ -93,7 +93,7 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
         -------
         ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
             With ``decision_function_shape="ovr"``, a class has its votes, plus less than a third of
-            a vote for its margins.
+            a vote for its decisions.
         """
         return self._decide(X, self._scores_from)
 
@@ -196,7 +196,7 @@ class SVC(OneVsOneClassifier):
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
         A score for each class, or for each pair of classes.
     break_ties : bool, default=False
-        Settle tied votes by the margins, and not by the order of the classes.
+        Settle tied votes by the decisions, and not by the order of the classes.
     random_state : int or RandomState, default=None
         Draws the folds for ``probability``; nothing else is random. None takes NumPy's global
         generator, so the probabilities differ a little from fit to fit.
@@ -337,7 +337,7 @@ class NuSVC(OneVsOneClassifier):
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
         A score for each class, or for each pair of classes.
     break_ties : bool, default=False
-        Settle tied votes by the margins, and not by the order of the classes.
+        Settle tied votes by the decisions, and not by the order of the classes.
     random_state : int or RandomState, default=None
         Draws the folds for ``probability``; nothing else is random. None takes NumPy's global
         generator, so the probabilities differ a little from fit to fit.

@@ -50,7 +50,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
 
 
 class SVR(KernelRegressor):
-    """Minimise ½‖w‖² + C Σ max(0, |yᵢ − f(xᵢ)| − ε) with a kernel.
+    """Minimise ½‖w‖² + C Σ max(0, abs(yᵢ − f(xᵢ)) − ε) with a kernel.
 
     Parameters
     ----------

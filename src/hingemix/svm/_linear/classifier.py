@@ -49,7 +49,7 @@ class LinearSVC(BlockClassifierMixin, SparseCoefMixin, LinearSVM):
     penalty : {"l2", "l1"}, default="l2"
         Half the squared norm of ``w``, or the sum of its absolute values.
     loss : {"squared_hinge", "hinge"}, default="squared_hinge"
-        ``max(0, 1 - margin)``, squared or not.
+        ``max(0, 1 - y * (w @ x + b))``, squared or not.
     dual : "auto" or bool, default="auto"
         Has no effect: the solver is chosen from the shape of the data.
     tol : float, default=1e-4

@@ -54,7 +54,7 @@ class SVCCV(ClassifierMixin, KernelSearch):
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
         A score for each class, or for each pair of classes.
     break_ties : bool, default=False
-        Settle tied votes by the margins, and not by the order of the classes.
+        Settle tied votes by the decisions, and not by the order of the classes.
     random_state : int or RandomState, default=None
         Draws the folds for ``probability``; ``cv`` has its own. None takes NumPy's global
         generator, so the probabilities differ a little from fit to fit.
