@@ -6,6 +6,7 @@
 #include "kernel/function.hpp"
 #include "kernel/indices.hpp"
 #include "kernel/sparse_columns.hpp"
+#include "kernel/squared_losses.hpp"
 #include "kernel/weights.hpp"
 
 namespace hingemix {
@@ -32,7 +33,7 @@ class KernelColumns {
     const Index stride = out.shape(1), n_rows = rows.size();
     require(slots.size() == rows.size() && offset >= 0 && offset + count_ <= stride,
             "shapes differ");
-    sweep<1>(source, rows, [&](Index first_row, Index end_row, Index first_column, const T* tile) {
+    const auto write = [&](Index first_row, Index end_row, Index first_column, const T* tile) {
       const Index width = std::min<Index>(kWidth, count_ - first_column);
       T* corner = out.data() + offset + first_column;
       for (Index i = first_row; i < end_row; ++i, tile += kWidth) {
@@ -44,7 +45,8 @@ class KernelColumns {
           std::copy_n(tile, width, corner + targets[i] * stride);
         }
       }
-    });
+    };
+    sweep<1>(source, checked(rows, source.n_rows()), write);
   }
 
   // out[m, offset + j] += sum over i of weights[m, i] * K(rows[i], column j), in float64
@@ -71,8 +73,31 @@ class KernelColumns {
       }
     };
     // A taller strip spreads the reading and writing of each output's sums over more rows.
-    if (n_outputs == 1) return sweep<1>(source, rows, add);
-    sweep<8>(source, rows, add);
+    const RowList list = checked(rows, source.n_rows());
+    if (n_outputs == 1) return sweep<1>(source, list, add);
+    sweep<8>(source, list, add);
+  }
+
+  // A pass of a machine whose centres are the columns. A row's gradient needs its decision, which
+  // needs all its kernel values. So those of `height` rows are kept until both are known.
+  void add_losses(const Rows& source, Vector<const Index> rows, Index height,
+                  const LossArrays& arrays) const {
+    require(height > 0, "the height must be positive");
+    const RowList list = checked(rows, source.n_rows());
+    const Index n_rows = list.size(), stride = round_up(count_, kWidth) + kWidth;
+    SquaredLosses<T> losses(arrays, count_, n_rows);
+    const Buffer<T> kept(height * stride);
+    std::fill_n(kept.data(), height * stride, T(0));
+    const auto keep = [&](Index first_row, Index end_row, Index first_column, const T* tile) {
+      for (Index i = first_row; i < end_row; ++i, tile += kWidth)
+        std::memcpy(&kept[i * stride + first_column], tile, sizeof(T[kWidth]));
+    };
+    for (Index start = 0; start < n_rows; start += height) {
+      const RowList run = list.subspan(start, std::min(height, n_rows - start));
+      sweep<1>(source, run, keep);
+      for (Index i = 0; i < std::ssize(run); ++i) losses.add_row(start + i, &kept[i * stride]);
+    }
+    losses.flush();
   }
 
  private:
@@ -91,9 +116,8 @@ class KernelColumns {
   // Calls use(first row, end row, first column, values) for each strip of up to kTiles tiles.
   // Each column meets the rows in their given order, so no sum depends on how work is divided.
   template <int kTiles, class Use>
-  void sweep(const Rows& source, const Vector<const Index>& indices, Use use) const {
+  void sweep(const Rows& source, RowList rows, Use use) const {
     require(source.n_columns() == n_features_, "the numbers of features differ");
-    const RowList rows = checked(indices, source.n_rows());
     const Index n_rows = rows.size(), n_blocks = n_rows / columns_.rows_per_block() + 1;
     const Index step = round_up(n_rows / n_blocks + 1, kRows);
     alignas(kCacheLine) T strip[kTiles * kRows * kWidth];
@@ -136,7 +160,20 @@ void bind_columns(nb::module_& module, const char* name) {
           nb::arg(), exact, exact, nb::arg())
       .def("fill", &Bound::fill, nb::arg(), exact, exact, exact, nb::arg(), ReleaseGil())
       .def("accumulate", &Bound::accumulate, nb::arg(), exact, exact, exact, nb::arg(),
-           ReleaseGil());
+           ReleaseGil())
+      .def("add_losses", &Bound::add_losses, nb::arg(), exact, nb::arg(), nb::arg(), ReleaseGil());
+}
+
+// The same pass over kernel values that the caller's function has computed.
+void add_stored_losses(Matrix<const double> kernel, const LossArrays& arrays) {
+  const Index n_rows = kernel.shape(0), n_centres = kernel.shape(1);
+  SquaredLosses<double> losses(arrays, n_centres, n_rows);
+  std::vector<double> row(n_centres + kLanes<double>);
+  for (Index i = 0; i < n_rows; ++i) {
+    std::copy_n(kernel.data() + i * n_centres, n_centres, row.data());
+    losses.add_row(i, row.data());
+  }
+  losses.flush();
 }
 
 template <class T>
@@ -166,6 +203,12 @@ const Bindings bindings([](nb::module_& module) {
            })
       .def("apply", &apply_function<float>, exact, exact, ReleaseGil())
       .def("apply", &apply_function<double>, exact, exact, ReleaseGil());
+  nb::class_<LossArrays>(module, "LossArrays")
+      .def(nb::init<Matrix<const double>, Vector<const double>, Vector<const Index>, double,
+                    Vector<const double>, Vector<const double>, Vector<double>, Vector<double>,
+                    Vector<bool>>(),
+           exact, exact, exact, nb::arg(), exact, exact, exact, exact, exact);
+  module.def("add_stored_losses", &add_stored_losses, exact, nb::arg(), ReleaseGil());
   module.attr("MAX_BYTE_FEATURES") = kMaxByteFeatures;
   bind_columns<ByteColumns<float>>(module, "ByteColumns32");
   bind_columns<ByteColumns<double>>(module, "ByteColumns64");

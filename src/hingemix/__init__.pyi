@@ -26,6 +26,8 @@ from .svm import LinearSVC as LinearSVC
 from .svm import LinearSVR as LinearSVR
 from .svm import NuSVC as NuSVC
 from .svm import NuSVR as NuSVR
+from .svm import NystroemSVC as NystroemSVC
+from .svm import NystroemSVR as NystroemSVR
 from .svm import OneClassSVM as OneClassSVM
 from .svm import PegasosClassifier as PegasosClassifier
 from .svm import PolynomialKernelMap as PolynomialKernelMap
@@ -48,6 +50,8 @@ __all__ = [
     "LinearSVR",
     "NuSVC",
     "NuSVR",
+    "NystroemSVC",
+    "NystroemSVR",
     "OneClassSVM",
     "PegasosClassifier",
     "PolynomialKernelMap",

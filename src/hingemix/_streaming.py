@@ -19,6 +19,7 @@ from hingemix._compute.threads import Workers
 from hingemix._validation import (
     WEIGHT_RANGE,
     check_matrix,
+    check_target,
     check_weights,
     list_classes,
     require_two_classes,
@@ -244,3 +245,31 @@ def _count_right(model: Any, block: Block) -> tuple[float, float]:
     weights = block_weights(block)
     total = weights.sum()
     return total and total * model.score(block.X, block.y, weights), total
+
+
+class BlockRegressorMixin(RegressorMixin):
+    """A regressor whose ``score`` does not gather data that come in blocks."""
+
+    @wraps(RegressorMixin.score, assigned=["__doc__"])
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        if not comes_in_blocks(X):
+            return super().score(X, y, sample_weight)
+        check_is_fitted(self)
+        with Workers(self.n_jobs) as workers:
+            blocks = check_blocks(self, X, y, sample_weight, workers, reset=False)
+            parts = blocks.sum(partial(_sum_squares, for_one_block(self)))
+        require_weight(len(parts))
+        weights, means, spreads, errors = np.transpose(parts)
+        spread = spreads.sum() + weights @ np.square(means - np.average(means, weights=weights))
+        return float(1 - errors.sum() / spread if spread else not errors.any())
+
+
+def _sum_squares(model: Any, block: Block) -> list[tuple]:
+    """The weight, the mean target, and the squares about that mean and about the predictions."""
+    weights = block_weights(block)
+    if not weights.any():
+        return []
+    y = check_target(model, block.X, block.y, numeric=True)
+    mean = np.average(y, weights=weights)
+    squares = (weights @ np.square(y - centre) for centre in (mean, model.predict(block.X)))
+    return [(weights.sum(), mean, *squares)]

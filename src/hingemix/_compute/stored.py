@@ -47,8 +47,9 @@ class StoredArray:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
         if self.ndim > 1:
             raise ValueError(
-                "These data are streamed, which only LinearSVC, PegasosClassifier and "
-                "the mixtures can use. For anything else, read them without streaming."
+                "These data are streamed, which only LinearSVC, PegasosClassifier, NystroemSVC, "
+                "NystroemSVR and the mixtures can use. For anything else, read them without "
+                "streaming."
             )
         return np.concatenate([self.read(span) for span in self.spans], dtype=dtype)
 

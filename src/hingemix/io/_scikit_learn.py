@@ -375,6 +375,8 @@ _TO_SKLEARN = {
     "SVR": (svm.SVR, _to_kernel_machine),
     "NuSVR": (svm.NuSVR, _to_kernel_machine),
     "OneClassSVM": (svm.OneClassSVM, _to_one_class),
+    "NystroemSVC": (svm.SVC, _to_kernel_classifier),
+    "NystroemSVR": (svm.SVR, _to_kernel_machine),
     "LinearSVC": (svm.LinearSVC, _to_linear),
     "LinearSVR": (svm.LinearSVR, _to_linear),
     "PegasosClassifier": (SGDClassifier, _to_sgd),

@@ -12,6 +12,8 @@ __all__ = [
     "LinearSVR",
     "NuSVC",
     "NuSVR",
+    "NystroemSVC",
+    "NystroemSVR",
     "OneClassSVM",
     "PegasosClassifier",
     "PolynomialKernelMap",

@@ -29,6 +29,9 @@ from ._linear import LinearSVC as LinearSVC
 from ._linear import LinearSVR as LinearSVR
 from ._linear.base import LinearSVM as LinearSVM
 from ._linear.classifier import NO_SCORE as NO_SCORE
+from ._nystroem import NystroemMachine as NystroemMachine
+from ._nystroem import NystroemSVC as NystroemSVC
+from ._nystroem import NystroemSVR as NystroemSVR
 from ._pegasos import PegasosClassifier as PegasosClassifier
 from ._pegasos import train as train
 from ._pegasos.solver import MAX_STEPS as MAX_STEPS
@@ -55,6 +58,8 @@ __all__ = [
     "LinearSVR",
     "NuSVC",
     "NuSVR",
+    "NystroemSVC",
+    "NystroemSVR",
     "OneClassSVM",
     "PegasosClassifier",
     "PolynomialKernelMap",

@@ -23,6 +23,9 @@ class Certificate:
     stationarity_only : bool
         True when the kernel is not known to be positive semi-definite. ``dual`` is then no
         bound, and a small gap shows only that the fit is a stationary point.
+    restricted : bool
+        True when the problem is restricted to functions on some centres, as that of `NystroemSVC`
+        is. The certificate then says nothing of the exact SVM.
 
     Examples
     --------
@@ -39,13 +42,16 @@ class Certificate:
     kkt_violation: float
     converged: bool
     stationarity_only: bool = False
+    restricted: bool = False
 
     def __str__(self) -> str:
         verdict = "converged" if self.converged else "not converged"
         caveat = "; the kernel may be indefinite, so this shows only stationarity"
+        scope = "; of the problem restricted to the centres, not of the exact one"
         return (
             f"{verdict}: primal {self.primal:.8g}, dual {self.dual:.8g}, gap {self.gap:.2g}, "
             f"KKT violation {self.kkt_violation:.2g}{caveat if self.stationarity_only else ''}"
+            f"{scope if self.restricted else ''}"
         )
 
 

@@ -3,7 +3,18 @@
 import numpy as np
 from sklearn.base import is_regressor
 
-from hingemix import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, PegasosClassifier
+from hingemix import (
+    SVC,
+    SVR,
+    LinearSVC,
+    LinearSVR,
+    NuSVC,
+    NuSVR,
+    NystroemSVC,
+    NystroemSVR,
+    OneClassSVM,
+    PegasosClassifier,
+)
 from hingemix.io import Preparation, PreparedModel
 from hingemix.io._data import Layout, Split
 
@@ -18,6 +29,8 @@ SVMS = [
     SVR(epsilon=100.0),
     NuSVR(kernel="poly"),
     OneClassSVM(nu=0.2),
+    NystroemSVC(30),
+    NystroemSVR(20, kernel="poly"),
     LinearSVC(),
     LinearSVC(fit_intercept=False),
     LinearSVR(),

@@ -43,7 +43,7 @@ def test_svms(model, n_classes, form):
     ours = fit(clone(model), form(X), y)
     # A one-class SVM has training rows on its boundary.
     theirs = assert_same(ours, form(np.vstack([X, new])), 1e-4 if form is np.float32 else 1e-8)
-    assert type(theirs).__name__ in (type(ours).__name__, "SGDClassifier")
+    assert type(theirs).__name__ in (type(ours).__name__.removeprefix("Nystroem"), "SGDClassifier")
     fit(clone(theirs).set_params(tol=0.5), X, y)
 
 

@@ -34,6 +34,8 @@ ZOO = {
     "svr_without_support": lambda: (hm.SVR(epsilon=100), X, VALUES),
     "nu_svr": lambda: (hm.NuSVR(), X, VALUES),
     "one_class": lambda: (hm.OneClassSVM(nu=0.3), X, None),
+    "nystroem_svc": lambda: (hm.NystroemSVC(9, probability=True), X, NAMES),
+    "nystroem_svr": lambda: (hm.NystroemSVR(8), SPARSE, VALUES),
     "polynomial_map": lambda: (hm.PolynomialKernelMap(coef0=1), X, None),
     "mixture": lambda: (hm.GaussianMixture(2, covariance_type="VEV", random_state=0), X, None),
     "bayesian_mixture": lambda: (hm.BayesianGaussianMixture(3, random_state=0), X, None),

@@ -24,6 +24,8 @@ _TYPES = {
     "SVR": "epsilon_svr",
     "NuSVR": "nu_svr",
     "OneClassSVM": "one_class",
+    "NystroemSVC": "c_svc",
+    "NystroemSVR": "epsilon_svr",
 }
 
 

@@ -135,6 +135,8 @@ class Encoder:
     def _object(self, value: Any, where: str) -> dict[str, Any]:
         if type(value) is Certificate:
             numbers = {name: np.asarray(part).item() for name, part in asdict(value).items()}
+            if not value.restricted:
+                del numbers["restricted"]
             return {"certificate": self.fields(numbers, where)}
         if has_schema(value):
             return {"estimator": self._estimator(value, where)}
@@ -267,6 +269,8 @@ class Decoder:
             parts.instance(name, int | float)
         for name in ("converged", "stationarity_only"):
             parts.flag(name)
+        if parts.has("restricted"):
+            parts.flag("restricted")
         return Certificate(**parts.used)
 
     def _estimator(self, stored: dict[str, Any]) -> Any:

@@ -18,6 +18,8 @@ SCHEMAS: dict[str, Callable[[Any, State], None]] = {
     "SVR": svm_schemas.kernel_machine,
     "NuSVR": svm_schemas.kernel_machine,
     "OneClassSVM": svm_schemas.kernel_machine,
+    "NystroemSVC": svm_schemas.kernel_classifier,
+    "NystroemSVR": svm_schemas.kernel_machine,
     "PolynomialKernelMap": svm_schemas.polynomial_map,
     "GaussianMixture": mixture_schemas.mixture,
     "BayesianGaussianMixture": mixture_schemas.bayesian_mixture,

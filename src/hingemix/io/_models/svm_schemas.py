@@ -117,7 +117,7 @@ def kernel_machine(model: Any, state: State) -> None:
 def _kernel_expansion(model: Any, state: State, n_groups: int, n_problems: int) -> None:
     d = state.features()
     n_rows, width = state.items("shape_fit_", Integral, 2)
-    state.require(width == d and 0 < n_rows < 2**31, "shape_fit_", "is out of range")
+    state.require(width == d and 0 < n_rows < 2**63, "shape_fit_", "is out of range")
     if _kernel_at_fit(model, state) == "precomputed":
         pool = state.array("_pool", INTEGERS, [None], low=0, below=d)
     else:

@@ -7,10 +7,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from hingemix._streaming import load_together
 from hingemix.svm._certificate import Certificate
+from hingemix.svm._certify.centres import certify_on_centres
 from hingemix.svm._certify.kernel import certify_kernel
 from hingemix.svm._certify.linear import certify_linear
 from hingemix.svm._kernel.base import KernelMachine
 from hingemix.svm._linear import LinearSVC, LinearSVR
+from hingemix.svm._nystroem import NystroemMachine
 
 
 def certify(
@@ -50,6 +52,8 @@ def certify(
             f"got {type(model).__module__}.{type(model).__name__}."
         )
     check_is_fitted(model)
+    if isinstance(model, NystroemMachine):
+        return certify_on_centres(model, X, y, sample_weight)
     if isinstance(model, KernelMachine):
         return certify_kernel(model, *load_together(X, y, sample_weight))
     return certify_linear(model, X, y, sample_weight)

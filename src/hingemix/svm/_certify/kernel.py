@@ -266,13 +266,13 @@ def _outputs(kernel: Any, X: Any, rows: Indices, beta: Floats, real: Any) -> tup
         columns = support[first : first + _BLOCK]
         for start in range(0, len(rows), _BLOCK):
             run = slice(start, start + _BLOCK)
-            block, size = _kernel_block(kernel, X, rows[run], rows[columns], real)
+            block, size = kernel_block(kernel, X, rows[run], rows[columns], real)
             outputs[run] += block @ beta[columns].astype(real)
             sizes[run] += float(size) * np.abs(beta[columns]).sum()
     return outputs, float(sizes.max())
 
 
-def _kernel_block(
+def kernel_block(
     kernel: Any, X: Any, rows: Indices, columns: Indices, real: Any
 ) -> tuple[Floats, float]:
     """The kernel's values, and the size of the numbers whose rounding reaches them."""

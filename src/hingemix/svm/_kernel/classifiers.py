@@ -21,7 +21,7 @@ from hingemix.svm._kernel.probability import Calibration
 from hingemix.svm._kernel.scheduler import Fit, Job, Targets
 
 
-def _has_probability(classifier: Any) -> bool:
+def has_probability(classifier: Any) -> bool:
     if not classifier.probability:
         raise AttributeError("predict_proba is not available when probability=False")
     return True
@@ -113,7 +113,7 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
         codes = self._decide(X, self._codes_from)
         return self.classes_[codes]
 
-    @available_if(_has_probability)
+    @available_if(has_probability)
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class, calibrated by five-fold cross-validation.
 
@@ -129,7 +129,7 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
         """
         return self._decide(X, self._probabilities_from)
 
-    @available_if(_has_probability)
+    @available_if(has_probability)
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of ``predict_proba``.
 

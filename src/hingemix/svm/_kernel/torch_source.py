@@ -36,7 +36,7 @@ def device_source(kernel: Kernel, features: Features, device: Device) -> DeviceS
     width = features.X.shape[1]
     centre = features.centre if kernel.definition.takes_distances else None
     with device.reporting_exhaustion():
-        values = _upload_dense(features.values, device)
+        values = upload_dense(features.values, device)
         origin = np.zeros(width) if centre is None else centre
         origin = np.rint(origin / features.scale) if features.is_bytes else origin
         table = _Table(device, values, device.upload(origin), features.scale, threading.Lock())
@@ -49,7 +49,7 @@ def device_source(kernel: Kernel, features: Features, device: Device) -> DeviceS
     return replace(source, centre=None, by_differences=True) if source.cancels() else source
 
 
-def _upload_dense(X: Matrix, device: Device) -> Tensor:
+def upload_dense(X: Matrix, device: Device) -> Tensor:
     if (size := X.shape[0] * X.shape[1] * X.dtype.itemsize) > device.free_bytes // 2:
         raise MemoryError(
             f"As a dense matrix the data take {size / 1e6:,.0f} MB, and device={device.name!r} "
@@ -127,24 +127,37 @@ class _Columns:
                     visit(run, span, self._block(chosen[run], self._columns[span]))
 
     def _block(self, rows: Tensor, columns: Tensor) -> Tensor:
-        left, right = self._gather(rows), self._gather(columns)
-        kernel = self._source.kernel
-        if self._source.by_differences:
-            values = torch.cdist(left, right, compute_mode="donot_use_mm_for_euclid_dist").square_()
-        else:
-            values = self._device.product(left, right.T)
-            if kernel.definition.takes_distances:
-                values = _squared_distances(left, right, values)
-        values.mul_(self._table.scale**2 * kernel.gain)
-        for operation, operands in kernel.steps():
-            getattr(values, f"{operation}_")(*operands)
-        return values
+        left, right, source = self._gather(rows), self._gather(columns), self._source
+        return kernel_values(
+            self._device, source.kernel, left, right, source.by_differences, self._table.scale
+        )
 
     def _gather(self, rows: Tensor) -> Tensor:
         values = self._table.values.index_select(0, rows)
         if self._source.centre is not None:
             values = values - self._table.origin.to(torch.promote_types(values.dtype, self._dtype))
         return values.to(self._dtype)
+
+
+def kernel_values(
+    device: Device,
+    kernel: Kernel,
+    left: Tensor,
+    right: Tensor,
+    by_differences: bool,
+    scale: float = 1.0,
+) -> Tensor:
+    """The kernel between two sets of rows, which were divided by ``scale``."""
+    if by_differences:
+        values = torch.cdist(left, right, compute_mode="donot_use_mm_for_euclid_dist").square_()
+    else:
+        values = device.product(left, right.T)
+        if kernel.definition.takes_distances:
+            values = _squared_distances(left, right, values)
+    values.mul_(scale**2 * kernel.gain)
+    for operation, operands in kernel.steps():
+        getattr(values, f"{operation}_")(*operands)
+    return values
 
 
 def _squared_distances(left: Tensor, right: Tensor, products: Tensor) -> Tensor:
