@@ -314,7 +314,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
     def _store(self, mixture: Mixture, dtype: DTypeLike) -> None:
         """Sets the attributes that hold the parameters."""
         self._covariance_type = self.covariance_type
-        vars(self).update(mixture.attributes(self.covariance_type, dtype))
+        self.__dict__.update(mixture.attributes(self.covariance_type, dtype))
 
     def _fitted_type(self) -> str:
         """The type of the attributes. A new ``covariance_type`` waits for the next fit."""

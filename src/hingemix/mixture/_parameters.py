@@ -200,7 +200,7 @@ class Mixture:
         offsets = self._log_weights() - 0.5 * distances
         return _densities(LINEAR, offsets, origin[None], whitened @ self.whiteners[0], precision)
 
-    def centred_at(self, origin: Floats) -> Self:
+    def centred_at(self, origin: Floats) -> "Mixture":
         """For a shared covariance: the single Gaussian with that covariance and this mean."""
         gaussian = self.covariances, self.whiteners, self.log_determinants
         return Mixture(_ONE, origin[None], *gaussian, log_weights=_ZERO)

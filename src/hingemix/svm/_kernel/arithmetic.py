@@ -289,7 +289,8 @@ class RoundedSource(FeatureSource):
     @classmethod
     def of(cls, exact: FeatureSource) -> Self:
         given = {each.name: getattr(exact, each.name) for each in fields(FeatureSource)}
-        return cls(**given | {"dtype": FLOAT32}, exact=exact)
+        given["dtype"] = FLOAT32
+        return cls(**given, exact=exact)
 
     def pack(self, columns: Indices) -> Columns:
         packed = self.exact.pack(columns)

@@ -218,12 +218,12 @@ class Plan(NamedTuple):
     ) -> "Plan":
         first, features = jobs[0], samples.features
         n_variables = first.formulations[0].copies * len(targets.y)
-        work = n_variables**2 * (samples.cost + FINISHING_COST) * len(first.formulations)
+        most_work = n_variables**2 * (samples.cost + FINISHING_COST) * len(first.formulations)
         is_dense = features is not None and not features.is_sparse and not samples.device
         if (
             is_dense
             and len(jobs) == 1
-            and work <= _LEAST_THREADED_WORK
+            and most_work <= _LEAST_THREADED_WORK
             and n_variables <= _SMALL_RANGE[1]
         ):
             # Weighing the other ways would take longer than this one does.
@@ -243,37 +243,49 @@ class Plan(NamedTuple):
         n_fits = len(first.formulations) * len(jobs)
         n_matrices = len({job.gamma for job in jobs})
         n_solves = n_fits * (1 if first.calibration is None else 1 + N_FOLDS)
+        value_cost = samples.cost + FINISHING_COST
 
+        def estimate(own: Floats) -> _Work:
+            """For problems with these numbers of rows."""
+            n_values = float(own @ own)
+            n_asked = _SHARE_ASKED * n_values * n_solves
+            steps = _STEPS_COST * n_values * n_solves * copies**2
+            # Half of a matrix is computed, in float64. A precomputed one costs nothing.
+            n_shared = min(n_matrices * n_used**2, n_values * n_fits) / 2 * (samples.cost > 0)
+            sharing = n_shared * (2 * value_cost + _WRITING_COST) + n_asked * _COPYING_COST
+            # One row at a time is bound by loads, at half the speed of a block.
+            row_cost = 3 * samples.shape[1] + 2 * FINISHING_COST if is_dense else None
+            by_rows = math.inf if row_cost is None else n_asked * row_cost
+            as_large = (
+                n_matrices * n_values / 2 * value_cost + n_solves * len(own) * _LARGE_FIT_COST
+            )
+            return _Work(by_rows + steps, sharing + steps, as_large)
+
+        # Problems of a middle size count as small only if that is less work.
         fewest, most = _SMALL_RANGE
         most = max(fewest, min(most, math.isqrt(settings.cache_bytes // 32)))
-        value = samples.cost + FINISHING_COST
         for limit in (most, fewest):
             is_small = copies * rows <= (0 if samples.device else limit)
-            own = rows[is_small]
-            pairs = float(own @ own)
-            asked, steps = (
-                _SHARE_ASKED * pairs * n_solves,
-                _STEPS_COST * pairs * n_solves * copies**2,
-            )
-            matrix = min(n_used**2, pairs * n_fits / n_matrices) / 2 * (2 * value + _WRITING_COST)
-            by_matrix = n_matrices * matrix * (samples.cost > 0) + asked * _COPYING_COST
-            by_rows = math.inf
-            if is_dense:
-                # One row at a time is bound by loads, at half the speed of a block.
-                by_rows = asked * (3 * samples.shape[1] + 2 * FINISHING_COST)
-            as_large = n_matrices * pairs / 2 * value + n_solves * len(own) * _LARGE_FIT_COST
-            if (work := min(by_rows, by_matrix) + steps) <= as_large:
+            work = estimate(rows[is_small])
+            if min(work.by_rows, work.by_matrix) <= work.as_large:
                 break
-        largest = int(own.max(initial=0)) + 64
-        fits_per_matrix = len(first.formulations) if keeps_jobs_apart else n_fits / n_matrices
+        largest = int(rows[is_small].max(initial=0)) + 64
         return cls(
             is_small,
-            by_matrix < by_rows,
-            work,
-            8 * copies * largest**2 + 8 * largest * samples.shape[-1],
-            fits_per_matrix,
-            keeps_jobs_apart,
+            copies_from_matrix=work.by_matrix < work.by_rows,
+            small_work=min(work.by_rows, work.by_matrix),
+            small_bytes=8 * copies * largest**2 + 8 * largest * samples.shape[-1],
+            fits_per_matrix=len(first.formulations) if keeps_jobs_apart else n_fits / n_matrices,
+            keeps_jobs_apart=keeps_jobs_apart,
         )
+
+
+class _Work(NamedTuple):
+    """The work of some problems in each of the three ways."""
+
+    by_rows: float
+    by_matrix: float
+    as_large: float
 
 
 def _used_rows(jobs: Sequence[Job]) -> NDArray[np.bool_]:
@@ -366,7 +378,9 @@ class _Run:
         groups, sides = self.targets.group(_used_rows(jobs)), self.sides[numbers]
         most = min(_ROWS_PER_BLOCK, math.isqrt(self.settings.cache_bytes // 8) // 4)
         sizes = groups.sizes * (np.bincount(sides.ravel(), minlength=len(groups.sizes)) > 0)
+        # Each class's block. Classes with few rows in all make one block.
         blocks = (sizes.cumsum() - sizes) // (most if sizes.sum() > 2 * most else 2 * most + 1)
+        # Problems with the same key join the same two blocks.
         keys = blocks[sides[:, 0]] * (blocks[-1] + 1) + blocks[sides[:, -1]]
         order = keys.argsort(kind="stable")
         two_blocks = int(np.sort(np.bincount(blocks, sizes))[-2:].sum())
@@ -531,6 +545,7 @@ class _Memory(NamedTuple):
         dtype, first = max(source.dtype for source in sources), sources[0]
         n_variables = n_rows * run.jobs[0].formulations[0].copies
         matrix_bytes = n_rows * padded_bytes(n_rows, dtype)
+        # A whole matrix is kept if several fits read it. Working sets then get less.
         if run.plan.fits_per_matrix > 1 and matrix_bytes <= _SHARE_FOR_MATRICES * cache_bytes:
             solver = replace(solver, gram_bytes=solver.gram_bytes // 2)
         else:
