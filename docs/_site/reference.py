@@ -35,7 +35,7 @@ def own_methods(cls):
     return [
         name
         for name, method in inspect.getmembers(cls, inspect.isroutine)
-        if name[0] != "_" and (getattr(method, "__module__", "") or "").startswith("hingemix")
+        if name[0] != "_" and (getattr(method, "__module__", "") or "").startswith("hingemix") and inspect.getdoc(method)
     ]
 
 
@@ -44,8 +44,11 @@ def object_page(name, value):
     lines = [title, "=" * len(title), ""]
     if not inspect.isclass(value):
         return "\n".join([*lines, f".. autofunction:: {name}\n"])
+    # Sphinx would take the signature of a PyTorch layer from its mocked parent.
+    _, *parameters = inspect.signature(value.__init__).parameters.values()
+    signature = inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
     methods = [f"   .. automethod:: {method}\n" for method in own_methods(value)]
-    return "\n".join([*lines, f".. autoclass:: {name}\n", *methods])
+    return "\n".join([*lines, f".. autoclass:: {name}{signature}\n", *methods])
 
 
 def command_page(name, command):
@@ -78,9 +81,11 @@ def list_pages(app, page, source):
         source[0] += toctree(f"reference/{name}" for name in names)
 
 
-def escape_shapes(app, kind, name, value, options, lines):
-    """reStructuredText would read the last word of ``of shape (n_features_in_,)`` as a link."""
-    lines[:] = [re.sub(r"_(?=[,)])", r"\\_", one) if " of shape (" in one else one for one in lines]
+def escape_docstring(app, kind, name, value, options, lines):
+    for number, line in enumerate(lines):
+        # reStructuredText would read "n_features_in_" as a link, and "L. Breiman" as a list.
+        line = re.sub(r"_(?=[,)])", r"\\_", line) if " of shape (" in line else line
+        lines[number] = re.sub(r"^(\.\. \[\d+\] [A-Z])\.", r"\1\\.", line)
 
 
 def target_of(code):
@@ -110,5 +115,5 @@ class LinkNames(SphinxTransform):
 def setup(app):
     app.connect("builder-inited", write_pages)
     app.connect("source-read", list_pages)
-    app.connect("autodoc-process-docstring", escape_shapes, priority=400)
+    app.connect("autodoc-process-docstring", escape_docstring, priority=400)
     app.add_transform(LinkNames)
