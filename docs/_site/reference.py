@@ -35,7 +35,9 @@ def own_methods(cls):
     return [
         name
         for name, method in inspect.getmembers(cls, inspect.isroutine)
-        if name[0] != "_" and (getattr(method, "__module__", "") or "").startswith("hingemix") and inspect.getdoc(method)
+        if name[0] != "_"
+        and (getattr(method, "__module__", "") or "").startswith("hingemix")
+        and inspect.getdoc(method)
     ]
 
 

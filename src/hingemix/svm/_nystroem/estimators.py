@@ -320,7 +320,7 @@ class NystroemSVC(BlockClassifierMixin, NystroemMachine, OneVsOneClassifier):
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
         A score for each class, or for each pair of classes.
     break_ties : bool, default=False
-        Settle tied votes by the margins, and not by the order of the classes.
+        Settle tied votes by the decisions, and not by the order of the classes.
     tol : float, default=1e-3
         The largest relative duality gap at which the fit has converged.
     max_iter : int, default=1000
