@@ -252,3 +252,38 @@ def test_kept_columns_are_as_written(write):
     for stream in False, True:
         kept = read_data(path, keep="id", ignore="id", stream=stream).train.kept
         assert kept["id"][:].tolist() == [str(2**60 + 1), "2"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'price,share\n"$1,234.50",12.5%\n-$3.00,NA\n',
+        "price;share\n1.234,50 €;12,5 %\n-3,00 €;\n",
+    ],
+)
+def test_currency_and_percent_formats_are_numbers(tmp_path, text):
+    (path := tmp_path / "t.csv").write_text(text, encoding="utf-8")
+    assert_array_equal(read_data(path, target=False).train.X, [[1234.5, 0.125], [-3, np.nan]])
+
+
+def test_every_column_with_a_bad_cell_is_named(tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,b,c\n$1,1,1\n€2,2,2\n$3,n.a.,3\n", encoding="utf-8")
+    with pytest.raises(ValueError, match=r"'a' holds numbers, but line 2 .* 'b' .* line 4"):
+        read_data(path, target=False, header=True)
+
+
+@pytest.mark.parametrize(("n_codes", "last"), [(5, "7"), (4, "7"), (5, "7.5")])
+def test_many_codes_among_whole_numbers_make_a_column_text(tmp_path, n_codes, last):
+    cells = [*map(str, range(100, 120)), *(f"A/5 {k}" for k in range(n_codes)), last]
+    (path := tmp_path / "t.csv").write_text("x,ticket\n" + "".join(f"1.5,{c}\n" for c in cells))
+    if (n_codes, last) == (5, "7"):
+        assert read_data(path, target=False).train.text["ticket"].tolist() == cells
+    else:
+        with pytest.raises(ValueError, match="'ticket' holds numbers"):
+            read_data(path, target=False)
+
+
+def test_unknown_names_of_all_options_are_refused_together(tmp_path):
+    (path := tmp_path / "t.csv").write_text(PLAIN)
+    with pytest.raises(ValueError, match="no column 'sort', 'id', 'weight'"):
+        read_data(path, target="sort", ignore="mass,weight", keep="id")

@@ -57,6 +57,12 @@ _TO_PYTHON = {
 }
 # Amounts such as "(3.5)", "3.5-", "$3.50", "35%" and "3.5 kg" are not categories.
 _AMOUNT = re.compile(r"(\(|-?[$€£¥] ?)[\d.,]+\)?|-?[\d.,]+(-| ?[%$€£]| [^\W\d]{1,3})")
+_UNIT = re.compile(r"[$€£¥%]")
+# Tickets and article numbers, such as "A/5 21171". A few may be slips, but many are not.
+_CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d])")
+_FEWEST_CODES = 5
+# Finding the line of a bad cell takes a pass over the file.
+_MOST_CAUSES = 10
 
 
 class _Record(NamedTuple):
@@ -396,7 +402,17 @@ def _load(
         if (kinds[j] == "number" and not are_booleans(cells[j], missing))
         or (not kinds[j] and _mostly_numbers(cells[j], missing))
     }
+    for j in sorted(numeric):
+        if not kinds[j] and (code := _code_among_numbers(cells[j], missing)):
+            numeric.remove(j)
+            name = file.column_name(j)
+            notes.append(f"Column {name!r} has codes such as {code[:40]!r}, so it is text.")
     order = [j for j in cells if j in numeric]
+    units = {j: unit for j in order if (unit := _common_unit(cells[j], missing))}
+    for j, unit in units.items():
+        cells[j] = [c if c in missing else c.replace(unit, "").strip() for c in cells[j]]
+        reading = ", so 50% is 0.5" * (unit == "%")
+        notes.append(f"Column {file.column_name(j)!r} holds numbers in {unit}{reading}.")
     mark = request.decimal or "."
     if request.decimal is None and _mark_is_in_doubt(file.dialect, (cells[j] for j in order)):
         cells.update(source.strings(list(plain)))
@@ -406,16 +422,36 @@ def _load(
         if mark == ",":
             notes.append("The decimal mark is a comma.")
     columns = plain | {j: _as_text(cells[j], missing) for j in cells if j not in numeric}
-    for j in order:
-        columns[j] = _as_numbers(file.column_name(j), cells[j], mark, missing, file.locate)
+    columns |= _all_as_numbers(file, {j: cells[j] for j in order}, mark)
     # --missing -999 also means -999.0.
     codes = [_to_number(word.strip(), mark) for word in as_list(request.missing)]
     for code in (code for code in codes if code is not None):
         for j in (*plain, *order):
             columns[j] = np.where(columns[j] == code, np.nan, columns[j])
+    columns |= {j: columns[j] / 100 for j, unit in units.items() if unit == "%"}
     if seen := {word for j in cells for word in missing.intersection(cells[j])} - {""}:
         notes.append(f"Cells that say {quoted(sorted(seen))} are missing values.")
     return columns
+
+
+def _code_among_numbers(cells: list[str], missing: Collection[str]) -> str | None:
+    """One of the codes, if the column has many, and its numbers are digits alone."""
+    values = [cell for cell in dict.fromkeys(cells) if cell not in missing and not cell.isdecimal()]
+    codes = [cell for cell in values if _CODE.match(cell)]
+    has_amounts = any(_is_number(cell) or _AMOUNT.fullmatch(cell) for cell in values)
+    return codes[0] if len(codes) >= _FEWEST_CODES and not has_amounts else None
+
+
+def _common_unit(cells: list[str], missing: Collection[str]) -> str | None:
+    """The currency or percent sign that a spreadsheet's format has put beside every number."""
+    values = set(cells).difference(missing)
+    if not (found := _UNIT.search(next(iter(values), ""))):
+        return None
+    unit = found[0]
+    has_it = (
+        cell.count(unit) == 1 and _is_number(cell.replace(unit, "").strip()) for cell in values
+    )
+    return unit if all(has_it) else None
 
 
 def _mark_is_in_doubt(dialect: _Dialect, columns: Iterator[list[str]]) -> bool:
@@ -775,6 +811,24 @@ def _as_text(cells: list[str], missing: Collection[str]) -> NDArray:
     return np.array([None if cell in missing else cell for cell in cells], dtype=object)
 
 
+def _all_as_numbers(file: _File, cells: dict[int, list[str]], mark: str) -> dict[int, NDArray]:
+    """A refusal names the first bad cell of each column."""
+    missing, columns, causes = _missing_words(file.request), {}, []
+    for j, own in cells.items():
+        try:
+            columns[j] = _as_numbers(file.column_name(j), own, mark, missing, file.locate)
+        except ValueError as error:
+            causes.append(str(error))
+            if len(causes) == _MOST_CAUSES:
+                break
+    if causes:
+        raise ValueError(
+            f"{' '.join(causes)} Correct it, call it missing with {option('missing')}, keep the "
+            f"column as text with {option('text')}, or leave it out with {option('ignore')}."
+        )
+    return columns
+
+
 def _as_numbers(
     name: str, cells: list[str], mark: str, missing: Collection[str], locate: Callable[[int], str]
 ) -> NDArray:
@@ -783,9 +837,6 @@ def _as_numbers(
     }
     for cell, value in values.items():
         if value is None:
-            raise ValueError(
-                f"Column {name!r} holds numbers, but {locate(cells.index(cell))} has "
-                f"{cell[:60]!r}. Correct it, call it missing with {option('missing')}, keep the "
-                f"column as text with {option('text')}, or leave it out with {option('ignore')}."
-            )
+            where = locate(cells.index(cell))
+            raise ValueError(f"Column {name!r} holds numbers, but {where} has {cell[:60]!r}.")
     return np.array([values[cell] for cell in cells], dtype=np.float64)

@@ -64,6 +64,7 @@ def default_name(position: int) -> str:
 
 
 def from_table(table: Table, request: Request) -> Dataset:
+    _refuse_unknown_names(table, request)
     kept = _kept_columns(table, request)
     data = _features_and_target(table, request)
     rows = replace(data.train, kept=kept)
@@ -72,6 +73,15 @@ def from_table(table: Table, request: Request) -> Dataset:
         labelled = take_rows(rows, np.flatnonzero(~np.ma.getmaskarray(rows.y)))
         rows = replace(labelled, y=np.ma.getdata(labelled.y), _names=rows._names)
     return replace(data, train=rows)
+
+
+def _refuse_unknown_names(table: Table, request: Request) -> None:
+    """Those of all the options, in one message."""
+    table = replace(table, names=[name or default_name(j) for j, name in enumerate(table.names)])
+    given = [None if request.target is False else request.target, request.keep]
+    given += [] if request.layout else [request.features, request.ignore, request.text]
+    if names := [name for one in given for name in split_names(one, table.names)]:
+        _positions(table, list(dict.fromkeys(names)))
 
 
 def _needs_targets(request: Request) -> bool:
