@@ -161,7 +161,7 @@ def test_dates_become_a_trend_and_a_season(form):
     days = (DAYS - pd.Timestamp(0)) / pd.Timedelta(days=1)
     angles = 2 * np.pi * days / 365.2425
     trend = np.linspace(-1, 1, 60) * np.sqrt(3)
-    expected = np.column_stack([trend, np.sin(angles), np.cos(angles)])
+    expected = np.column_stack([trend, np.sqrt(2) * np.sin(angles), np.sqrt(2) * np.cos(angles)])
     for cells in DAYS.strftime(form), DAYS, DAYS.tz_localize("UTC").tz_convert("Asia/Kolkata"):
         assert_allclose(model.transform({"day": cells}), expected, atol=1e-9)
     with pytest.warns(UserWarning, match="not dates.*'soon'"):
@@ -177,6 +177,13 @@ def test_a_date_that_reads_in_two_ways_is_refused():
     with pytest.raises(ValueError, match="'25/02/2020', which is no date in the order mdy"):
         model.predict({"day": "25/02/2020"})
     assert TableModel(hm.SVR(), text="Day").fit(table, y).transform(table).shape == (4, 4)
+
+
+def test_an_identifier_is_known_in_one_case_too():
+    numbers = np.arange(40) * 7919
+    table = {"CUSTOMERID": numbers, "orderno": numbers, "paid": numbers}
+    model = TableModel(hm.LinearSVR()).fit(table, np.arange(40))
+    assert list(model.get_feature_names_out()) == ["paid"]
 
 
 def test_identifiers_are_left_out_and_amounts_in_text_are_numbers():

@@ -81,7 +81,8 @@ def _encoder(state: State) -> Encoder:
         order, cycles = state.instance("order", str | None), tuple(state.items("cycles", str))
         state.require(order in (None, *DATE_ORDERS), "order", "is unknown")
         state.require(CYCLES.keys() >= set(cycles), "cycles", "has an unknown one")
-        return Dates(order, state.number("origin"), state.number("unit", 1e-30), cycles)
+        amplitude = state.number("amplitude", 0) if state.has("amplitude") else 1.0
+        return Dates(order, state.number("origin"), state.number("unit", 1e-30), cycles, amplitude)
     words = tuple(state.items("vocabulary", str))
     state.require(len(set(words)) == len(words), "vocabulary", "has a word twice")
     return Words(words, state.array("weights", FLOAT64, [len(words)], low=0, below=1e3))

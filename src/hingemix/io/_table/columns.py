@@ -22,6 +22,11 @@ _LEADING_ZERO = re.compile(r"0\d")
 _FEWEST_AMOUNTS = 20
 _NAME_PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|#")
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "guid", "key", "ref", "index", "idx", "rowid", "serial"}
+# In one case, as databases write names. Any word may not stand before "id": think of "paid".
+_JOINED_IDENTIFIER = re.compile(
+    "(cust|customer|client|user|member|account|order|invoice|transaction|loan|policy|product|item"
+    "|employee|emp|patient|passenger|student|person|record|case|session)(id|no|key)"
+)
 _NUMBERING_WORDS = {"no", "nr", "num", "number", "code", "row", "#"}
 _TIME_WORDS = {"year", "month", "week", "day", "hour", "time", "t", "step", "period", "age"}
 _FEWEST_ROWS_OF_A_COUNTER, _FEWEST_IDENTIFIERS = 30, 10
@@ -159,7 +164,7 @@ def identifiers(data: Dataset, *, counters: bool) -> list[str]:
 def _numbers_the_rows(name: str, column: NDArray, counters: bool) -> bool:
     words = [word.lower() for word in _NAME_PARTS.findall(name)] or [""]
     is_named = words[-1] in _IDENTIFIER_WORDS - {"index"} or words == ["index"] or words[0] == "id"
-    is_numbered = words[-1] in _NUMBERING_WORDS
+    is_numbered = words[-1] in _NUMBERING_WORDS or _JOINED_IDENTIFIER.fullmatch(words[-1])
     values = column[np.isfinite(column)]
     if not (is_named or is_numbered or counters) or len(values) < _FEWEST_IDENTIFIERS:
         return False

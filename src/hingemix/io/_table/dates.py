@@ -145,6 +145,8 @@ class Dates:
     origin: float
     unit: float
     cycles: tuple[str, ...]
+    #: Of the sines and cosines. This one gives them a deviation of 1, as other numbers have.
+    amplitude: float = math.sqrt(2)
 
     @classmethod
     def learn(cls, name: str, values: Iterable[str], order: str | None) -> Self:
@@ -183,6 +185,6 @@ class Dates:
         found, _ = read_dates(name, values, self.order)
         days = np.array([found.get(cell, np.nan) for cell in listed])
         angles = [2 * np.pi * (days % CYCLES[cycle]) / CYCLES[cycle] for cycle in self.cycles]
-        waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
+        waves = [self.amplitude * wave(angle) for angle in angles for wave in (np.sin, np.cos)]
         features = np.column_stack([(days - self.origin) / self.unit, *waves])
         return np.nan_to_num(features), sorted(filter(str.strip, values - found.keys()))
