@@ -25,8 +25,9 @@ def test_only_the_options_given_reach_the_reader():
 
 
 def test_every_keyword_of_read_data_has_a_flag():
-    # Only some commands can stream, and they declare that flag themselves.
-    keywords = [name for name in inspect.signature(read_data).parameters if name != "stream"][1:]
+    # Only some commands can stream or keep columns, and they declare those flags themselves.
+    names = inspect.signature(read_data).parameters
+    keywords = [name for name in names if name not in ("path", "stream", "keep")]
     values = {"header": "--header", "skip_rows": "--skip-rows=1", "first_index": "--first-index=0"}
     _, seen = run("f", *(values.get(k, f"--{k.replace('_', '-')}=x") for k in keywords))
     assert set(seen[0][1]) == set(keywords)

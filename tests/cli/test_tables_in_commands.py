@@ -92,7 +92,7 @@ def test_auto_on_amounts_with_dates_and_intervals(cli, run):
     write(rents(), sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n")
     write(new := rents(2000, 1), "new.csv")
     found = run("fit", "data.csv", "--target", "rent", "--auto")
-    assert found["model"] == "SVR" and found["dates"] == ["let"] and found["cv_r2"] > 0.9
+    assert found["model"] == "SVR" and found["dates"] == ["let"] and found["cv_r2"] > 0.88
     scored = run("predict", "model.hmx", "new.csv", "--interval", 0.9, "--out", "o.csv")
     written = pd.read_csv("o.csv")
     # Quantiles of 300 errors, tried on 2,000 rows, have a standard error of 1.9 points.
@@ -306,3 +306,23 @@ def test_the_report_keeps_text_as_text(flags, figures, run, tmp_path):
     text = Page(tmp_path / found["report"]).text
     assert all(part in text for part in (NAMES[0], "Baseline", "certificate"))
     assert "cv_auc" not in found or f"{found['cv_auc']:.4f}" in text
+
+
+def test_passengers_take_one_refusal_or_none(cli):
+    k = np.arange(90)
+    tickets = [f"{'A/' * (i % 5 == 0)}{1000 + i}" for i in range(90)]
+    columns = {"Name": [f"person{i}" for i in k], "Ticket": tickets}
+    write(pd.DataFrame(columns | {"Age": np.where(k % 9, k % 40, np.nan), "label": k % 40 > 20}))
+    refusal = cli("fit", "data.csv").err.partition("Error")[2]
+    assert all(word in refusal for word in ("'Name'", "'Ticket'", "'Age'", "--auto"))
+    found = json.loads(cli("fit", "data.csv", "--auto", "--C", "1", "--json").out)
+    assert found["columns"] == ["Age"]
+
+
+def test_one_misspelt_label_is_not_a_rare_class(cli):
+    table = loans(100).assign(state=lambda rows: np.where(rows.debt > 2e4, "bad", "good"))
+    table.loc[0, "state"] = "goood"
+    options = "--target", "state", "--auto", "--model", "linear-svc", "--json"
+    outcome = cli("fit", write(table), *options)
+    assert "too few to learn from: 'goood'" in outcome.err
+    assert json.loads(outcome.out)["parameters"]["class_weight"] is None

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from hingemix._compute.rows import Indices, Matrix
 from hingemix._fitting.outcome import Outcome, scoring_folds
-from hingemix._fitting.targets import looks_like_amounts
+from hingemix._fitting.targets import MOST_CLASSES, looks_like_amounts
 from hingemix._fitting.tuning import (
     GRIDS,
     best_candidate,
@@ -125,7 +125,8 @@ def _kinds_for(data: Dataset, say: Callable) -> list[str]:
     subject = f"{data.target_name!r} holds" if data.target_name else "The targets are"
     n_values = len(np.unique(y))
     if looks_like_amounts(y, data.target_name):
-        other = "; --model svc takes them as classes" * (y.dtype.kind == "i")
+        could_be_classes = y.dtype.kind == "i" and n_values <= MOST_CLASSES
+        other = "; --model svc takes them as classes" * could_be_classes
         say(f"{subject} amounts, with {n_values:,} different values, so this is regression{other}.")
         return ["linear-svr", "svr"]
     other = "; --model svr takes them as amounts" * (y.dtype.kind == "i" and n_values > 2)
@@ -226,6 +227,10 @@ def _weigh_classes(
 ) -> str:
     """Give the candidates balanced weights if a class is rare, and return the score to tune for."""
     classes, counts = np.unique(np.asarray(rows.y), return_counts=True)
+    if (is_lone := counts == 1).any():
+        # Balanced weights would give a slip of the pen the weight of a whole class.
+        say(f"These classes have one row each, too few to learn from: {quoted(classes[is_lone])}.")
+        classes, counts = classes[~is_lone], counts[~is_lone]
     ratio = _RARE_RATIO if len(classes) <= _MANY_CLASSES else _RARE_RATIO_OF_MANY
     is_rare = counts.max() >= ratio * counts.min()
     if is_rare and "class_weight" not in settings.parameters:
@@ -236,7 +241,7 @@ def _weigh_classes(
             f"{counts.min() / counts.sum():.1%} of the rows, so the classes get balanced weights; "
             "--class-weight none changes that."
         )
-    return scoring or ("roc_auc" if is_rare or len(classes) == 2 else "accuracy")
+    return scoring or ("roc_auc" if is_rare or len(is_lone) == 2 else "accuracy")
 
 
 def _drop_needless_kernel(
@@ -285,12 +290,11 @@ def _choose(
             warnings.simplefilter("ignore", ConvergenceWarning)
             tune(search, preparation, rows, scale_target=True)
         tuned.append((best_candidate(estimator, search), search))
-        best = ", ".join(f"{key}={value}" for key, value in search.best_params_.items())
+        best = ", ".join(f"{key}={_brief(value)}" for key, value in search.best_params_.items())
         spread = search.cv_results_["std_test_score"][search.best_index_]
-        say(
-            f"The best of {len(search.cv_results_['params'])} {_title(estimator)} models has "
-            f"{best}, and scores {search.best_score_:.4f} ± {spread:.4f}."
-        )
+        count, title = len(search.cv_results_["params"]), _title(estimator)
+        which = f"best of {count} {title} models" if count > 1 else f"{title} model"
+        say(f"The {which} has {best}, and scores {search.best_score_:.4f} ± {spread:.4f}.")
     if len(tuned) > 1:
         gains = _fold_scores(tuned[1][1]) - _fold_scores(tuned[0][1])
         if gains.mean() > gains.std(ddof=1) / math.sqrt(len(gains)):
@@ -299,6 +303,10 @@ def _choose(
         else:
             say("The linear model wins, as the other is not clearly better; --model changes that.")
     return tuned[0][0], [search for _, search in tuned]
+
+
+def _brief(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
 
 
 def _title(estimator: Any) -> str:

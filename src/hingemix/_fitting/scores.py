@@ -35,6 +35,13 @@ def format_score(key: str, value: float) -> str:
     return f"{value:,.0f}" if is_long else _SCORES[key][1].format(value)
 
 
+def _format_spread(key: str, spread: float, score: str) -> str:
+    """With as many decimals as the score."""
+    if "g" not in _SCORES[key][1] or "e" in score:
+        return format_score(key, spread)
+    return f"{spread:,.{len(score.partition('.')[2])}f}"
+
+
 @dataclass(frozen=True, eq=False)
 class Assessment:
     """The scores of some rows. In cross-validation they are means over the folds."""
@@ -66,7 +73,7 @@ class Assessment:
         """A score with its spread, and its baseline with its name; empty if it has none."""
         score = format_score(key, self.scores[key])
         if key in self.spreads:
-            score += f" ± {format_score(key, self.spreads[key])}"
+            score += f" ± {_format_spread(key, self.spreads[key], score)}"
         if key not in self.baselines:
             return score, ""
         return score, f"{_SCORES[key][2]}: {format_score(key, self.baselines[key])}"

@@ -16,7 +16,7 @@ from hingemix.io import (
     usual_spellings,
 )
 
-_FEW_CLASSES, _MANY_CLASSES = 10, 200
+_FEW_CLASSES, MOST_CLASSES = 10, 200
 _CLASS_WORDS = ("class", "label", "labels", "category", "digit", "code", "type")
 # Numbered classes are of about one size. Counts and ages thin out towards their ends.
 _LARGEST_RATIO_OF_CLASS_SIZES = 5
@@ -30,7 +30,7 @@ def looks_like_amounts(y: NDArray, name: str | None) -> bool:
     if len(values) <= _FEW_CLASSES:
         # If hardly any value repeats, there is nothing to learn of a class.
         return len(values) > max(2, len(y) / 2)
-    if len(values) > min(_MANY_CLASSES, len(y) / 2):
+    if len(values) > min(MOST_CLASSES, len(y) / 2):
         return True
     is_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     is_even = counts.max() <= _LARGEST_RATIO_OF_CLASS_SIZES * counts.min()

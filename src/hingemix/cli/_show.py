@@ -14,7 +14,7 @@ from hingemix.cli._output import JsonOption, print_facts, print_json, print_tabl
 from hingemix.io import listing, quoted
 
 _MOST_MEANS_SHOWN = 4
-_RUN_SETTINGS = ("n_jobs", "verbose", "random_state")
+_RUN_SETTINGS = ("n_jobs", "verbose", "random_state", "cache_size")
 
 
 def show(model_file: ModelPath, as_json: JsonOption = False) -> None:
@@ -118,7 +118,8 @@ def _criterion(search: Any) -> str | None:
 
     usual = "R²" if is_regressor(search) else "accuracy"
     names = (search.refit, search.scoring, usual if search.scoring is None else "score")
-    return "cross-validated " + next(name for name in names if isinstance(name, str))
+    name = next(name for name in names if isinstance(name, str))
+    return "cross-validated " + {"roc_auc": "AUC", "r2": "R²"}.get(name, name)
 
 
 def _svm_summary(members: list[Any]) -> dict[str, Any]:

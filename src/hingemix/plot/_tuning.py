@@ -48,6 +48,7 @@ def validation_surface(search: Any, *, metric: str | None = None, ax: Axes | Non
         raise ValueError(f"metric must be one of {known}; got {metric!r}.")
     usual = "R²" if is_regressor(search) else "accuracy"
     name = metric if metric != "score" else search.scoring or usual
+    name = {"roc_auc": "AUC", "r2": "R²"}.get(name, name) if isinstance(name, str) else name
     title = f"Cross-validated {plain(name) if isinstance(name, str) else 'score'}"
     shape = len(search.Cs_), len(getattr(search, "epsilons_", [0])), max(1, len(search.gammas_))
     index = getattr(search, "best_index_", results[f"rank_test_{metric}"].argmin())

@@ -69,7 +69,7 @@ def _data(outcome: Outcome) -> Iterator[Block]:
     data, preparation = outcome.data, outcome.model.preparation
     names, rows = preparation.column_names, data.train
     others = "".join(
-        f" The {name} split has {split.X.shape[0]:,} more."
+        f" The {name} split has {split.X.shape[0]:,} more rows."
         for name, split in data.splits.items()
         if name != "train"
     )
