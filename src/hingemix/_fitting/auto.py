@@ -374,5 +374,6 @@ def _fit_and_calibrate(
     if is_classifier(estimator):
         say("Probabilities are calibrated on held-out rows, to the classes' shares in the data.")
     else:
-        say(f"The errors on {len(held_out.y):,} held-out rows are stored, for predict --interval.")
+        n_errors = len(np.asarray(held_out.y))
+        say(f"The errors on {n_errors:,} held-out rows are stored, for predict --interval.")
     return model, held_out

@@ -83,7 +83,8 @@ class Assessment:
         if self.classes is None or self.confusion is None or self.codes is None:
             return []
         right, sizes = self.confusion.diagonal().tolist(), self.confusion.sum(axis=1).tolist()
-        calls = np.bincount(self.classes.searchsorted(self.answers.predicted), None, len(sizes))
+        called = self.classes.searchsorted(np.asarray(self.answers.predicted))
+        calls = np.bincount(called, minlength=len(sizes))
         return [
             (label, size, 100 * hits / size if size else None, 100 * hits / n if n else None)
             for label, size, hits, n in zip(
@@ -138,11 +139,8 @@ def _assess_once(
 
 
 def _assess_classes(classes: NDArray, answers: Answers, y: NDArray, source: str) -> Assessment:
-    codes, called, k = (
-        class_codes(y, classes),
-        classes.searchsorted(answers.predicted),
-        len(classes),
-    )
+    codes, k = class_codes(y, classes), len(classes)
+    called = classes.searchsorted(np.asarray(answers.predicted))
     known = codes >= 0
     confusion = np.bincount(k * codes[known] + called[known], minlength=k * k).reshape(k, k)
     unknown, others = np.unique(y[~known], return_counts=True)

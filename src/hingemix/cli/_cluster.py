@@ -349,8 +349,8 @@ def _learn_preparation(columns: _Columns, scale: Scale, log: list[str]) -> "Prep
     if positions:
         units = np.array([log_unit(one) if j in positions else 0 for j, one in enumerate(X.T)])
     offsets, divisors = learn_scaling(apply_logs(X, units), scale)
-    steps = {"log_units": units, "offsets": offsets, "divisors": divisors, "scale": scale.value}
-    return replace(Preparation.learn(columns.data), **steps)
+    plain = Preparation.learn(columns.data)
+    return replace(plain, log_units=units, offsets=offsets, divisors=divisors, scale=scale.value)
 
 
 def _logged_columns(columns: _Columns, preparation: "Preparation") -> dict[str, NDArray]:

@@ -130,7 +130,7 @@ def _answers(
         return _Piece(Answers(None, np.empty(0)), 0, {})
     labels = None if y is None else np.ma.getdata(y)
     answers = Answers.of(model, labels, ask, with_probabilities=with_probabilities)
-    if np.ma.is_masked(y):
+    if y is not None and np.ma.is_masked(y):
         # Rows without a target are predicted, but not scored.
         answers, n_rows = answers.take(~np.ma.getmaskarray(y)), int(np.ma.count(y))
     if share == 1:

@@ -1,6 +1,7 @@
 """Figures of a model's held-out answers: ROC, precision and recall, calibration and residuals."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from hingemix.plot._axes import BLUE, GREY, axes_or_new, plain
 
 _MOST_POINTS = 5000
 _MOST_BINS, _FEWEST_ROWS_PER_BIN = 10, 20
-_BASELINE = {"color": GREY, "linewidth": 1, "linestyle": "--"}
+_BASELINE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}
 
 
 def roc_curves(curves: Mapping[str, tuple[NDArray, NDArray]], ax: Axes | None = None) -> Axes:

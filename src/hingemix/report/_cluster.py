@@ -117,7 +117,8 @@ def _data(
 ) -> Paragraph:
     text = f"The mixture describes {n_rows:,} rows by these columns: {listing(names)}. "
     if (units := model.preparation.log_units) is not None:
-        text += f"It takes the logarithm of {listing(names[j] for j in np.flatnonzero(units))}. "
+        logged = (names[j] for j in np.flatnonzero(units).tolist())
+        text += f"It takes the logarithm of {listing(logged)}. "
     text += _SCALINGS[model.preparation.scale]
     if model.preparation.changes_values:
         text += " Tables and figures are in the data's own units, and the likelihood is not."
@@ -220,7 +221,7 @@ def _profile_row(one: Statistic, clusters: NDArray) -> list[str]:
     whole, *numbers = _numbers(one)
     marks = np.where(np.array(one.contrasts) > 0, "▲\u00a0", "▼\u00a0")
     marks[np.abs(one.contrasts) < _MARKED_CONTRAST] = ""
-    return [_label(one), whole, *(marks[k] + numbers[k] for k in clusters)]
+    return [_label(one), whole, *(f"{marks[k]}{numbers[k]}" for k in clusters)]
 
 
 def _label(one: Statistic) -> str:

@@ -258,7 +258,7 @@ def _probabilities(found: Assessment) -> Iterator[Block]:
         subject = f"of {found.classes.tolist()[_rarer(found)]!r}"
     else:
         chosen, subject = given.argmax(axis=1), "of the most probable class"
-    happened, said = found.codes == chosen, given[np.arange(len(given)), chosen]
+    happened, said = np.asarray(found.codes) == chosen, given[np.arange(len(given)), chosen]
     yield Paragraph(
         f"On average, the probability {subject} is {said.mean():.1%}. It came true for "
         f"{happened.mean():.1%} of the rows."

@@ -403,10 +403,10 @@ def _load(
         or (not kinds[j] and _mostly_numbers(cells[j], missing))
     }
     for j in sorted(numeric):
-        if not kinds[j] and (code := _code_among_numbers(cells[j], missing)):
+        if not kinds[j] and (example := _code_among_numbers(cells[j], missing)):
             numeric.remove(j)
             name = file.column_name(j)
-            notes.append(f"Column {name!r} has codes such as {code[:40]!r}, so it is text.")
+            notes.append(f"Column {name!r} has codes such as {example[:40]!r}, so it is text.")
     order = [j for j in cells if j in numeric]
     units = {j: unit for j in order if (unit := _common_unit(cells[j], missing))}
     for j, unit in units.items():

@@ -69,9 +69,9 @@ def from_table(table: Table, request: Request) -> Dataset:
     data = _features_and_target(table, request)
     rows = replace(data.train, kept=kept)
     # For a prediction, rows without a target stay, and their targets are masked.
-    if np.ma.is_masked(rows.y) and _needs_targets(request):
+    if rows.y is not None and np.ma.is_masked(rows.y) and _needs_targets(request):
         labelled = take_rows(rows, np.flatnonzero(~np.ma.getmaskarray(rows.y)))
-        rows = replace(labelled, y=np.ma.getdata(labelled.y), _names=rows._names)
+        rows = replace(labelled, y=np.asarray(labelled.y), _names=rows._names)
     return replace(data, train=rows)
 
 

@@ -477,10 +477,11 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):
 
 def record_columns(table: TableModel, n_columns: int, names: Any) -> None:
     """Set the attributes of a fit, beside ``_model``."""
-    vars(table).pop("feature_names_in_", None)
-    vars(table).update(estimator_=table._model.estimator, n_features_in_=n_columns)
+    attributes = table.__dict__
+    attributes.pop("feature_names_in_", None)
+    attributes.update(estimator_=table._model.estimator, n_features_in_=n_columns)
     if names is not None:
-        vars(table)["feature_names_in_"] = np.array(names, object)
+        attributes["feature_names_in_"] = np.array(names, object)
 
 
 def as_table_model(model: PreparedModel, **parameters: Any) -> TableModel:
