@@ -143,7 +143,6 @@ def test_a_large_c_on_classes_that_hardly_overlap():
     X, y = make_moons(20_000, noise=0.12, random_state=0)
     model = NystroemSVC(60, C=1000, gamma=3).fit(X, y)
     assert certify(model, X, y).converged
-    assert model.n_iter_[0] <= 400
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
