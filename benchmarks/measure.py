@@ -31,9 +31,10 @@ class Result:
 
 
 def measure(row: Row, with_peers: bool) -> Result:
-    ours = best_time(row.ours)
+    ours = None if row.is_long else best_time(row.ours)
     # By now everything is imported, so this run's memory is the work's own.
     again, memory = peak_memory(lambda: _time_once(row.ours))
+    ours = ours or again
     result = Result(row.work, min(ours.seconds, again.seconds), memory)
     _compare(row, ours.answer, result, with_peers, _SECONDS_EACH)
     if memory is not None and row.memory_limit is not None:

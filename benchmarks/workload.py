@@ -72,6 +72,8 @@ class Row:
     check: Callable[[Any, dict[str, Any]], str]
     #: Bytes beyond the input that ``ours`` may use. Using more fails the run.
     memory_limit: float | None = None
+    #: Work that takes minutes runs only once, for both its time and its memory.
+    is_long: bool = False
 
 
 @dataclass(frozen=True)

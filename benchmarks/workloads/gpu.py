@@ -1,4 +1,4 @@
-"""K1 and G2 on a CUDA card, against hingemix's own CPU path. Skipped without a card.
+"""K1, N2 and G2 on a CUDA card, against hingemix's own CPU path. Skipped without a card.
 
 The times include sending the data. They exclude starting CUDA, which a process does once.
 """
@@ -14,7 +14,7 @@ from benchmarks import datasets
 from benchmarks.workload import Peer, Row, Timed, Unavailable, expect, workload
 from benchmarks.workloads.kernel import first_pair_objective
 from benchmarks.workloads.mixture import check_likelihood, fashion_components
-from hingemix import SVC, GaussianMixture
+from hingemix import SVC, GaussianMixture, NystroemSVC
 
 DEVICE, NATIVE = "cuda", "hingemix on the CPU"
 CACHE_SIZE = 2000
@@ -74,6 +74,24 @@ def all_images():
     card = card_name()
     yield svc_row(f"MNIST, 60,000 rows, on {card}", datasets.mnist().over_255(), 98.37)
     yield svc_row(f"Fashion, 60,000 rows, on {card}", datasets.fashion().over_255(), 90.02)
+
+
+@workload("N2-gpu")
+def centres():
+    work = f"`NystroemSVC`, 3,000 centres, 300,000 noisy rows, on {card_name()}"
+    X, y, X_test, y_test = datasets.noisy_rows(300_000)
+
+    def fit(device):
+        return NystroemSVC(3000, gamma=1 / 18, device=device).fit(X, y)
+
+    def check(ours, answers):
+        expect(ours.certificate_.converged, f"stopped: {ours.certificate_}")
+        for native in answers.values():
+            best, objective = native.certificate_.primal, ours.certificate_.primal
+            expect(abs(objective - best) <= 1e-3 * best, f"objective {objective} against {best}")
+        return f"accuracy {ours.score(X_test, y_test):.2%}, {ours.n_iter_[0]} passes"
+
+    yield Row(work, lambda: fit(DEVICE), [Peer(NATIVE, lambda: fit(None))], check)
 
 
 @workload("G2-gpu")

@@ -18,12 +18,10 @@ from unittest import mock
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.kernel_approximation import Nystroem
 
 import hingemix
-from benchmarks import datasets
 from benchmarks.workload import Peer, Row, Timed, Unavailable, expect, workload
-from hingemix import SVC, GaussianMixture, LinearSVC
+from hingemix import GaussianMixture, LinearSVC, NystroemSVC
 
 FEATURES, COMPONENTS, CHUNK = 20, 8, 500_000
 CENTRES = np.random.default_rng(0).normal(0, 0.7, (COMPONENTS, FEATURES)).astype(np.float32)
@@ -58,15 +56,15 @@ def two_workers():
         yield client
 
 
-def on_workers(function, n_chunks):
+def on_workers(function, n_chunks, length=CHUNK):
     """A Dask array that the workers have made and hold."""
     import dask
     import dask.array as da
     from distributed import wait
 
     one = function(0, 1)
-    shape = (CHUNK, *one.shape[1:])
-    chunks = [da.from_delayed(dask.delayed(function)(i), shape, one.dtype) for i in range(n_chunks)]
+    shape, make = (length, *one.shape[1:]), dask.delayed(function)
+    chunks = [da.from_delayed(make(i, length), shape, one.dtype) for i in range(n_chunks)]
     array = da.concatenate(chunks).persist()
     wait(array)
     return array
@@ -138,61 +136,27 @@ def ten_million_rows():
     yield from iterations(20)
 
 
-def fit_behind(feature_map, rows, y, C):
-    chunks = (rows.chunks[0], feature_map.n_components)
-    features = rows.map_blocks(feature_map.transform, chunks=chunks, dtype=rows.dtype)
-    return feature_map, LinearSVC(C=C).fit(features, y)
-
-
 @workload("D3")
-def nystrom():
-    X, y, X_test, y_test = datasets.libsvm("ijcnn1")
-    X, X_test = X.toarray().astype(np.float32), X_test.toarray().astype(np.float32)
-
-    def approximate(n_components):
-        import dask.array as da
-
-        feature_map = Nystroem(gamma=2, n_components=n_components, random_state=0).fit(X)
-        return fit_behind(feature_map, da.from_array(X, chunks=(len(X) // 2, -1)), y, C=32)
+def centres_on_a_cluster():
+    """The same four chunks, with ten times the rows in each."""
+    X_test, y_test, traffic = rows_of(99, 100_000), labels_of(99, 100_000), []
 
     def check(ours, peers):
-        feature_map, model = ours
-        parts = np.array_split(X_test, 20)
-        predicted = np.concatenate([model.predict(feature_map.transform(part)) for part in parts])
-        accuracy = np.mean(predicted == y_test)
-        expect(model.certificate_.converged and accuracy > 0.93, f"accuracy {accuracy:.2%}")
-        exact = "".join(f" (exact {peer.score(X_test, y_test):.2%})" for peer in peers.values())
-        return f"accuracy {accuracy:.2%}{exact}, {model.n_iter_} iterations"
+        model, _, sent = ours
+        accuracy, n_passes = model.score(X_test, y_test), model.n_iter_[0]
+        traffic.append(sent / n_passes)
+        expect(model.certificate_.converged and accuracy > 0.9, f"accuracy {accuracy:.2%}")
+        expect(traffic[-1] < 2 * traffic[0], f"{traffic[-1]:,.0f} bytes were sent in each pass")
+        return f"accuracy {accuracy:.2%}, {n_passes} passes, {sent / 1e6:.1f} MB sent in all"
+
+    def fit(X, y):
+        return metered(lambda: NystroemSVC(200, gamma=0.02).fit(X, y))
 
     with two_workers():
-        for count in (300, 1000):
-            yield Row(
-                f"Nyström map of {count:,} features and `LinearSVC` on two Dask workers, ijcnn1",
-                ours=partial(approximate, count),
-                peers=[Peer("hingemix `SVC`", lambda: SVC(C=32, gamma=2).fit(X, y))],
-                check=check,
-            )
-
-
-@workload("D4")
-def nystrom_on_a_million_rows():
-    X_test, y_test = rows_of(99, 100_000), labels_of(99, 100_000)
-    feature_map = Nystroem(gamma=0.02, n_components=200, random_state=0).fit(rows_of(0, 10_000))
-
-    def check(ours, peers):
-        accuracy = ours[1].score(feature_map.transform(X_test), y_test)
-        linear = LinearSVC().fit(rows_of(0), labels_of(0)).score(X_test, y_test)
-        expect(accuracy > linear + 0.02, f"accuracy {accuracy:.2%}, and {linear:.2%} unmapped")
-        return f"accuracy {accuracy:.2%} (unmapped {linear:.2%}), {ours[1].n_iter_} iterations"
-
-    with two_workers():
-        X, y = on_workers(rows_of, 2).rechunk({0: CHUNK // 4}), on_workers(labels_of, 2)
-        yield Row(
-            "Nyström map of 200 features and `LinearSVC` on two Dask workers, 1,000,000 × 20",
-            ours=partial(fit_behind, feature_map, X, y, C=1),
-            peers=[],
-            check=check,
-        )
+        for length in (CHUNK // 10, CHUNK):
+            X, y = on_workers(rows_of, 4, length), on_workers(labels_of, 4, length)
+            work = f"`NystroemSVC`, 200 centres, {len(X):,} × {FEATURES} on two Dask workers"
+            yield Row(work, partial(fit, X, y), [], check)
 
 
 # The cap is set before anything is imported. It counts all memory that is not a file's.
@@ -200,16 +164,18 @@ CAPPED_FIT = """
 import json, resource, sys, time
 cap, path, name, settings = json.loads(sys.argv[1])
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-import hingemix
+import hingemix, numpy
 rows = hingemix.read_data(path, stream=True).train
 model, started = getattr(hingemix, name)(n_jobs=2, **settings), time.perf_counter()
 model.fit(rows.X, rows.y)
 seconds = time.perf_counter() - started
 peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
-print(json.dumps([seconds, peak, model.n_iter_, model.score(rows.X[:10**5], rows.y[:10**5])]))
+score = model.score(rows.X[:10**5], rows.y[:10**5])
+print(json.dumps([seconds, peak, int(numpy.max(model.n_iter_)), score]))
 """
 CAPPED_MODELS = {
     "LinearSVC": {},
+    "NystroemSVC": {"n_components": 100, "gamma": 0.02},
     "PegasosClassifier": {"epochs": 2, "average": True, "random_state": 0},
     "GaussianMixture": {"n_components": COMPONENTS, "random_state": 0},
 }

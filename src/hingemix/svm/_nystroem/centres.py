@@ -184,7 +184,7 @@ def _spread_out(X: Matrix, count: int, workers: Workers) -> Indices:
 
 def _without_copies(X: Matrix, rows: Indices) -> Indices:
     def content(i: int) -> bytes:
-        if not sparse.issparse(X):
+        if isinstance(X, np.ndarray):
             return X[i].tobytes()
         stored = slice(X.indptr[i], X.indptr[i + 1])
         return X.indices[stored].tobytes() + X.data[stored].tobytes()

@@ -111,4 +111,4 @@ def _height(source: FeatureSource) -> int:
     """
     if source.arithmetic == "Sparse":
         return 384
-    return 24 * min(8, 1 + int(source.cost) // 48)
+    return 48 * min(4, 1 + int(source.cost) // 64)
