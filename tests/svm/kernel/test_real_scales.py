@@ -128,3 +128,7 @@ def test_what_a_fit_says_is_true(machine):
 @pytest.mark.parametrize("seed", [1074, 1224, 2112])
 def test_decisions_too_large_to_resolve_tol_are_not_called_converged(seed):
     assert check_case("OneClassSVM", seed) is False
+
+
+def test_a_tube_of_no_width_is_certified_though_its_multipliers_nearly_cancel():
+    assert check_case("NuSVR", 2966)

@@ -22,6 +22,7 @@ from hingemix._validation import check_features, check_target, check_weights
 from hingemix.svm._certificate import Certificate, relative_gap, worst_certificate
 from hingemix.svm._kernel import SVC, NuSVR, OneClassSVM
 from hingemix.svm._kernel.formulations import finite
+from hingemix.svm._kernel.kernels import Kernel
 
 _BLOCK = 1024
 # With more features, only those take direct differences in which γ x² can exceed the second number.
@@ -114,9 +115,7 @@ def _certificate(found: _Objectives, model: Any) -> Certificate:
     is_usable = feasible and found.has_margin
     converged = is_usable and violation <= model.tol and gap <= (model.max_gap or np.inf)
     kernel = model._model.kernel
-    name = getattr(kernel, "name", None) if not callable(kernel) else None
-    is_definite_poly = name == "poly" and (kernel.coef0 >= 0 or kernel.degree <= 1)
-    indefinite = not (name in ("linear", "rbf") or is_definite_poly)
+    indefinite = not (isinstance(kernel, Kernel) and kernel.definition.is_definite(kernel))
     return Certificate(
         float(found.primal),
         float(dual),
@@ -228,6 +227,9 @@ def _regression(binary: _Binary, y: Floats, model: Any) -> _Objectives:
     if isinstance(model, NuSVR):
         # The best tube leaves the share ν of the weight outside it.
         budget = model.nu * costs.sum()
+        # Each β is the difference of two multipliers, and has their rounding.
+        imbalance = max(0.0, abs(binary.beta.sum()) - _SLACK / 100 * budget)
+        infeasibility = _infeasibility(size, costs, imbalance)
         epsilon = np.quantile(errors, 1 - model.nu, weights=costs, method="inverted_cdf")
         primal = binary.half_norm + budget * epsilon + costs @ np.maximum(0, errors - epsilon)
         violation = max(_violation(wanted, signs, alpha, costs) for signs, alpha in sides)
