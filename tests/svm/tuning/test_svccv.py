@@ -154,6 +154,24 @@ def test_the_linear_pairs_of_one_fit_share_its_time(monkeypatch, clock):
     assert search.cv_results_["mean_fit_time"].tolist() == [3, 3]
 
 
+def test_the_batches_of_one_fit_share_its_time(monkeypatch, clock):
+    solve, had_time = Batch.solve, []
+
+    def for_a_second(batch, *arguments):
+        had_time.append(clock[0] < batch.settings.deadline)
+        found = solve(batch, *arguments)
+        clock[0] += 1
+        return found
+
+    monkeypatch.setattr(Batch, "solve", for_a_second)
+    monkeypatch.setattr(scheduler, "_SMALL_RANGE", (0, 0))
+    search = SVCCV([1, 10], 1, cv=2, max_time=2.5, refit=False, n_jobs=1)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        search.fit(np.eye(20), np.arange(20) % 5)
+    # Each of the four fits has ten pairs, and time to start three.
+    assert sum(had_time) == 4 * 3
+
+
 def epoch_times(offset, spread):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(150, 3))

@@ -622,7 +622,9 @@ class _Path:
             run, job, batch, started = self.run, self.job, self.batch, time.monotonic()
             formulation, fit = job.formulations[self._step], run.fits[job][self._step]
             if run.settings.seconds_each < math.inf:
-                batch.settings = replace(run.settings, deadline=started + run.settings.seconds_each)
+                # All the batches of one fit share its time.
+                left = run.settings.seconds_each - sum(fit.seconds)
+                batch.settings = replace(run.settings, deadline=started + left)
             progress = _Progress(run.advance, run.settings.goal.tol)
             batch.view, batch.report = view, progress.report
             # An overflow on the way either does no harm or shows in the objective.
