@@ -2,15 +2,31 @@
 
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+#: After so many seconds, a fit is long enough for advice on how to shorten it.
+LONG_FIT = 10.0
+
+# Writes beside the innermost bar. Our threads inherit it, and a cluster's workers do not.
+_write_gap: ContextVar[Callable[[float], None]] = ContextVar("write_gap", default=lambda gap: None)
+
+
+def show_gap(gap: float) -> None:
+    """Write a duality gap beside the bar, if one is drawn."""
+    _write_gap.get()(gap)
 
 
 @contextmanager
 def progress_bar(
-    enabled: bool | int, description: str, total: float
+    enabled: bool | int, description: str, total: float, advice: str = ""
 ) -> Iterator[Callable[[float], None]]:
-    """Yield a function that advances the bar by an amount. Any thread may call it."""
+    """Yield a function that advances the bar by an amount. Any thread may call it.
+
+    ``advice`` is printed once, if a gap is still shown after `LONG_FIT`.
+    """
     if not (enabled and sys.stderr.isatty()):
         yield lambda amount: None
         return
@@ -19,32 +35,38 @@ def progress_bar(
     from rich.markup import escape
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task(escape(description), total=total)
-        yield lambda amount: progress.advance(task, amount)
+    columns = (*Progress.get_default_columns(), "{task.fields[gap]}")
+    unsaid, started = iter([advice]), time.monotonic()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(escape(description), total=total, gap="")
+
+        def write_gap(gap: float) -> None:
+            progress.update(task, gap=f"gap {gap:.2g}")
+            if time.monotonic() - started >= LONG_FIT and (text := next(unsaid, "")):
+                progress.console.print(text, markup=False, highlight=False)
+
+        token = _write_gap.set(write_gap)
+        try:
+            yield lambda amount: progress.advance(task, amount)
+        finally:
+            _write_gap.reset(token)
 
 
 @contextmanager
 def gap_bar(
     enabled: bool | int, description: str, goal: float
 ) -> Iterator[Callable[[float], None]]:
-    """Yield a function that shows a gap. The bar fills as its logarithm falls to the goal's."""
-    if not (enabled and sys.stderr.isatty()):
-        yield lambda gap: None
-        return
+    """Yield a function that takes each gap. The bar fills as its logarithm falls to the goal's."""
+    first, done = 0.0, 0.0
+    with progress_bar(enabled, description, 1) as advance:
 
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+        def report(gap: float) -> None:
+            nonlocal first, done
+            first = first or gap
+            if goal < gap < first < math.inf:
+                reached = max(done, math.log(first / gap) / math.log(first / goal))
+                advance(reached - done)
+                done = reached
+            show_gap(gap)
 
-    columns = ("{task.description}", BarColumn(), "{task.fields[state]}", TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task, gaps = progress.add_task(escape(description), total=1, state=""), []
-
-        def show(gap: float) -> None:
-            gaps.append(gap)
-            is_between = goal < min(gaps) <= gaps[0] < math.inf
-            done = math.log(gaps[0] / min(gaps)) / math.log(gaps[0] / goal) if is_between else 0
-            progress.update(task, completed=done, state=f"gap {gap:.2g}, goal {goal:.2g}")
-
-        yield show
+        yield report

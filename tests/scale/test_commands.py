@@ -60,6 +60,17 @@ def test_a_fit_on_a_cluster(options, extra, run, data, address, client):
     assert all(after[worker] > count for worker, count in before.items())
 
 
+def test_centres_from_a_stream_and_on_a_cluster(run, data, address, client):
+    options = ["--model", "nystroem-svr", "--components", 9, "--target", "x0", "--scale", "range"]
+    expected = run("fit", data, *options, "--folds", 0)
+    before = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    for extra in (["--stream"], ["--stream", "--scheduler", address]):
+        ours = run("fit", data, *options, *extra)
+        assert ours["train_r2"] == pytest.approx(expected["train_r2"], abs=1e-3)
+        assert ours["certificate"]["converged"]
+    assert client.run(lambda dask_worker: dask_worker.state.executed_count) != before
+
+
 @pytest.mark.parametrize("kind", ["pegasos", "mixture"])
 def test_the_other_models_stream_from_numpy_files(kind, run, tmp_path):
     X, y = classes(3000)

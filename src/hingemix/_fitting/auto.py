@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 
 from hingemix._compute.rows import Indices, Matrix
@@ -42,15 +42,23 @@ from hingemix.io import (
     take_rows,
     without_columns,
 )
+from hingemix.svm import NystroemSVC
 
-TUNED_KINDS = ("linear-svc", "svc", "linear-svr", "svr", "nu-svr")
+TUNED_KINDS = ("linear-svc", "svc", "linear-svr", "svr", "nu-svr", "nystroem-svc", "nystroem-svr")
 _KERNEL_CS, _KERNEL_GAMMAS = [0.3, 3.0, 30.0], [0.25, 1.0, 4.0]
 # A row's TF-IDF has length 1.
 _WORD_CS = [0.1, 0.3, 1.0, 3.0]
 # Within these, a fold's kernel matrix stays in the cache. A regressor has two variables a row.
 _MOST_TUNING_ROWS = {"classes": 8000, "amounts": 5000}
 _CACHE_MEGABYTES = 400
-_MOST_KERNEL_ROWS = 100_000
+# An exact fit computes at least the kernel between its rows and its support vectors. At this many
+# values it takes from several seconds to a minute on two cores, and grows with the rows' square.
+_MOST_KERNEL_VALUES = 5e9
+_N_CENTRES = 2000
+_KEPT_ON_CENTRES = (
+    *("C", "epsilon", "kernel", "gamma", "degree", "coef0"),
+    *("class_weight", "probability", "tol", "max_time"),
+)
 # A class is rare if the largest has so many times its rows. Many classes differ more by chance.
 _RARE_RATIO, _RARE_RATIO_OF_MANY, _MANY_CLASSES = 4, 10, 10
 
@@ -95,6 +103,8 @@ def fit_automatically(data: Dataset, settings: Settings, notify: Callable[[str],
     if kinds[0] in TUNED_KINDS:
         _drop_needless_kernel(candidates, preparation, data.train, say)
         first, searches = _choose(candidates, preparation, data.train, scoring, settings, say)
+    if not settings.kind and hasattr(first, "kernel"):
+        first = _move_to_centres_if_slow(first, preparation, data.train, settings, say)
     model, held_out = _fit_and_calibrate(first, preparation, data.train, settings, say)
     model = replace(model, notes=tuple(notes))
     table = as_table_model(
@@ -252,8 +262,12 @@ def _drop_needless_kernel(
     kernel_kind = list(candidates)[1]
     if _has_only_words(preparation):
         reason = "On words alone, a kernel adds little"
-    elif rows.X.shape[0] > _MOST_KERNEL_ROWS:
-        reason = f"On over {_MOST_KERNEL_ROWS:,} rows, a kernel is slow"
+    elif (
+        kernel_kind == "svc"
+        and rows.X.shape[0] ** 2 > _MOST_KERNEL_VALUES
+        and len(np.unique(np.asarray(rows.y))) > NystroemSVC._most_classes
+    ):
+        reason = "On so many rows and classes, a kernel is slow"
     else:
         return
     say(f"{reason}, so only a linear model is tuned; --model {kernel_kind} changes that.")
@@ -303,6 +317,30 @@ def _choose(
         else:
             say("The linear model wins, as the other is not clearly better; --model changes that.")
     return tuned[0][0], [search for _, search in tuned]
+
+
+def _move_to_centres_if_slow(
+    exact: Any, preparation: Preparation, rows: Split, settings: Settings, say: Callable
+) -> Any:
+    """The same machine on centres, if a sample shows that the exact fit would take too long."""
+    n_rows = rows.X.shape[0]
+    if n_rows**2 <= _MOST_KERNEL_VALUES:
+        return exact
+    kind, size = "svc" if is_classifier(exact) else "svr", min(_MOST_TUNING_ROWS.values())
+    sample, trial = take_rows(rows, _sample(exact, rows, size, settings)), clone(exact)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        fit_prepared(trial, preparation, sample, scale_target=True)
+    n_support = n_rows * len(trial.support_) / sample.X.shape[0]
+    if n_rows * n_support <= _MOST_KERNEL_VALUES:
+        return exact
+    say(
+        f"An exact fit of {n_rows:,} rows would take too long, with about "
+        f"{float(f'{n_support:.2g}'):,.0f} support vectors. So the model is fitted on "
+        f"{_N_CENTRES:,} centres, as --model nystroem-{kind} is; --model {kind} changes that."
+    )
+    kept = {name: value for name, value in exact.get_params().items() if name in _KEPT_ON_CENTRES}
+    return settings.make(f"nystroem-{kind}", {"n_components": _N_CENTRES}).set_params(**kept)
 
 
 def _brief(value: float | str) -> str:

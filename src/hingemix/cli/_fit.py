@@ -55,6 +55,7 @@ _FEW_CLASSES, _MANY_CLASSES = 10, 200
 _LARGEST_RATIO_OF_RANGES = 100
 _LARGEST_DEVIATION_OVER_C = 10
 _LEAST_DEVIATION_OVER_EPSILON = 2
+_STREAMED_KINDS = ("linear-svc", "nystroem-svc", "nystroem-svr", "pegasos", "mixture")
 _OTHER_TUNING = {
     "pegasos": "`hingemix study` chooses its λ, and --model linear-svc is a linear SVM too.",
     "mixture": "`hingemix cluster` chooses a mixture's size and family.",
@@ -257,10 +258,10 @@ def _check_flags(
     *,
     stream: bool,
 ) -> None:
-    is_streamable = kind in ("linear-svc", "pegasos", "mixture") and not (tunes or bag)
+    is_streamable = kind in _STREAMED_KINDS and not (tunes or bag)
     faults = {
-        "--stream needs --model linear-svc, pegasos or mixture, without --tune or --bag, and "
-        "without --auto.": stream and not is_streamable,
+        "--stream needs --model linear-svc, nystroem-svc, nystroem-svr, pegasos or mixture, "
+        "without --tune or --bag, and without --auto.": stream and not is_streamable,
         "--tune and --auto run on the CPU only. Tune first, then fit with --device.": (
             tunes and "device" in parameters
         ),
@@ -468,7 +469,7 @@ def _identifier_notes(
 
 def _rows_for_cluster(estimator: Any, X: Any, y: Any, client: Any) -> Any:
     """A Dask array, if the estimator fits by blocks of rows. Class pairs spread by themselves."""
-    if isinstance(estimator, svm.LinearSVC | mixture.GaussianMixture):
+    if isinstance(estimator, svm.LinearSVC | svm.NystroemMachine | mixture.GaussianMixture):
         return as_dask_array(X, client)
     if not (isinstance(estimator, svm.OneVsOneClassifier) and len(np.unique(np.asarray(y))) > 2):
         print_notes(["This fit cannot be divided, so it runs here and not on the cluster."])
@@ -509,7 +510,9 @@ def _target_notes(data: Dataset, estimator: Any, given: dict[str, Any]) -> list[
     deviation = float(np.std(np.asarray(data.train.y)))
     start = f"The targets' deviation is {deviation:.3g}, so the default"
     # With a squared loss, C has no unit.
-    is_squared = given.get("loss", "").startswith("squared")
+    is_squared = given.get("loss", "").startswith("squared") or isinstance(
+        estimator, svm.NystroemSVR
+    )
     if "C" not in given and not is_squared and deviation > _LARGEST_DEVIATION_OVER_C * estimator.C:
         return [f"{start} C may fit too loosely. Try --C {float(f'{deviation:.0e}'):g}."]
     epsilon = getattr(estimator, "epsilon", 0)

@@ -196,7 +196,8 @@ def _fit_facts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if "gamma" in summary:
         yield "γ", f"{summary['gamma']:.6g}"
     if "n_support" in summary:
-        yield "Support vectors", f"{summary['n_support']:,}"
+        is_on_centres = summary.get("certificate", {}).get("restricted")
+        yield "Centres" if is_on_centres else "Support vectors", f"{summary['n_support']:,}"
     if "certificate" in summary:
         parts: Any = {
             k: float(v) if isinstance(v, str) else v for k, v in summary["certificate"].items()

@@ -346,6 +346,8 @@ def _certificate(summary: dict[str, Any]) -> Iterator[Block]:
             "Fitting means making a cost as small as possible. The certificate proves that no "
             f"model with these settings has a cost more than {gap} below this one's."
         )
+    if found["restricted"]:
+        bound += " It compares only models on the same centres. An exact SVM may cost less."
     verdict = (
         "Yes: the solver met all its stopping rules."
         if found["converged"]

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -43,6 +43,7 @@ POSITIVE = Interval(Real, 0, None, closed="neither")
 UP_TO_INFINITY = Interval(Real, 0, math.inf, closed="right")
 FRACTION = Interval(Real, 0, 1, closed="right")
 _NO_LIMIT = 2**62
+_MANY_ROWS = 20_000
 
 
 def model_attribute(name: str, description: str) -> Any:
@@ -239,9 +240,10 @@ def fit_together(
         for name in vars(first).keys() & {"n_features_in_", "feature_names_in_", "classes_"}:
             setattr(machine, name, getattr(first, name))
     weights = [check_weights(given, len(targets.y)) for given in sample_weights]
+    advice = _advice_on_centres(first, len(targets.y))
     with (
         Workers(first.n_jobs) as workers,
-        progress_bar(first.verbose, "Fitting", len(machines) * len(targets)) as advance,
+        progress_bar(first.verbose, "Fitting", len(machines) * len(targets), advice) as advance,
     ):
         samples = first._training_samples(X, workers)
         gamma = samples.resolve_gamma(first.gamma, gamma_weight)
@@ -255,6 +257,17 @@ def fit_together(
     if any(machine.fit_status_ for machine in machines):
         outcomes = np.concatenate([fit.outcomes for fit in fits])
         warn_unless_converged(type(first).__name__, outcomes, samples.longest_row, first._remedy)
+
+
+def _advice_on_centres(machine: KernelMachine, n_rows: int) -> str:
+    """What to say if the fit takes long."""
+    if n_rows < _MANY_ROWS or machine.kernel == "precomputed" or is_outlier_detector(machine):
+        return ""
+    kind = "svc" if is_classifier(machine) else "svr"
+    return (
+        "Note: The time of an exact fit grows about as the square of the rows. That of "
+        f"Nystroem{kind.upper()} (--model nystroem-{kind}) grows in proportion to them."
+    )
 
 
 def require_two_weighted_classes(targets: Targets, jobs: Sequence[Job]) -> None:

@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 from hingemix._compute.executor import open_executor, split_grid
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import OutOfTimeError, Workers, spans, time_limit
+from hingemix._progress import show_gap
 from hingemix.svm._kernel.arithmetic import FeatureSource, RoundedSource
 from hingemix.svm._kernel.batch import INTERCEPT, N_OUTCOMES, STOP, UNSOLVED, Batch, Settings
 from hingemix.svm._kernel.cache import Arena, ThreadArenas, padded_bytes
@@ -655,6 +656,7 @@ class _Progress:
         self._worst = self._done = 0.0
 
     def report(self, found: Optimality) -> None:
+        show_gap(found.gap)
         distance = math.log1p(found.violation / self._tol)
         self._worst = max(self._worst, distance, 1.0)
         self.reach(1 - distance / self._worst)

@@ -63,8 +63,6 @@ from hingemix.svm._nystroem.probability import calibrate
 from hingemix.svm._nystroem.rows import Census, MemoryBlocks, Reader, TrainingRows, take_census
 from hingemix.svm._nystroem.solver import Outcome, Solver, Span, find_spans
 
-#: Each pair of classes takes some Python in every pass.
-MAX_CLASSES = 200
 # A sample has from 10 to 64 rows for each centre, and some rows even of a class with one centre.
 _FEWEST_ROWS_PER_CENTRE, _MOST_ROWS_PER_CENTRE, _FEWEST_SAMPLE_ROWS = 10, 64, 64
 _MOST_SAMPLE_VALUES = 1 << 22
@@ -391,6 +389,8 @@ class NystroemSVC(BlockClassifierMixin, NystroemMachine, OneVsOneClassifier):
     (True, True)
     """
 
+    # Each pair of classes takes some Python in every pass.
+    _most_classes = 200
     _parameter_constraints: ClassVar[dict[str, list]] = {
         **NystroemMachine._parameter_constraints,
         **{
@@ -426,9 +426,9 @@ class NystroemSVC(BlockClassifierMixin, NystroemMachine, OneVsOneClassifier):
     def _group_costs(self, census: Census, classes: NDArray | None) -> Floats:
         self.classes_ = classes = census.classes if classes is None else classes
         assert classes is not None
-        if len(classes) > MAX_CLASSES:
+        if len(classes) > (most := self._most_classes):
             raise ValueError(
-                f"y has {len(classes):,} classes, and NystroemSVC takes at most {MAX_CLASSES:,}. "
+                f"y has {len(classes):,} classes, and NystroemSVC takes at most {most:,}. "
                 "Use LinearSVC, or a regressor if the target is continuous."
             )
         codes = np.arange(len(classes))

@@ -1,6 +1,7 @@
-"""A grid search for the machines whose fits share no kernel work: the linear ones, and `NuSVR`.
+"""A grid search for the machines whose fits share no kernel work.
 
-In each fold, a fit starts from the solution at the C below.
+Those are the linear ones, `NuSVR` and the machines on centres. In each fold, a fit starts from the
+solution at the C below.
 """
 
 import time
@@ -94,7 +95,8 @@ class WarmStartSearch(Search):
         is_regression, has_gamma = not is_classifier(self.estimator), "gamma" in kernel.parameters
         unit = 1.0 if has_gamma else _LINEAR_UNIT * scale
         # With a squared loss, C does not depend on the targets' unit.
-        if is_regression and not given.get("loss", "").startswith("squared"):
+        is_squared = given.get("loss", "").startswith("squared") or "n_components" in given
+        if is_regression and not is_squared:
             unit *= target_unit(y)
         self.Cs_ = costs_to_try(self.Cs, unit, is_regression=is_regression and has_gamma)
         self.gammas_ = gammas_to_try(self.gammas, kernel.widest_gamma, scale) if has_gamma else []
