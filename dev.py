@@ -8,11 +8,16 @@ python3 dev.py sanitize [ARGS]   the native code's tests, or those in ARGS, unde
                                  and UBSan; with --threads, under ThreadSanitizer (Linux and GCC)
 python3 dev.py oldest [ARGS]     a quick set of tests, or those in ARGS, with the lowest versions
                                  of the dependencies that pyproject.toml allows (Python 3.11)
+python3 dev.py wheel             a wheel in build/wheel, repaired by auditwheel, and the study run
+                                 from it where there is no compiler (Linux)
+python3 dev.py arm64 [ARGS]      the native loops' tests, cross-compiled and run under QEMU, with
+                                 and without dot products; ARGS go to pytest (Debian)
 python3 dev.py bench [ARGS]      the benchmarks; ARGS name workloads
 """
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -40,6 +45,19 @@ OLDEST_TESTS = [
     "tests/test_docstrings.py",
     "tests/test_package.py",
 ]
+# Each native loop against its reference. Emulation is too slow for large fits.
+ARM64_TESTS = [
+    "tests/compute/test_rows.py",
+    "tests/mixture/test_pass.py",
+    "tests/svm/kernel/test_kernel_blocks.py",
+    "tests/svm/kernel/test_small_pairs.py",
+    "tests/svm/linear/test_linear_algebra.py",
+    "tests/svm/pegasos/test_native.py",
+]
+ARM64_PACKAGES = ["hypothesis", "lazy-loader", "pytest", "scikit-learn"]
+# An emulated CPU without dot products and one with them, and the level that each must get.
+ARM64_CPUS = {"cortex-a72": "baseline", "neoverse-n1": "dotprod"}
+PRINT_LEVEL = "from hingemix._compute.native import level; print(level())"
 
 
 def run(program: str | Path, *arguments: str | Path, cwd: Path | None = ROOT) -> None:
@@ -133,12 +151,11 @@ def install_sanitized(*checks: str) -> Path:
     where = "import sysconfig; print(sysconfig.get_path('purelib'))"
     borrowed = output(SCRIPTS / "python", "-c", where)
     Path(output(python, "-c", where), "borrowed.pth").write_text(borrowed)
-    which = "from hingemix._compute.native import level; print(level())"
     settings = {
         "build-dir": home / "cmake",
         "cmake.build-type": "Sanitize",
         "cmake.define.CMAKE_CXX_COMPILER": "g++",
-        "cmake.define.HINGEMIX_LEVELS": output(SCRIPTS / "python", "-c", which),
+        "cmake.define.HINGEMIX_LEVELS": output(SCRIPTS / "python", "-c", PRINT_LEVEL),
         "cmake.define.HINGEMIX_SANITIZE": ",".join(checks),
         # Instrumented code draws false warnings.
         "cmake.define.HINGEMIX_WERROR": "OFF",
@@ -165,20 +182,119 @@ def lowest_versions() -> list[str]:
     return pins
 
 
-def oldest(arguments: list[str]) -> None:
+def build_wheel(home: Path) -> Path:
+    """Empty the folder ``home``, and put a wheel there."""
     install_build_tools()
-    home = ROOT / "build" / "oldest"
     shutil.rmtree(home, ignore_errors=True)
     # The wheel is built where the other jobs build, so it reuses their compiled code.
     build = "wheel", "--quiet", "--no-build-isolation", "--no-deps", f"--wheel-dir={home}", "."
     run("python", "-m", "pip", *build)
-    (wheel,) = home.glob("*.whl")
+    (built,) = home.glob("*.whl")
+    return built
+
+
+def oldest(arguments: list[str]) -> None:
+    home = ROOT / "build" / "oldest"
+    built = build_wheel(home)
     (pins := home / "pins.txt").write_text("\n".join(lowest_versions()))
     venv.create(home / "venv", with_pip=True)
     python = home / "venv" / SCRIPTS.name / "python"
-    pip_install(f"--constraint={pins}", f"{wheel}[test]", python=python)
+    pip_install(f"--constraint={pins}", f"{built}[test]", python=python)
     tests = f"--override-ini=testpaths={' '.join(OLDEST_TESTS)}"
     run(python, "-m", "pytest", *PARALLEL, tests, *arguments)
+
+
+def wheel(arguments: list[str]) -> None:
+    home = ROOT / "build" / "wheel"
+    built = build_wheel(home)
+    pip_install("auditwheel", "patchelf")
+    os.environ["PATH"] = f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"
+    run("auditwheel", "repair", f"--wheel-dir={home}", *arguments, built)
+    built.unlink()
+    (repaired,) = home.glob("*.whl")
+
+    venv.create(home / "venv", with_pip=True)
+    scripts = home / "venv" / "bin"
+    # From here on, no program or module can be found but those of the new environment.
+    os.environ["PATH"] = str(scripts)
+    for name in ("CC", "CXX", "PYTHONPATH"):
+        os.environ.pop(name, None)
+    pip_install("--no-compile", "--only-binary=:all:", str(repaired), python=scripts / "python")
+    run(scripts / "hingemix", "--version")
+    run(scripts / "hingemix", "study", "digits", "--out", "out", cwd=home)
+    print(f"The study ran from {repaired.relative_to(ROOT)}.")
+
+
+def arm64(arguments: list[str]) -> None:
+    if not all(map(shutil.which, ("apt-get", "aarch64-linux-gnu-g++", "qemu-aarch64"))):
+        sys.exit("This job needs Debian, with its packages g++-aarch64-linux-gnu and qemu-user.")
+    install_build_tools()
+    home = ROOT / "build" / "arm64"
+    # Hypothesis parses every module outside a folder of this name, which takes a minute here.
+    python, site = home / "python", home / "site-packages"
+    if not python.exists():
+        install_arm64_python(python, site)
+    settings = {
+        "CMAKE_SYSTEM_NAME": "Linux",
+        "CMAKE_SYSTEM_PROCESSOR": "aarch64",
+        "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
+        "CMAKE_CXX_FLAGS": f"-idirafter {shlex.quote(str(home / 'root/usr/include'))}",
+        "CMAKE_BUILD_TYPE": "Release",
+        # This compiles much sooner, and speed is not measured here.
+        "CMAKE_CXX_FLAGS_RELEASE": "-O1",
+        "CMAKE_MAKE_PROGRAM": SCRIPTS / "ninja",
+        "CMAKE_INSTALL_PREFIX": site,
+        "CMAKE_INSTALL_MESSAGE": "NEVER",
+        "HINGEMIX_WERROR": "ON",
+        "Python_EXECUTABLE": python,
+        "Python_INCLUDE_DIR": next(home.glob("root/usr/include/python3*")),
+        "nanobind_DIR": output(SCRIPTS / "python", "-m", "nanobind", "--cmake_dir"),
+    }
+    options = [f"-D{name}={value}" for name, value in settings.items()]
+    run("cmake", "-S", ROOT, "-B", home / "cmake", "-G", "Ninja", *options)
+    package = site / "hingemix"
+    shutil.rmtree(package, ignore_errors=True)
+    shutil.copytree(ROOT / "src" / "hingemix", package, ignore=shutil.ignore_patterns("*.so"))
+    run("cmake", "--build", home / "cmake", "--target", "install")
+    # hingemix reads its version from the metadata that pip would have installed.
+    (metadata := package.with_suffix(".dist-info")).mkdir(exist_ok=True)
+    version = read_project()["project"]["version"]
+    (metadata / "METADATA").write_text(f"Name: hingemix\nVersion: {version}\n")
+
+    os.environ.update(PYTHONPATH=str(site), HINGEMIX_LEVEL="", OPENBLAS_NUM_THREADS="1")
+    for cpu, expected in ARM64_CPUS.items():
+        os.environ["QEMU_CPU"] = cpu
+        if (chosen := output(python, "-c", PRINT_LEVEL)) != expected:
+            sys.exit(f"{cpu} got the level {chosen}, and not {expected}.")
+        print(f"{cpu} gets the level {chosen}.", flush=True)
+        tests = f"--override-ini=testpaths={' '.join(ARM64_TESTS)}"
+        run(python, "-m", "pytest", "--hypothesis-profile=brief", tests, "-k", chosen, *arguments)
+
+
+def install_arm64_python(launcher: Path, site: Path) -> None:
+    """Unpack Debian's arm64 Python and the tests' packages beside a script that emulates it."""
+    apt, root = launcher.with_name("apt"), launcher.with_name("root")
+    for folder in ("lists", "archives"):
+        (apt / folder / "partial").mkdir(parents=True, exist_ok=True)
+    (apt / "status").touch()
+    # With a state of its own, apt changes nothing on this machine and needs no privileges.
+    settings = [f"Dir::{name}={apt}" for name in ("State", "Cache")]
+    settings += [f"Dir::State::status={apt / 'status'}", "Debug::NoLocking=true"]
+    settings += ["APT::Architecture=arm64", "APT::Architectures=arm64"]
+    apt_get = [shutil.which("apt-get"), "-qq", *(f"--option={each}" for each in settings)]
+    run(*apt_get, "update")
+    wanted = "python3", "libpython3-dev", "libstdc++6"
+    run(*apt_get, "install", "--download-only", "--no-install-recommends", *wanted)
+    for archive in apt.glob("archives/*.deb"):
+        run(shutil.which("dpkg-deb"), "--extract", archive, root)
+
+    command = ["qemu-aarch64", "-L", str(root), str(root / "usr/bin/python3")]
+    version = output(*command, "--version").removeprefix("Python ")
+    platforms = [f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, 29)]
+    options = f"--target={site}", f"--python-version={version}", "--only-binary=:all:", "--upgrade"
+    pip_install(*options, *platforms, *ARM64_PACKAGES)
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    launcher.chmod(0o755)
 
 
 def bench(arguments: list[str]) -> None:
@@ -187,7 +303,8 @@ def bench(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (study, test, lint, docs, sanitize, oldest, bench)}
+    functions = study, test, lint, docs, sanitize, oldest, wheel, arm64, bench
+    jobs = {job.__name__: job for job in functions}
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     jobs[sys.argv[1]](sys.argv[2:])

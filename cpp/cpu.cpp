@@ -4,6 +4,10 @@
 // __builtin_cpu_supports needs a runtime library that clang-cl does not link, hence CPUID.
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 namespace {
@@ -26,6 +30,15 @@ void append_wide_levels([[maybe_unused]] nanobind::list& levels) {
       has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL)) {
     levels.append("avx512");
   }
+#elif defined(__aarch64__) && defined(__linux__)
+  // The level is built for Armv8.2, whose other additions a compiler may use too.
+  if (has_all(getauxval(AT_HWCAP), HWCAP_ASIMDDP | HWCAP_ASIMDRDM | HWCAP_ATOMICS | HWCAP_CRC32))
+    levels.append("dotprod");
+#elif defined(__aarch64__) && defined(__APPLE__)
+  int present = 0;
+  size_t size = sizeof present;
+  if (sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0) == 0 && present)
+    levels.append("dotprod");
 #endif
 }
 

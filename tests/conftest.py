@@ -20,6 +20,8 @@ settings.register_profile(
     max_examples=25,
     suppress_health_check=list(HealthCheck),
 )
+# For emulators.
+settings.register_profile("brief", settings.get_profile("seeded"), max_examples=4)
 settings.load_profile("seeded")
 
 

@@ -36,9 +36,13 @@ def levels_and_flags(folder, languages, settings):
 @pytest.mark.parametrize(
     ("host", "targets", "expected"),
     [
-        ("x86_64", "arm64", ["baseline", FLAGS]),
+        ("x86_64", "arm64", ["baseline;dotprod", FLAGS]),
         ("arm64", "x86_64", [WIDE, FLAGS]),
-        ("arm64", "arm64 x86_64", [WIDE, "SHELL:-Xarch_x86_64 -mavx2;SHELL:-Xarch_x86_64 -mfma"]),
+        (
+            "arm64",
+            "arm64 x86_64",
+            [f"{WIDE};dotprod", "SHELL:-Xarch_x86_64 -mavx2;SHELL:-Xarch_x86_64 -mfma"],
+        ),
     ],
 )
 def test_a_mac_builds_for_the_architectures_asked_for(tmp_path, host, targets, expected):
@@ -56,6 +60,7 @@ def test_a_mac_builds_for_the_architectures_asked_for(tmp_path, host, targets, e
         ("set(CMAKE_SYSTEM_PROCESSOR aarch64)", WIDE),
         # Without this macro the compiler passes for one of another architecture.
         ("set(CMAKE_REQUIRED_FLAGS -U__x86_64__)", "baseline"),
+        ("set(CMAKE_REQUIRED_FLAGS -D__aarch64__)", f"{WIDE};dotprod"),
     ],
 )
 def test_elsewhere_the_compiler_decides(tmp_path, settings, expected):
