@@ -11,8 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hingemix import BayesianGaussianMixture, from_sklearn, load, read_data, save
 from hingemix._compute import stored
-from hingemix.mixture import iterate_estimator, scorer_of
-from tests.mixture.plain_em import SCIKIT_LEARN_TYPES, blobs, identity_start, with_gaps
+from tests.mixture.plain_em import SCIKIT_LEARN_TYPES, blobs, with_gaps
 
 Peer = mixture.BayesianGaussianMixture
 PRIORS = ["dirichlet_process", "dirichlet_distribution"]
@@ -211,40 +210,3 @@ def test_saved_and_converted_models_answer_and_continue_alike(covariance_type, p
         assert_same_answers(loaded, model, X, 0)
         assert_same_answers(loaded, theirs, X, 1e-9)
         assert_same_fit(loaded.fit(X), continued, 1e-8)
-
-
-@pytest.mark.parametrize("kind", [mixture.GaussianMixture, Peer])
-@pytest.mark.parametrize("covariance_type", SCIKIT_LEARN_TYPES)
-@pytest.mark.parametrize("start", ["hard", "soft", "attributes"])
-def test_the_loop_runs_for_scikit_learns_own_classes(kind, covariance_type, start):
-    X, random = blobs(200, 3, 3)[0], np.random.default_rng(0)
-    model = kind(n_components=3, covariance_type=covariance_type, max_iter=7, warm_start=True)
-    if start == "attributes" and kind is not Peer:
-        model.set_params(**identity_start(X, 3, covariance_type))
-    shares = random.dirichlet(np.ones(3), len(X))
-    shares = np.eye(3)[shares.argmax(axis=1)] if start == "hard" else shares
-    if kind is Peer:
-        model._check_parameters(X)
-    bare = copy.deepcopy(model)
-    model._initialize(X, shares)
-    if start == "attributes":
-        outcome = iterate_estimator(model, X)
-    else:
-        outcome = iterate_estimator(bare, X, shares)
-    model.converged_, model.lower_bound_ = False, -np.inf
-    model.fit(X)
-    for name, value in outcome.attributes.items():
-        assert_allclose(value, getattr(model, name), 1e-8, 1e-8, equal_nan=False, err_msg=name)
-    assert (len(outcome.lower_bounds), outcome.converged) == (model.n_iter_, model.converged_)
-    assert_allclose(outcome.lower_bounds[-1], model.lower_bound_, 1e-9)
-    assert not outcome.was_singular
-    with scorer_of(model, X) as scorer:
-        assert_allclose(scorer.log_densities(), model.score_samples(X))
-
-
-def test_the_loop_reports_what_scikit_learn_refuses():
-    X = np.c_[np.arange(9.0), np.zeros(9)]
-    model = mixture.GaussianMixture(reg_covar=0)
-    with pytest.raises(ValueError, match="ill-defined"):
-        model.fit(X)
-    assert iterate_estimator(model, X, np.ones((9, 1))).was_singular

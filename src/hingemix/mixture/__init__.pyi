@@ -9,8 +9,6 @@ from ._estimator import GaussianMixture as GaussianMixture
 from ._families import CODES as CODES
 from ._families import COVARIANCE_TYPES as COVARIANCE_TYPES
 from ._families import Family as Family
-from ._other_estimators import iterate_estimator as iterate_estimator
-from ._other_estimators import scorer_of as scorer_of
 from ._parameters import SCIKIT_LEARN_CODES as SCIKIT_LEARN_CODES
 from ._parameters import Mixture as Mixture
 from ._parameters import attribute_shape as attribute_shape

@@ -71,8 +71,6 @@ class MStep:
     def __init__(self, family: Family, reg_covar: float, fixed: Collection[str] = ()) -> None:
         self.family, self.reg_covar, self.fixed = family, reg_covar, fixed
         self._ridge: Floats | None = None
-        #: Whether some covariance so far was not definite without jitter.
-        self.has_jittered = False
 
     def __call__(self, statistics: Statistics, current: Mixture | None = None) -> Mixture:
         proportions = statistics.weights + _LEAST_WEIGHT
@@ -111,7 +109,7 @@ class MStep:
                     covariances, axes = self.family.covariances(regularised, proportions, current)
                     return Mixture.from_covariances(weights, means, covariances, axes)
             except np.linalg.LinAlgError:
-                self.has_jittered = True
+                continue
         raise ValueError("The covariances are out of floating-point range. Rescale the data.")
 
     def collapsed(
