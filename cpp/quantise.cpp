@@ -26,7 +26,7 @@ bool quantise(Vector<const T> values, double scale, Vector<std::uint8_t> out) {
     const Vec<double> x = load_as<double>(source);
     const Vec<double> shifted = lane_min(x * inverse, broadcast(255.0)) + rounder;
     const Vec<double> error = x - (shifted - rounder) * scale;
-    wrong |= ~(lane_max(error, -error) <= epsilon * x);
+    wrong |= ~(lane_max(error, -error) <= epsilon * x) | (x < 0);
     const auto bytes =
         __builtin_convertvector((Vec<std::int64_t>)shifted, Vec<std::uint8_t, lanes>);
     std::memcpy(target, &bytes, lanes);
