@@ -10,7 +10,7 @@ from typing import Any
 import sklearn
 from joblib.parallel import BatchedCalls
 
-from hingemix._patch import liblinear, libsvm, mixtures
+from hingemix._patch import checks, liblinear, libsvm, mixtures
 from hingemix._patch.fallback import Outcome, outcomes, record
 from hingemix._sklearn_private import private_module
 
@@ -96,6 +96,8 @@ def _replacements() -> Iterator[tuple[Any, str, Any]]:
     yield svm, "libsvm_sparse", libsvm.Sparse(svm.libsvm_sparse)
     yield svm, "liblinear", liblinear.Liblinear(svm.liblinear)
     yield from mixtures.replacements()
+    for module in ("svm._base", "svm._classes", "mixture._base"):
+        yield private_module(module), "validate_data", checks.validate_data
     yield BatchedCalls, "__reduce__", _sent_with_patch(BatchedCalls.__reduce__)
 
 

@@ -17,11 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from hingemix import mixture
 from hingemix._compute.rows import Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
+from hingemix._patch.checks import validate_data
 from hingemix._patch.fallback import (
     ALTERED,
     LEAST_WORK,
