@@ -12,6 +12,8 @@ from xml.etree import ElementTree
 import pytest
 
 MODULES = ["sklearn.svm", "sklearn.mixture", "sklearn.ensemble.tests.test_bagging"]
+PATCHED = {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"}
+PATCHED |= {"GaussianMixture", "BayesianGaussianMixture"}
 PROGRAM = """
 import sys
 import pytest
@@ -21,44 +23,40 @@ if sys.argv[1] == "any size":
     LEAST_WORK.update(dict.fromkeys(LEAST_WORK, 0))
 sys.exit(pytest.main(sys.argv[2:]))
 """
-#: By rule and module: each test that must fail, and why. Every other test must not.
+#: By rule: each test that must fail, and why. Every other test must not.
 EXPECTED_FAILURES = {
-    ("any size", "sklearn.svm"): {
-        f"test_svm_with_infinite_C[42-inf{number}-SVR-make_regression]": (
-            "It compares two fits far beyond tol. An infinite C falls back, and 1e10 does not."
-        )
-        for number in (0, 1)
-    },
-    ("any size", "sklearn.mixture"): {
+    "as installed": {},
+    "any size": {
+        **dict.fromkeys(
+            [f"test_svm_with_infinite_C[42-inf{n}-SVR-make_regression]" for n in (0, 1)],
+            "It compares two fits far beyond tol. An infinite C falls back, and 1e10 does not.",
+        ),
         "test_gaussian_mixture_all_init_does_not_estimate_gaussian_parameters[42]": (
             "It counts the calls of a private function that our M-step replaces."
-        )
-    },
-    ("any size", "sklearn.ensemble.tests.test_bagging"): {
+        ),
         "test_parallel_classification": (
             "It compares fits far beyond tol. The workers' fall back, since they keep the rule."
-        )
+        ),
     },
 }
+#: Without the patch, version 1.9 passes 511 tests and skips the others.
+LEAST_PASSED = 0.98 * 511
 
 
-@pytest.mark.parametrize("module", MODULES)
-@pytest.mark.parametrize("rule", ["as installed", "any size"])
-def test_only_the_expected_tests_fail(rule, module, tmp_path):
+@pytest.mark.parametrize("rule", EXPECTED_FAILURES)
+def test_only_the_expected_tests_fail(rule, tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     (tmp_path / "pytest.ini").touch()
     command = [sys.executable, "-m", "hingemix", "run", "--verbose", "program.py", rule]
-    options = ["-q", "--tb=short", "-c", "pytest.ini", "--junitxml=results.xml", "--pyargs", module]
-    done = subprocess.run(command + options, cwd=tmp_path, capture_output=True, text=True)
+    command += ["-q", "--tb=short", "-c", "pytest.ini", "--junitxml=results.xml", "--pyargs"]
+    done = subprocess.run(command + MODULES, cwd=tmp_path, capture_output=True, text=True)
     cases = list(ElementTree.parse(tmp_path / "results.xml").iter("testcase"))
     ran = [case for case in cases if case.find("skipped") is None]
-    failed = {
+    failed = [
         case.get("name") for case in ran if {"failure", "error"} & {each.tag for each in case}
-    }
-    assert failed == EXPECTED_FAILURES.get((rule, module), {}).keys(), done.stdout[-8000:]
-    assert len(ran) > 50
-    if rule == "as installed":
-        assert len(failed) <= 0.02 * len(ran)
-    else:
-        sped_up = re.findall(r" fit, ([\d,]+) calls?$", done.stderr, re.MULTILINE)
-        assert sum(int(count.replace(",", "")) for count in sped_up) > 50
+    ]
+    print(done.stdout[-8000:], done.stderr)
+    assert sorted(failed) == sorted(EXPECTED_FAILURES[rule])
+    assert len(ran) - len(failed) >= LEAST_PASSED
+    sped_up = re.findall(r"^  (\w+) fit, [\d,]+ calls?$", done.stderr, re.MULTILINE)
+    assert set(sped_up) >= (PATCHED if rule == "any size" else {"GaussianMixture"})
