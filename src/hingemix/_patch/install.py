@@ -15,7 +15,7 @@ from hingemix._patch.fallback import Outcome, outcomes, record
 from hingemix._sklearn_private import private_module
 
 #: The patch relies on private names, which any other release may have changed.
-TESTED_VERSIONS = ("1.9",)
+TESTED_VERSIONS = ("1.9", "1.10")
 
 # For each replacement: its owner, its name, and what was there before.
 _originals: list[tuple[Any, str, Any]] = []
@@ -85,7 +85,8 @@ def unpatch_sklearn() -> None:
 
 @cache
 def _report_untested(version: str) -> None:
-    reason = f"the patch is tested with scikit-learn {', '.join(TESTED_VERSIONS)}, not {version}"
+    tested = " and ".join(TESTED_VERSIONS)
+    reason = f"the patch is tested with scikit-learn {tested}, not {version}"
     record(Outcome("patch_sklearn", "itself", reason))
     warnings.warn(f"hingemix leaves scikit-learn as it is: {reason}.", stacklevel=3)
 
