@@ -14,6 +14,7 @@ MODELS = [SVC(), SVR(), OneClassSVM(), LinearSVC(), GaussianMixture(random_state
 ROWS = [X, X[:1], X[:0], X[:, :2].copy(), X[0], X[::-1], np.asfortranarray(X), X.tolist()]
 ROWS += [X.astype(kind) for kind in (np.float32, int, ">f8", complex)]
 ROWS += [np.where(X > 2, value, X) for value in (np.nan, np.inf)]
+ROWS += [list(X.astype(np.float32)), X.astype(str).tolist(), [*X[1:], [0]], [[None] * 5] * 30, []]
 TARGETS = [Y[1:], Y[::-1], Y[:, None], Y.tolist(), None, Y + 0.5, np.where(Y, Y, np.nan)]
 TARGETS += [Y.astype(kind) for kind in (bool, str, bytes, float, object)]
 
@@ -51,4 +52,4 @@ def test_a_plain_array_takes_the_short_way(patched, monkeypatch):
         monkeypatch.setattr(validation, "validate_data", pytest.fail)
         for model in MODELS:
             assert clone(model).fit(X, Y).n_features_in_ == X.shape[1]
-        assert SVC().fit(X, Y).predict(X[:1]) == Y[0]
+        assert SVC().fit(X, Y).predict(X[:1].tolist()) == Y[0]

@@ -44,7 +44,9 @@ LEAST_PASSED = 0.98 * 511
 
 
 @pytest.mark.parametrize("rule", EXPECTED_FAILURES)
-def test_only_the_expected_tests_fail(rule, tmp_path):
+def test_only_the_expected_tests_fail(rule, tmp_path, monkeypatch):
+    # On these small data, the threads of k-means only wait for the cores that other tests use.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     (tmp_path / "program.py").write_text(PROGRAM)
     (tmp_path / "pytest.ini").touch()
     command = [sys.executable, "-m", "hingemix", "run", "--verbose", "program.py", rule]
