@@ -456,7 +456,7 @@ class NystroemSVC(BlockClassifierMixin, NystroemMachine, OneVsOneClassifier):
 class NystroemSVR(BlockRegressorMixin, NystroemMachine, KernelRegressor):
     """Kernel regression on a fixed number of centres, in time linear in the rows.
 
-    It minimises ½‖w‖² + C Σ max(0, |y − f(x)| − ε)², where f is a sum of kernels at the centres.
+    It minimises ½‖w‖² + C Σ max(0, abs(y − f(x)) − ε)², where f is a sum of kernels at the centres.
     With ε = 0 that is kernel ridge regression, with α = 1 / (2C) and a free intercept.
 
     Parameters
