@@ -90,13 +90,13 @@ def escape_docstring(app, kind, name, value, options, lines):
         lines[number] = re.sub(r"^(\.\. \[\d+\] [A-Z])\.", r"\1\\.", line)
 
 
-def target_of(code):
+def target_of(code, page):
     """The generated page for a code span such as ``SVC``, ``load(path)`` or ``hingemix fit``."""
     if (command := re.match(r"hingemix ([\w-]+)( [A-Z. ]+)?$", code)) and command[1] in COMMANDS:
         return command[1]
     name = code.partition("(")[0]
-    names = name, f"hingemix.{name}", f"hingemix.plot.{name}"
-    # "train" is also the name of a split.
+    names = name, f"hingemix.{name}", f"hingemix.plot.{name}" if page == "api" else ""
+    # In a guide, a figure's bare name may be a key of a file, and "train" may be a split.
     return next((one for one in names if one in PUBLIC and code != "train"), None)
 
 
@@ -104,11 +104,13 @@ class LinkNames(SphinxTransform):
     default_priority = 510
 
     def apply(self):
-        if self.env.docname.startswith("reference/"):
+        page = self.env.docname
+        if page.startswith("reference/"):
             return
         for code in list(self.document.findall(nodes.literal)):
-            if isinstance(code.parent, nodes.paragraph) and (target := target_of(code.astext())):
-                up = "../" * self.env.docname.count("/")
+            target = target_of(code.astext(), page)
+            if target and isinstance(code.parent, nodes.paragraph):
+                up = "../" * page.count("/")
                 link = nodes.reference("", "", code.deepcopy(), internal=True)
                 link["refuri"] = f"{up}reference/{target}.html"
                 code.replace_self(link)

@@ -126,7 +126,7 @@ def bagging_panel(sizes=(1, 2, 3, 5, 10, 20, 30), n_rounds=50):
     training_sets = [(X := inputs(rng), targets(X, rng)) for _ in range(6)]
     frames = []
     for size, bias, variance in zip(sizes, curve.bias, curve.variance, strict=True):
-        figure, (left, right) = new_figure(2, right=0.8, wspace=0.35, left=0.07)
+        figure, (left, right) = new_figure(2, right=0.77, wspace=0.4, left=0.05)
         for seed, (X, y) in enumerate(training_sets):
             model = BaggingRegressor(tree, size, random_state=seed).fit(X, y)
             left.plot(grid, model.predict(grid), color=plot.BLUE, linewidth=0.7, alpha=0.55)
