@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from statistics import fmean
 from time import perf_counter
 
 import matplotlib as mpl
@@ -54,13 +55,14 @@ def draw(results: dict[str, dict[str, list]]) -> str:
     figure = Figure(figsize=(9, 3.9), layout="constrained")
     styles = [("#7a7a7a", "s"), ("#2a6fb0", "o"), ("#c2571a", "^")]
     for ax, (title, methods) in zip(figure.subplots(1, 2), results.items(), strict=True):
+        # The higher of the two SVMs' lines has its labels above it, and the others below.
+        higher = max(list(methods)[:2], key=lambda name: fmean(one[2] for one in methods[name]))
         for (name, points), (colour, marker) in zip(methods.items(), styles, strict=True):
             _, seconds, accuracies = zip(*points, strict=True)
             ax.plot(seconds, accuracies, color=colour, marker=marker, label=name)
             text = {"textcoords": "offset points", "fontsize": 8, "color": colour}
             for size, *place in points:
-                is_above = marker != "o"
-                offset, side = ((-3, 5), "right") if is_above else ((4, -10), "left")
+                offset, side = ((-3, 5), "right") if name == higher else ((4, -11), "left")
                 ax.annotate(f"{size:,}", place, offset, ha=side, **text)
         ax.set(title=title, xscale="log", xlabel="Seconds to fit", ylabel="Test accuracy")
         ax.margins(0.12)

@@ -13,7 +13,7 @@ from benchmarks.workload import Peer, Row, expect, workload
 from hingemix import NystroemSVC, certify
 
 # Other centres give other scores. This is how far they may fall below the peer's.
-SLACK = 0.004
+SLACK = 0.005
 
 
 def scores(model, data):

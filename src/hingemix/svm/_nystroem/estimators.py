@@ -30,6 +30,7 @@ from hingemix._streaming import (
     load_together,
 )
 from hingemix._validation import (
+    WEIGHT_RANGE,
     all_or_nothing,
     check_features,
     check_parameters,
@@ -60,12 +61,16 @@ from hingemix.svm._nystroem.centres import (
 )
 from hingemix.svm._nystroem.passes import Function, native_pass, rows_per_task
 from hingemix.svm._nystroem.probability import calibrate
-from hingemix.svm._nystroem.rows import Census, MemoryBlocks, Reader, TrainingRows, take_census
-from hingemix.svm._nystroem.solver import Outcome, Solver, Span, find_spans
+from hingemix.svm._nystroem.rows import (
+    Census,
+    MemoryBlocks,
+    Reader,
+    Rows,
+    TrainingRows,
+    take_census,
+)
+from hingemix.svm._nystroem.solver import Outcome, Solver, Span, find_spans, sample_sizes
 
-# A sample has from 10 to 64 rows for each centre, and some rows even of a class with one centre.
-_FEWEST_ROWS_PER_CENTRE, _MOST_ROWS_PER_CENTRE, _FEWEST_SAMPLE_ROWS = 10, 64, 64
-_MOST_SAMPLE_VALUES = 1 << 22
 _SHARED = ("degree", "gamma", "coef0", "tol", "verbose", "max_time", "warm_start", "n_jobs")
 
 
@@ -182,36 +187,28 @@ class NystroemMachine(KernelMachine):
     def _checked_costs(self, census: Census, factors: Floats) -> Floats:
         largest = float(self.C) * census.largest_weight * float(factors.max())
         check_size("C times the weights reaches", largest, "Lower C or the weights.")
-        if not largest > 1e-100:
+        if not largest >= WEIGHT_RANGE[0]:
             raise ValueError(f"C times the weights is at most {largest:g}. Raise C or the weights.")
         return float(self.C) * factors
 
     def _draw_centres(
         self, rows: TrainingRows, census: Census, workers: Workers, *, is_on_cluster: bool
-    ) -> tuple:
+    ) -> tuple[Centres, Rows, Floats]:
         """The centres, a sample for the preconditioner, and its size for each group."""
-        n_rows, width = int(rows.counts.sum()), rows.blocks.shape[1]
-        n_centres, importance = (
-            min(int(self.n_components), n_rows),
-            rows.weights * rows.reader.costs,
-        )
+        n_centres = min(int(self.n_components), int(rows.counts.sum()))
+        importance = rows.weights * rows.reader.costs
         quotas = share_out(n_centres, rows.counts, importance)
         check_room(n_centres, quotas)
-        fewest = np.maximum(_FEWEST_ROWS_PER_CENTRE * quotas, _FEWEST_SAMPLE_ROWS)
-        # A larger sample saves passes. Its Hessian may cost about as much as one of them. On a
-        # cluster the passes are shared out, and the Hessian is not.
-        size = min(n_rows * (width + 25) * len(quotas) / 2 / n_centres, _MOST_SAMPLE_VALUES / width)
-        per_centre = 0 if is_on_cluster else min(size / n_centres, _MOST_ROWS_PER_CENTRE)
-        sizes = np.maximum(per_centre * quotas, fewest)
+        fewest, enough = sample_sizes(rows, quotas)
+        # On a cluster the passes are shared out, and the work on the sample is not.
+        sizes = fewest if is_on_cluster else enough
         sample = rows.draw(sizes)
+        # The centres come from the smallest sample, so they do not depend on where the rows are.
         is_candidate = sample.keys < rows.key_limits(fewest)[sample.rows.groups]
         candidates, keys = sample.rows.take(is_candidate), sample.keys[is_candidate]
         kernel = resolve_kernel(self.kernel, self._resolve_gamma(census), self.coef0, self.degree)
-        return (
-            choose_centres(kernel, candidates, keys, n_centres, importance, workers),
-            sample.rows,
-            sizes,
-        )
+        centres = choose_centres(kernel, candidates, keys, n_centres, importance, workers)
+        return centres, sample.rows, sizes
 
     def _resolve_gamma(self, census: Census) -> float:
         if not isinstance(self.gamma, str):

@@ -61,6 +61,9 @@ _NOISE = {False: 1e-12, True: 1e-5}
 # At that level, so many passes without a smaller gap end the search.
 _MOST_IDLE_PASSES = {False: 12, True: 4}
 _SUFFICIENT_DECREASE = 1e-4
+# A sample has from 10 to 64 rows for each centre, and some rows even of a class with one centre.
+_FEWEST_ROWS_PER_CENTRE, _MOST_ROWS_PER_CENTRE, _FEWEST_SAMPLE_ROWS = 10, 64, 64
+_MOST_SAMPLE_VALUES = 1 << 22
 _ROWS_PER_PRODUCT, _COLUMNS_PER_PRODUCT = 2048, 512
 # In float32 multiplications: the Python of one problem in one pass.
 _WORK_OF_PYTHON = 1e7
@@ -114,6 +117,19 @@ def find_spans(centres: Centres, workers: Workers) -> tuple[Centres, list[Span]]
     return centres.only(used), [
         one._replace(columns=used.searchsorted(one.columns)) for one in found
     ]
+
+
+def sample_sizes(rows: TrainingRows, n_centres: Indices) -> tuple[Floats, Floats]:
+    """For each group, the fewest rows for a preconditioner, and as many as are worth their time.
+
+    A larger sample saves passes. Its Hessians may cost about as much as one of them.
+    """
+    fewest = np.maximum(_FEWEST_ROWS_PER_CENTRE * n_centres, _FEWEST_SAMPLE_ROWS).astype(float)
+    total, width = n_centres.sum(), rows.blocks.shape[1]
+    work_per_row = 2 * total**2 / max(2, len(n_centres))
+    size = rows.counts.sum() / work_per_row * total * (width + FINISHING_COST)
+    size = min(size, _MOST_SAMPLE_VALUES / width, _MOST_ROWS_PER_CENTRE * total)
+    return fewest, np.maximum(fewest, size * n_centres / total)
 
 
 class Point(NamedTuple):
@@ -246,9 +262,11 @@ class Search:
         self.factor, self._n_active_then, self._age = factor, self.point.n_active, 0
         self._steps.clear()
 
-    def is_about_to_end(self, tol: float) -> bool:
-        """Whether one more step like the last would meet ``tol``."""
-        return not self.is_backtracking and self.gap * self._progress <= tol
+    def passes_left(self, tol: float) -> float:
+        """The steps to ``tol``, if they are like the last one."""
+        if self.is_backtracking or not 0 < self._progress < 1:
+            return math.inf
+        return math.log(tol / self.gap) / math.log(self._progress)
 
     def outcome(self, tol: float) -> Outcome:
         point, is_exact = self.point, self.point is not None and not self.point.in_float32
@@ -329,11 +347,11 @@ class Solver:
             is_cut_short = n_passes == self.limits.max_iter or self.limits.out_of_time()
             if is_cut_short or not (running or in_float32):
                 return
-            is_last_near = all(one.is_about_to_end(tol) for one in running)
-            # New Hessians may take twice as long as the passes since the last ones.
-            is_due = 2 * since_hessian * pass_work >= hessian_work and (
-                has_all_rows or not is_last_near
-            )
+            passes_left = max((one.passes_left(tol) for one in running), default=0)
+            # New Hessians may take twice as long as the passes since the last ones. They save
+            # about half of the passes that are left. In a small fit they cost next to nothing.
+            affordable = pass_work * min(2 * since_hessian, passes_left / 2)
+            is_due = hessian_work <= affordable or (has_all_rows and hessian_work <= 2 * pass_work)
             outdated = [
                 one
                 for one in running
@@ -346,7 +364,8 @@ class Solver:
                     sample = self._draw_active(rows, trials, sums.n_active, in_float32)
                 self._precondition(outdated, sample, rows.mean_cost)
                 since_hessian = 0
-            in_float32 &= not is_last_near
+            # The pass that is likely to be the last is made in float64.
+            in_float32 &= passes_left > 1
 
     def _work(
         self, rows: TrainingRows, sample: Rows, searches: list[Search]
