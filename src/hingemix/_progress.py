@@ -35,7 +35,7 @@ def progress_bar(
     from rich.markup import escape
     from rich.progress import Progress
 
-    columns = (*Progress.get_default_columns(), "{task.fields[gap]}")
+    columns: tuple = (*Progress.get_default_columns(), "{task.fields[gap]}")
     unsaid, started = iter([advice]), time.monotonic()
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task(escape(description), total=total, gap="")

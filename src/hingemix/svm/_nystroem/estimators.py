@@ -39,7 +39,7 @@ from hingemix._validation import (
     class_multipliers,
     encode_classes,
 )
-from hingemix.svm._certificate import worst_certificate
+from hingemix.svm._certificate import Certificate, worst_certificate
 from hingemix.svm._kernel.base import POSITIVE, KernelMachine
 from hingemix.svm._kernel.classifiers import (
     OneVsOneClassifier,
@@ -88,6 +88,7 @@ class NystroemMachine(KernelMachine):
     n_components: int
     C: float
     random_state: Any
+    certificate_: Certificate
 
     @all_or_nothing
     def fit(self, X: Any, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> Self:
@@ -251,7 +252,7 @@ class NystroemMachine(KernelMachine):
     ) -> None:
         sign, vectors = -1.0 if len(centres.counts) == 2 else 1.0, centres.vectors
         coefficients = sign * function.coefficients
-        parts = (
+        parts: tuple = (
             centres.kernel,
             vectors,
             np.arange(len(centres)),
@@ -263,7 +264,9 @@ class NystroemMachine(KernelMachine):
         n_passes = np.zeros(len(function.intercepts), np.int64)
         n_passes[[one.number for one in outcomes]] = [one.n_passes for one in outcomes]
         if is_classifier(self):
-            self._model = OneVsOneModel(*parts, rows.counts > 0, np.empty(0), np.empty(0), False)
+            # Any sigmoids are added later.
+            parts += (rows.counts > 0, np.empty(0), np.empty(0), False)
+            self._model = OneVsOneModel(*parts)
         else:
             self._model = KernelModel(*parts)
         self.n_iter_ = n_passes if is_classifier(self) else int(n_passes[0])
@@ -421,8 +424,9 @@ class NystroemSVC(BlockClassifierMixin, NystroemMachine, OneVsOneClassifier):
         self._keep(locals())
 
     def _group_costs(self, census: Census, classes: NDArray | None) -> Floats:
-        self.classes_ = classes = census.classes if classes is None else classes
+        classes = census.classes if classes is None else classes
         assert classes is not None
+        self.classes_ = classes
         if len(classes) > (most := self._most_classes):
             raise ValueError(
                 f"y has {len(classes):,} classes, and NystroemSVC takes at most {most:,}. "

@@ -73,7 +73,7 @@ def take_census(blocks: Blocks, *, has_classes: bool, with_variance: bool) -> Ce
     return Census(
         classes if has_classes else None,
         np.bincount(groups, counts).astype(np.int64),
-        np.bincount(groups, totals),
+        np.bincount(groups, totals).astype(np.float64),
         float(largest.max()),
         _pooled_variance(shares, means, variances),
         (float(lowest.min()), float(shares @ centres), float(highest.max())),
@@ -182,8 +182,8 @@ class TrainingRows:
     @classmethod
     def of(cls, rows: Rows, n_groups: int, rows_per_task: int, workers: Workers) -> "TrainingRows":
         blocks = MemoryBlocks(Block(0, rows.X, rows.y, rows.costs), rows_per_task, workers)
-        totals = (np.bincount(rows.groups, each, n_groups) for each in (None, rows.costs))
-        return cls(blocks, Reader(None, np.ones(n_groups), 0), *totals)
+        counts, weights = (np.bincount(rows.groups, each, n_groups) for each in (None, rows.costs))
+        return cls(blocks, Reader(None, np.ones(n_groups), 0), counts, weights.astype(float))
 
     @property
     def mean_cost(self) -> float:

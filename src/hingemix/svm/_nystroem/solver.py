@@ -210,7 +210,7 @@ class Search:
             self.has_stalled = not math.isfinite(found.gap)
             return
         step, change = found.theta - old.theta, found.gradient - old.gradient
-        slope, curvature = old.gradient @ step, change @ step
+        slope, curvature = np.dot(old.gradient, step), np.dot(change, step)
         if not (slope < 0 < curvature < math.inf and math.isfinite(found.gap)):
             # A convex function cannot do this, so rounding has taken over.
             self.point, self.has_stalled = min(old, found, key=lambda point: point.gap), True
@@ -266,7 +266,7 @@ class Search:
         """The steps to ``tol``, if they are like the last one."""
         if self.is_backtracking or not 0 < self._progress < 1:
             return math.inf
-        return math.log(tol / self.gap) / math.log(self._progress)
+        return (math.log(tol) - math.log(self.gap)) / math.log(self._progress)
 
     def outcome(self, tol: float) -> Outcome:
         point, is_exact = self.point, self.point is not None and not self.point.in_float32
@@ -311,7 +311,7 @@ class Solver:
                 size = rows_per_task(len(self.centres), sample.X.size / len(sample.y))
                 few = TrainingRows.of(sample, len(rows.counts), size, self.workers)
                 limits = replace(self.limits, tol=1.0, max_iter=_MOST_PASSES_FOR_A_START)
-                solver = replace(self, sample_sizes=few.counts, limits=limits)
+                solver = replace(self, sample_sizes=few.counts.astype(float), limits=limits)
                 try:
                     solver._minimise(few, sample, searches, function, lambda gap: None)
                 finally:
