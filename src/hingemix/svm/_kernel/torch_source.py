@@ -180,6 +180,9 @@ class _MirroredArena(Arena):
     def free_bytes(self) -> int:
         return self._host.free_bytes
 
+    def remainder(self) -> Arena:
+        return self._host.remainder()
+
     def take(self, n_rows: int, n_columns: int, dtype: np.dtype) -> Any:
         self._host.take(n_rows, n_columns, dtype)
         return self._device.empty((n_rows, n_columns), dtype)
