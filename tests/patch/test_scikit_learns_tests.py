@@ -28,6 +28,10 @@ EXPECTED_FAILURES = {
     "as installed": {},
     "any size": {
         **dict.fromkeys(
+            ["test_precomputed", "test_svc_clone_with_callable_kernel"],
+            "It compares two fits far beyond tol. The one with a given kernel falls back.",
+        ),
+        **dict.fromkeys(
             [f"test_svm_with_infinite_C[42-inf{n}-SVR-make_regression]" for n in (0, 1)],
             "It compares two fits far beyond tol. An infinite C falls back, and 1e10 does not.",
         ),
