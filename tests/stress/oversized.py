@@ -57,6 +57,13 @@ def vast_matlab():
     read("a.mat", header + struct.pack("<II", 15, len(packed)) + packed)
 
 
+def vast_workbook():
+    with zipfile.ZipFile("a.xlsx", "w") as archive:
+        archive.writestr("xl/workbook.xml", "<workbook/>")
+        archive.writestr("xl/worksheets/sheet1.xml", '<c r="XFD1048576"><v>1</v></c>')
+    hm.read_data("a.xlsx")
+
+
 def vast_model_file():
     hm.save(hm.SVC().fit(X, Y), "a.hmx")
     with Path("a.hmx").open("ab") as stream:
@@ -102,6 +109,7 @@ CASES = {
         (vast_npz, _ROOM),
         (vast_matlab, _ROOM),
     ],
+    "A workbook's sheet": [(vast_workbook, _ROOM)],
     "A line of text": [
         (lambda: read("a.gz", gzip.compress(b"1," * 2**20) * 2), "limit of 2,097,152"),
         (lambda: read("b.gz", gzip.compress(b" 1:1" * 2**18) * 65), "limit of 67,108,864"),
@@ -124,7 +132,11 @@ CASES = {
         (lambda: hm.GaussianMixtureSearch([2]).fit(X.repeat(10**4, axis=1)), _ROOM),
     ],
     "Classes": [(lambda: hm.SVC().fit(X.repeat(2350, 0), np.arange(47_000)), "looks continuous")],
-    "Classes of a kernel SVM": [(lambda: hm.SVC().fit(*many_classes(2001)), "at most 2,000")],
+    "Classes of a kernel SVM": [
+        (lambda: hm.SVC().fit(*many_classes(2001)), "at most 2,000"),
+        (lambda: hm.NystroemSVC().fit(*many_classes(201)), "200"),
+    ],
+    "Centres": [(lambda: hm.NystroemSVC(20_000).fit(X.repeat(1000, 0), Y.repeat(1000)), "at most")],
     "Pegasos steps": [(lambda: hm.PegasosClassifier(epochs=2**50).fit(X, Y), r"2\*\*53")],
     "`PolynomialKernelMap`": [
         (lambda: hm.PolynomialKernelMap(1001).fit(X), "1,?000"),
