@@ -134,7 +134,8 @@ class Problem(NamedTuple):
 
     def _weighted_rows(self, name: str) -> tuple[Any, NDArray, Floats]:
         """The rows, their targets, and weights that include those of their classes."""
-        X, y, weights = self.X, self.y, self.sample_weight
+        X, weights = self.X, self.sample_weight
+        y: NDArray = self.y
         weights = weights if len(weights) else np.ones(len(y))
         is_valid = weights.ndim == 1 and weights.min() >= 0 and weights.max() < np.inf
         require(is_valid, "a weight is negative or not a number")

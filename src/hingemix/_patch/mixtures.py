@@ -54,7 +54,7 @@ _COST_OF_A_DENSITY = 10
 def replacements() -> Iterator[tuple[Any, str, Any]]:
     """For each function of scikit-learn that is replaced: its owner, its name, and ours."""
     base = private_module("mixture._base").BaseMixture
-    for owner, name, replace in (
+    table: tuple[tuple[Any, str, Callable], ...] = (
         (base, "fit_predict", _fit_predict),
         (base, "_e_step", _e_step),
         (GaussianMixture, "_m_step", partial(_m_step, _maximise_likelihood)),
@@ -65,7 +65,8 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
             (private_module(f"mixture.{module}"), "_compute_precision_cholesky", _precision_factors)
             for module in ("_gaussian_mixture", "_bayesian_mixture")
         ),
-    ):
+    )
+    for owner, name, replace in table:
         original = vars(owner)[name]
         yield owner, name, wraps(original)(replace(original))
 
