@@ -16,7 +16,6 @@ from hingemix._fitting.outcome import Outcome, scoring_folds
 from hingemix._fitting.targets import MOST_CLASSES, looks_like_amounts
 from hingemix._fitting.tuning import (
     GRIDS,
-    best_candidate,
     make_search,
     needs_probabilities,
     scoring_name,
@@ -42,7 +41,7 @@ from hingemix.io import (
     take_rows,
     without_columns,
 )
-from hingemix.svm import NystroemSVC
+from hingemix.svm import NystroemMachine, NystroemSVC
 
 TUNED_KINDS = ("linear-svc", "svc", "linear-svr", "svr", "nu-svr", "nystroem-svc", "nystroem-svr")
 _KERNEL_CS, _KERNEL_GAMMAS = [0.3, 3.0, 30.0], [0.25, 1.0, 4.0]
@@ -55,6 +54,7 @@ _CACHE_MEGABYTES = 400
 # values it takes from several seconds to a minute on two cores, and grows with the rows' square.
 _MOST_KERNEL_VALUES = 5e9
 _N_CENTRES = 2000
+_MOST_TUNING_ROWS_ON_CENTRES, _TUNING_CENTRES, _TUNING_CENTRES_PER_CLASS = 30_000, 300, 20
 _KEPT_ON_CENTRES = (
     *("C", "epsilon", "kernel", "gamma", "degree", "coef0"),
     *("class_weight", "probability", "tol", "max_time"),
@@ -102,9 +102,9 @@ def fit_automatically(data: Dataset, settings: Settings, notify: Callable[[str],
     searches: list[Any] = []
     if kinds[0] in TUNED_KINDS:
         _drop_needless_kernel(candidates, preparation, data.train, say)
+        if not settings.kind:
+            _move_to_centres_if_slow(candidates, preparation, data.train, settings, say)
         first, searches = _choose(candidates, preparation, data.train, scoring, settings, say)
-    if not settings.kind and hasattr(first, "kernel"):
-        first = _move_to_centres_if_slow(first, preparation, data.train, settings, say)
     model, held_out = _fit_and_calibrate(first, preparation, data.train, settings, say)
     model = replace(model, notes=tuple(notes))
     table = as_table_model(
@@ -274,6 +274,45 @@ def _drop_needless_kernel(
     del candidates[kernel_kind]
 
 
+def _move_to_centres_if_slow(
+    candidates: dict[str, Any],
+    preparation: Preparation,
+    rows: Split,
+    settings: Settings,
+    say: Callable,
+) -> None:
+    """Put the kernel on centres, if a sample shows that the exact fit would take too long."""
+    n_rows, kind = rows.X.shape[0], list(candidates)[-1]
+    if kind not in ("svc", "svr") or n_rows**2 <= _MOST_KERNEL_VALUES:
+        return
+    exact, size = candidates[kind], min(_MOST_TUNING_ROWS.values())
+    sample, trial = take_rows(rows, _sample(exact, rows, size, settings)), clone(exact)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        fit_prepared(trial, preparation, sample, scale_target=True)
+    n_support = n_rows * len(trial.support_) / sample.X.shape[0]
+    if n_rows * n_support <= _MOST_KERNEL_VALUES:
+        return
+    say(
+        f"An exact kernel fit of {n_rows:,} rows would take too long, with about "
+        f"{float(f'{n_support:.2g}'):,.0f} support vectors. So the kernel model has "
+        f"{_N_CENTRES:,} centres, as in --model nystroem-{kind}; --model {kind} changes that."
+    )
+    kept = {name: value for name, value in exact.get_params().items() if name in _KEPT_ON_CENTRES}
+    on_centres = settings.make(f"nystroem-{kind}", {"n_components": _N_CENTRES})
+    candidates[f"nystroem-{kind}"] = on_centres.set_params(**kept)
+    del candidates[kind]
+
+
+def _for_tuning(estimator: Any, rows: Split) -> Any:
+    """A machine on centres is tuned with fewer of them."""
+    if not isinstance(estimator, NystroemMachine):
+        return estimator
+    n_classes = len(np.unique(np.asarray(rows.y))) if is_classifier(estimator) else 1
+    enough = max(_TUNING_CENTRES, _TUNING_CENTRES_PER_CLASS * n_classes)
+    return clone(estimator).set_params(n_components=min(estimator.n_components, enough))
+
+
 def _has_only_words(preparation: Preparation) -> bool:
     return 0 < len(preparation.named(Words)) == len(preparation.column_names)
 
@@ -289,6 +328,8 @@ def _choose(
     """The best estimator, unfitted, and the searches with its own first."""
     first, scoring, n_rows = next(iter(candidates.values())), scoring or "r2", rows.X.shape[0]
     most = _MOST_TUNING_ROWS["classes" if is_classifier(first) else "amounts"]
+    if any(isinstance(one, NystroemMachine) for one in candidates.values()):
+        most = _MOST_TUNING_ROWS_ON_CENTRES
     among = f"all {n_rows:,} rows"
     if n_rows > most and any(hasattr(one, "kernel") for one in candidates.values()):
         rows, among = take_rows(rows, _sample(first, rows, most, settings)), f"{most:,} of the rows"
@@ -298,16 +339,19 @@ def _choose(
     tuned = []
     for estimator in candidates.values():
         grids = _grids(estimator, preparation, rows, settings)
-        search = make_search(estimator, grids, cv=folds, scoring=scoring, refit=False)
+        tried = _for_tuning(estimator, rows)
+        search = make_search(tried, grids, cv=folds, scoring=scoring, refit=False)
         with warnings.catch_warnings():
             # A candidate that is cut short can still be scored. Only the last fit warns.
             warnings.simplefilter("ignore", ConvergenceWarning)
             tune(search, preparation, rows, scale_target=True)
-        tuned.append((best_candidate(estimator, search), search))
+        tuned.append((clone(estimator).set_params(**search.best_params_), search))
         best = ", ".join(f"{key}={_brief(value)}" for key, value in search.best_params_.items())
         spread = search.cv_results_["std_test_score"][search.best_index_]
         count, title = len(search.cv_results_["params"]), _title(estimator)
         which = f"best of {count} {title} models" if count > 1 else f"{title} model"
+        if tried is not estimator:
+            which += f" on {tried.n_components:,} centres"
         say(f"The {which} has {best}, and scores {search.best_score_:.4f} ± {spread:.4f}.")
     if len(tuned) > 1:
         gains = _fold_scores(tuned[1][1]) - _fold_scores(tuned[0][1])
@@ -317,30 +361,6 @@ def _choose(
         else:
             say("The linear model wins, as the other is not clearly better; --model changes that.")
     return tuned[0][0], [search for _, search in tuned]
-
-
-def _move_to_centres_if_slow(
-    exact: Any, preparation: Preparation, rows: Split, settings: Settings, say: Callable
-) -> Any:
-    """The same machine on centres, if a sample shows that the exact fit would take too long."""
-    n_rows = rows.X.shape[0]
-    if n_rows**2 <= _MOST_KERNEL_VALUES:
-        return exact
-    kind, size = "svc" if is_classifier(exact) else "svr", min(_MOST_TUNING_ROWS.values())
-    sample, trial = take_rows(rows, _sample(exact, rows, size, settings)), clone(exact)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        fit_prepared(trial, preparation, sample, scale_target=True)
-    n_support = n_rows * len(trial.support_) / sample.X.shape[0]
-    if n_rows * n_support <= _MOST_KERNEL_VALUES:
-        return exact
-    say(
-        f"An exact fit of {n_rows:,} rows would take too long, with about "
-        f"{float(f'{n_support:.2g}'):,.0f} support vectors. So the model is fitted on "
-        f"{_N_CENTRES:,} centres, as --model nystroem-{kind} is; --model {kind} changes that."
-    )
-    kept = {name: value for name, value in exact.get_params().items() if name in _KEPT_ON_CENTRES}
-    return settings.make(f"nystroem-{kind}", {"n_components": _N_CENTRES}).set_params(**kept)
 
 
 def _brief(value: float | str) -> str:

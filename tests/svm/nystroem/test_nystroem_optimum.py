@@ -122,6 +122,14 @@ def test_a_singular_kernel_matrix_leaves_fewer_centres():
     assert certify(model, X, y).converged
 
 
+def test_a_wide_kernel_with_a_large_c_takes_few_passes(monkeypatch):
+    monkeypatch.setattr(solver, "_WORK_OF_PYTHON", 0)
+    X, y = classes(10_000, 4)
+    model = NystroemSVC(120, C=1e4, gamma=0.02).fit(X, y)
+    assert certify(model, X, y).converged
+    assert model.n_iter_[0] <= 25
+
+
 def test_copies_of_a_row_make_one_centre():
     X, y = classes(40, 6)
     repeated = NystroemSVC(60, tol=1e-12).fit(np.tile(X, (10, 1)), np.tile(y, 10))

@@ -186,8 +186,8 @@ class TrainingRows:
         return cls(blocks, Reader(None, np.ones(n_groups), 0), counts, weights.astype(float))
 
     @property
-    def mean_cost(self) -> float:
-        return float(self.weights @ self.reader.costs / self.counts.sum())
+    def total_cost(self) -> float:
+        return float(self.weights @ self.reader.costs)
 
     def without_fold(self, fold: int) -> "TrainingRows":
         return replace(self, reader=replace(self.reader, held_out=fold))

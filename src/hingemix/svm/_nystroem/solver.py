@@ -32,7 +32,7 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
 
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import OutOfTimeError, Workers, checkpoint, spans
@@ -60,6 +60,10 @@ _HESSIANS_FOR_A_START, _MOST_PASSES_FOR_A_START = 3, 30
 _NOISE = {False: 1e-12, True: 1e-5}
 # At that level, so many passes without a smaller gap end the search.
 _MOST_IDLE_PASSES = {False: 12, True: 4}
+# Above that level, so many do in float32.
+_MOST_IDLE_IN_FLOAT32 = 12
+# The largest `Span.magnification` for passes in float32, and for a Hessian of plain kernel values.
+_MOST_FOR_FLOAT32, _MOST_WITHOUT_WHITENING = 5e10, 1e13
 _SUFFICIENT_DECREASE = 1e-4
 # A sample has from 10 to 64 rows for each centre, and some rows even of a class with one centre.
 _FEWEST_ROWS_PER_CENTRE, _MOST_ROWS_PER_CENTRE, _FEWEST_SAMPLE_ROWS = 10, 64, 64
@@ -92,6 +96,18 @@ class Span(NamedTuple):
 
     def whiten(self, values: Floats) -> Floats:
         return solve_triangular(self.factor, values, lower=True, check_finite=False)
+
+    def magnification(self, total_cost: float) -> float:
+        """About how much larger the loss's largest curvature is than the smallest of βᵀKβ.
+
+        A squared rounding error in a kernel value is magnified by this. It is large for a wide
+        kernel, whose centres nearly span each other, and for a large C.
+        """
+        if not len(self.columns):
+            return 0.0
+        diagonal = np.einsum("ij,ij->i", self.factor, self.factor)
+        least_pivot = (self.factor.diagonal() ** 2 / diagonal).min()
+        return 2 * total_cost * diagonal.mean() / least_pivot
 
     def coefficients_for(self, values: Floats) -> Floats:
         """The β whose function has these values at the centres."""
@@ -221,6 +237,9 @@ class Search:
             rise = slope + curvature / 2
             self._n_idle = 0 if found.gap < self._least_gap else self._n_idle + 1
             self.has_stalled = self._n_idle >= _MOST_IDLE_PASSES[found.in_float32]
+        elif found.in_float32:
+            self._n_idle = 0 if found.gap < self._least_gap else self._n_idle + 1
+            self.has_stalled = self._n_idle >= _MOST_IDLE_IN_FLOAT32
         self._least_gap = min(self._least_gap, found.gap)
         if rise <= _SUFFICIENT_DECREASE * slope:
             self._steps.append((step, change, curvature))
@@ -333,7 +352,10 @@ class Solver:
         has_all_rows = bool((rows.counts <= self.sample_sizes).all())
         pass_work, hessian_work = self._work(rows, sample, searches)
         is_long = pass_work > 4 * _WORK_OF_PYTHON * len(searches)
-        in_float32, since_hessian = is_long and self.centres.allows_float32, 0
+        is_stable = all(
+            one.span.magnification(rows.total_cost) <= _MOST_FOR_FLOAT32 for one in searches
+        )
+        in_float32, since_hessian = is_long and is_stable and self.centres.allows_float32, 0
         for n_passes in range(1, self.limits.max_iter + 1):
             measured = [one for one in searches if not one.is_final(tol, in_float32)]
             for search in measured:
@@ -362,7 +384,7 @@ class Solver:
                     n_passes > 1 or 2 * sums.n_active.sum() < rows.counts.sum()
                 ):
                     sample = self._draw_active(rows, trials, sums.n_active, in_float32)
-                self._precondition(outdated, sample, rows.mean_cost)
+                self._precondition(outdated, sample, rows)
                 since_hessian = 0
             # The pass that is likely to be the last is made in float64.
             in_float32 &= passes_left > 1
@@ -386,26 +408,42 @@ class Solver:
         keep = partial(active_rows, self.centres, self.epsilon, function, in_float32)
         return rows.draw(self.sample_sizes * rows.counts / n_active.clip(1), keep).rows
 
-    def _precondition(self, searches: list[Search], sample: Rows, mean_cost: float) -> None:
+    def _precondition(self, searches: list[Search], sample: Rows, rows: TrainingRows) -> None:
         among_centres = self.centres.source(self.centres.vectors)
         source = self.centres.source(sample.X) if len(sample.y) else among_centres
 
         def precondition(search: Search) -> None:
-            columns = search.span.columns
-            search.factor = None
-            hessian = np.zeros((len(columns) + 1,) * 2)
-            hessian[:-1, :-1] = kernel_block(among_centres, columns, columns)
-            self._add_curvature(hessian, search, sample, source)
+            span, search.factor = search.span, None
+            hessian, inverse = np.zeros((len(span.columns) + 1,) * 2), None
+            if span.magnification(rows.total_cost) <= _MOST_WITHOUT_WHITENING:
+                hessian[:-1, :-1] = kernel_block(among_centres, span.columns, span.columns)
+            else:
+                # Rounding would swamp K in the sum. The Hessian in w takes longer, but keeps it.
+                inverse = lapack.dtrtri(span.factor, lower=1)[0]
+                np.fill_diagonal(hessian[:-1, :-1], 1)
+            self._add_curvature(hessian, search, sample, source, inverse)
             # If no row has a loss, the intercept gets the curvature of one row.
-            hessian[-1, -1] = hessian[-1, -1] or 2 * mean_cost
-            search.precondition_with(_cholesky(hessian))
+            hessian[-1, -1] = hessian[-1, -1] or 2 * rows.total_cost / rows.counts.sum()
+            factor = _cholesky(hessian)
+            if inverse is not None:
+                del hessian, inverse
+                factor[:-1, :-1] = blas.dtrmm(1.0, span.factor, factor[:-1, :-1], lower=1)
+            search.precondition_with(factor)
 
         self.workers.map(precondition, searches)
 
     def _add_curvature(
-        self, hessian: Floats, search: Search, sample: Rows, source: KernelSource
+        self,
+        hessian: Floats,
+        search: Search,
+        sample: Rows,
+        source: KernelSource,
+        inverse: Floats | None,
     ) -> None:
-        """Add 2 × cost × φφᵀ to the upper triangle for each row with a loss; φ = (k(z, x), 1)."""
+        """Add 2 × cost × φφᵀ to the upper triangle, for each row with a loss.
+
+        φ is (k(z, x), 1), or (L⁻¹k(z, x), 1) if L's ``inverse`` is given.
+        """
         span, theta = search.span, search.theta
         rows = np.flatnonzero(np.isin(sample.groups, span.groups))
         tiles = list(combinations_with_replacement(spans(len(hessian), _COLUMNS_PER_PRODUCT), 2))
@@ -420,6 +458,10 @@ class Solver:
                 has_loss = np.where(sample.groups[run] == span.groups[0], 1, -1) * decisions < 1
             block = block if has_loss.all() else block[has_loss]
             block *= np.sqrt(2 * sample.costs[run[has_loss], None])
+            if inverse is not None:
+                # In place from the right, since a column needs only those up to itself.
+                for own in reversed(spans(len(inverse), _COLUMNS_PER_PRODUCT // 2)):
+                    block[:, own] = block[:, : own.stop] @ inverse[own, : own.stop].T
             return block
 
         def add_product(blocks: list[Floats], tile: tuple[slice, ...]) -> None:
@@ -437,7 +479,7 @@ def _cholesky(hessian: Floats) -> Floats:
     diagonal = hessian.diagonal().copy()
     for shift in 10.0 ** np.arange(-15, 1):
         np.fill_diagonal(hessian, diagonal * (1 + shift))
-        factor, failure = lapack.dpotrf(hessian.T, lower=1, clean=0)
+        factor, failure = lapack.dpotrf(hessian.T, lower=1)
         if not failure:
             break
     return factor
