@@ -71,8 +71,9 @@ def install_and_study(source, folder, *packages):
     """Install into a new environment, and run the study there. Returns its Python."""
     venv.create(folder / "venv", with_pip=True)
     python = folder / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
-    wanted = [f"hingemix[pdf] @ {source}", "pytest", *packages]
-    run(python, "-m", "pip", "install", "--no-compile", *wanted, folder=folder)
+    # In two steps, because pip 23 takes no extras with a local git URL.
+    for wanted in ([source], ["hingemix[pdf]", "pytest", *packages]):
+        run(python, "-m", "pip", "install", "--no-compile", *wanted, folder=folder)
     shutil.copy(Path(__file__).with_name("test_installed.py"), folder)
     assert "skipped" not in run(python, "-m", "pytest", "test_installed.py", folder=folder)
     return python

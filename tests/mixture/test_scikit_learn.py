@@ -119,7 +119,8 @@ def test_memory_does_not_grow_with_the_rows(dtype):
         X = np.random.default_rng(0).integers(0, 256, (n_rows, 4), np.uint8).astype(dtype)
         return traced_peak(lambda: GaussianMixture(3, tol=1, random_state=0).fit(X))
 
-    assert peak(2_000_000) < peak(100_000) + 200_000
+    # The threads' blocks may or may not overlap in time. One byte for each row would add 1.9 MB.
+    assert peak(2_000_000) < peak(100_000) + 600_000
 
 
 @pytest.mark.parametrize("covariance_type", SCIKIT_LEARN_TYPES)

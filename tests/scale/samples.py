@@ -34,6 +34,8 @@ def table(X, y=None):
 def write_parquet(frame, path):
     import duckdb
 
+    # DuckDB 1.3 does not know the type that pandas 3 gives to text.
+    frame = frame.astype({name: object for name in frame if frame[name].dtype == "str"})
     with duckdb.connect() as connection:
         connection.from_df(frame).write_parquet(str(path))
     return path

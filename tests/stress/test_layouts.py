@@ -131,7 +131,8 @@ def _check_single(model, X, plain, y):
     elif not model.certificate_.converged:
         # On noise, a ν-machine's optimum can be w = 0, or have no margin.
         assert isinstance(model, hm.NuSVC | hm.OneClassSVM)
-        assert abs(model.certificate_.primal) < 1e-8 or model.kernel == "sigmoid"
+        allows_zero = model.certificate_.dual < 1e-8 and model.certificate_.primal > -1e-8
+        assert allows_zero or model.kernel == "sigmoid"
     else:
         assert hm.certify(model, plain, y).gap <= 1.1 * getattr(model, "max_gap", model.tol)
 

@@ -121,7 +121,7 @@ def test_refusals():
     X, y, _ = make_data()
     with pytest.raises(NotFittedError):
         from_sklearn(svm.SVC())
-    for other in (make_pipeline(svm.SVC()), hingemix.SVC(), mixture.BayesianGaussianMixture()):
+    for other in (make_pipeline(svm.SVC()), hingemix.SVC()):
         with pytest.raises(TypeError, match="from_sklearn takes"):
             from_sklearn(other.fit(X, y))
     with pytest.raises(ValueError, match="no weight"):

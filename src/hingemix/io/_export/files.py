@@ -92,8 +92,8 @@ def _as_prepared(model: Any) -> PreparedModel:
             model._model = replace(model._model, may_follow_probabilities=False)
     elif not is_ours(model):
         raise ValueError(
-            f"Only single SVMs and mixtures can be exported, and this is a {type(model).__name__}. "
-            "For a pipeline, pass to_sklearn(model) to skl2onnx."
+            "Only single SVMs and GaussianMixture can be exported, and this is a "
+            f"{type(model).__name__}. For a pipeline, pass to_sklearn(model) to skl2onnx."
         )
     if callable(getattr(model, "kernel", None)):
         raise ValueError("A callable kernel is code, which cannot be exported.")

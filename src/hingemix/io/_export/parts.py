@@ -41,7 +41,7 @@ class Parts:
         estimator = getattr(estimator, "best_estimator_", estimator)
         if not isinstance(estimator, (KernelMachine, GaussianMixture, *LINEAR)):
             raise ValueError(
-                f"Only single SVMs and mixtures can be exported, and this is a "
+                "Only single SVMs and GaussianMixture can be exported, and this is a "
                 f"{type(estimator).__name__}."
             )
         if (width := estimator.n_features_in_) > MAX_FEATURES:

@@ -30,6 +30,7 @@ from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._streaming import load_together
 from hingemix._validation import all_or_nothing, check_parameters, check_weights
+from hingemix.svm._certificate import Certificate
 from hingemix.svm._kernel.batch import INTERCEPT, STEPS, STOP, USABLE_NU, Settings, worst_outcome
 from hingemix.svm._kernel.formulations import Formulation
 from hingemix.svm._kernel.kernels import KERNELS, Kernel
@@ -95,6 +96,7 @@ class KernelMachine(BaseEstimator):
     warm_start: bool
     n_jobs: int | None
     device: str | None
+    certificate_: Certificate
     _model: Any
 
     support_ = model_attribute("support", "The support vectors' rows in the training data.")
