@@ -54,3 +54,31 @@ def test_nested_maps_do_not_pile_up_behind_a_busy_thread():
 
     with Workers(2) as workers:
         assert workers.map(task, [0, 1])[0] < 1e6
+
+
+def meet_on_all_threads(workers):
+    """The threads of a map whose tasks can end only if all of them run at once."""
+    barrier = threading.Barrier(workers.count, timeout=60)
+
+    def meet(_):
+        barrier.wait()
+        return threading.current_thread()
+
+    return set(workers.map(meet, range(workers.count))) - {threading.current_thread()}
+
+
+def test_every_map_gets_all_the_helpers_and_they_end_with_the_pool():
+    with Workers(4) as workers:
+        helpers = meet_on_all_threads(workers)
+        for _ in range(200):
+            # The caller does these alone before a helper wakes, which leaves signals behind.
+            workers.map(abs, range(3))
+            assert meet_on_all_threads(workers) == helpers
+    assert len(helpers) == 3
+    assert not any(thread.is_alive() for thread in helpers)
+
+
+def test_a_pool_that_is_dropped_ends_its_threads():
+    for thread in meet_on_all_threads(Workers(3)):
+        thread.join(60)
+        assert not thread.is_alive()

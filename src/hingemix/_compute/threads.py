@@ -3,17 +3,19 @@
 The threads live only as long as one fit, so a forked child inherits none.
 """
 
-import itertools
 import math
 import os
 import threading
 import time
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 import joblib
@@ -21,8 +23,6 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_UNAIDED_MAPS = 32
 
 # One event for each parallel map that encloses the running code.
 _stop_events: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_events", default=())
@@ -81,14 +81,77 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+class _Helpers:
+    """Threads that take offers of work.
+
+    A solver shares out steps of 100 µs. ``ThreadPoolExecutor`` takes that long for each future.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most, self._wanted = most, 0
+        self._threads: list[threading.Thread] = []
+        self._offers: deque[tuple[Callable[[], None], threading.Lock]] = deque()
+        # True wakes a thread, and False ends one.
+        self._signals: SimpleQueue[bool] = SimpleQueue()
+        self._lock = threading.Lock()
+
+    def run_with(self, count: int, work: Callable[[], None]) -> None:
+        """Run ``work`` here, and on up to ``count`` helpers that are free before it ends here.
+
+        The caller never waits for a helper that has not begun, so nesting cannot deadlock.
+        """
+        offers = [(partial(copy_context().run, work), threading.Lock()) for _ in range(count)]
+        with self._lock:
+            self._wanted += count
+            while len(self._threads) < min(self._wanted, self._most):
+                thread = threading.Thread(target=self._serve, name="hingemix", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+            self._offers.extend(offers)
+            for _ in range(min(count, self._most - self._signals.qsize())):
+                self._signals.put(True)
+        copy_context().run(work)
+        with self._lock:
+            self._wanted -= count
+            for offer in offers:
+                if offer in self._offers:
+                    self._offers.remove(offer)
+        for _, running in offers:
+            running.acquire()
+
+    def _serve(self) -> None:
+        while self._signals.get():
+            while self._take_offer():
+                pass
+
+    def _take_offer(self) -> bool:
+        with self._lock:
+            if not self._offers:
+                return False
+            work, running = self._offers.popleft()
+            running.acquire()
+        try:
+            work()
+        finally:
+            running.release()
+        return True
+
+    def dismiss(self) -> None:
+        # One more, for a thread that Ctrl-C kept off the list.
+        for _ in range(len(self._threads) + 1):
+            self._signals.put(False)
+
+    def join(self) -> None:
+        for thread in self._threads:
+            thread.join()
+
+
 class Workers:
     """A pool for one fit or prediction. Threads start on first use; ``map`` may be nested."""
 
     def __init__(self, n_jobs: int | None) -> None:
         self._count = None if n_jobs is None else resolve_n_jobs(n_jobs)
-        self._pool: ThreadPoolExecutor | None = None
-        self._backlog: Future | None = None
-        self._unaided = itertools.count(1)
+        self._helpers: _Helpers | None = None
 
     @property
     def count(self) -> int:
@@ -101,9 +164,10 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
-            self._pool = None
+        if self._helpers is not None:
+            helpers, self._helpers = self._helpers, None
+            self._dismiss()
+            helpers.join()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Results in the order of the items, whichever thread computed them."""
@@ -122,12 +186,10 @@ class Workers:
         return results
 
     def _run_together(self, drain: Callable[[], None], n_threads: int) -> None:
-        if self._pool is None:
-            self._pool = ThreadPoolExecutor(self.count - 1, thread_name_prefix="hingemix")
-        # Cancelled helpers hold memory until a thread is free to drop them, so queue no more.
-        if self._backlog is not None and not self._backlog.done():
-            drain()
-            return
+        if self._helpers is None:
+            self._helpers = _Helpers(self.count - 1)
+            # This also ends the threads of a pool that is dropped without ``with``.
+            self._dismiss = weakref.finalize(self, self._helpers.dismiss)
         stop = threading.Event()
         errors: list[BaseException] = []
 
@@ -140,13 +202,7 @@ class Workers:
                 stop.set()
 
         try:
-            helpers = [self._pool.submit(copy_context().run, guarded) for _ in range(n_threads - 1)]
-            # The caller works too and never waits for a queued helper, so nesting cannot deadlock.
-            copy_context().run(guarded)
-            started = [helper for helper in helpers if not helper.cancel()]
-            if not started and next(self._unaided) % _UNAIDED_MAPS == 0:
-                self._backlog = self._pool.submit(lambda: None)
-            wait(started)
+            self._helpers.run_with(n_threads - 1, guarded)
         finally:
             stop.set()
         if errors:
