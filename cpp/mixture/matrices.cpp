@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "binding.hpp"
+#include "buffer.hpp"
 #include "simd.hpp"
 
 namespace hingemix::mixture {
@@ -27,24 +28,32 @@ class ReleaseGilIfLong {
 // Gaussian elimination on [covariance | identity], with both halves kept in one matrix: the
 // upper triangle holds what is left of the first, and the lower what the second has become.
 // Returns the log-determinant, or NaN if the matrix is not positive definite beyond rounding.
-double whiten(const double* covariance, Index d, double* out) {
-  for (Index i = 0; i < d; ++i) {
-    for (Index j = 0; j < d; ++j) out[i * d + j] = j < i ? 0 : covariance[i * d + j];
-  }
+// `work` has rows of whole vectors. Their spare lanes hold values that are never used.
+double whiten(const double* covariance, Index d, double* work, double* out) {
+  constexpr int lanes = kLanes<double>;
+  const Index stride = round_up(d, lanes);
+  for (Index i = 0; i < d; ++i) std::copy_n(covariance + i * d, d, work + i * stride);
   double log_determinant = 0;
   for (Index p = 0; p < d; ++p) {
-    double* __restrict top = out + p * d;
+    const double* top = work + p * stride;
     const double pivot = top[p];
     if (!(pivot > 1e-15 * covariance[p * d + p])) return std::numeric_limits<double>::quiet_NaN();
-    top[p] = 1;
+    const Index left = round_up(p + 1, lanes);
     for (Index i = p + 1; i < d; ++i) {
-      double* __restrict row = out + i * d;
+      double* row = work + i * stride;
       const double factor = top[i] / pivot;
-      for (Index j = 0; j <= p; ++j) row[j] -= factor * top[j];
-      for (Index j = i; j < d; ++j) row[j] -= factor * top[j];
+      const auto eliminate = [=](Index j) {
+        store(row + j, load(row + j) - factor * load(top + j));
+      };
+      for (Index j = 0; j < left; j += lanes) eliminate(j);
+      for (Index j = std::max(left, i / lanes * lanes); j < stride; j += lanes) eliminate(j);
+      row[p] = -factor;
     }
     const double scale = 1 / std::sqrt(pivot);
-    for (Index j = 0; j < d; ++j) top[j] = j <= p ? top[j] * scale : 0;
+    double* result = out + p * d;
+    for (Index j = 0; j < p; ++j) result[j] = top[j] * scale;
+    result[p] = scale;
+    std::fill(result + p + 1, result + d, 0.0);
     log_determinant += std::log(pivot);
   }
   return log_determinant;
@@ -58,9 +67,12 @@ void whiten_all(Stack<const double> covariances, Stack<double> whiteners,
               Index(log_determinants.size()) == n,
           "shapes differ");
   const ReleaseGilIfLong release(n * d * d * d);
+  const Index size = d * round_up(d, kLanes<double>);
+  const Buffer<double> work(size);
   for (Index k = 0; k < n; ++k) {
+    std::fill_n(work.data(), size, 0.0);
     log_determinants.data()[k] =
-        whiten(covariances.data() + k * d * d, d, whiteners.data() + k * d * d);
+        whiten(covariances.data() + k * d * d, d, work.data(), whiteners.data() + k * d * d);
   }
 }
 
