@@ -72,7 +72,7 @@ _NARROW = 0.25
 _DISTANT_VIOLATORS = 32
 # A variable that moves costs a row of the kernel even if it returns to zero, so few are taken in
 # while the model is still rough. Later, more are taken only if many free variables move anyway.
-_LEAST_INTAKE, _USUAL_INTAKE = 128, 512
+_LEAST_INTAKE, _USUAL_INTAKE = 128, 384
 # Every step of the inner solver reads all members, so idle ones go once the rest are this few.
 _BUSY_SHARE = 0.75
 

@@ -23,6 +23,8 @@ _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 LEAST_COST_TO_CACHE = 48
 _FEWEST_CHEAP_ROWS = 256
 _PANEL_WIDTH = 64
+# Each piece reads all the rows again, which costs little from this many columns on.
+_WIDE_PIECE = 1024
 _ONE_THREAD = Workers(1)
 _VALUES_PER_TASK = 1 << 20
 # Below this, computing a symmetric matrix in bands costs more than the half that it saves.
@@ -74,7 +76,11 @@ class PackedColumns:
 
 
 def _column_pieces(n_columns: int, work_per_column: float, workers: Workers) -> list[slice]:
-    n_pieces = max(1, min(workers.count, int(n_columns * work_per_column / _LEAST_WORK)))
+    most = int(n_columns * work_per_column / _LEAST_WORK)
+    n_pieces = max(1, min(workers.count, most))
+    # With two pieces for each thread, a quicker core can take over from a slower one.
+    if 1 < n_pieces <= min(most, n_columns // _WIDE_PIECE) // 2:
+        n_pieces *= 2
     return spans(n_columns, -(-n_columns // (n_pieces * _PANEL_WIDTH)) * _PANEL_WIDTH)
 
 
