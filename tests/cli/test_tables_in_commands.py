@@ -326,3 +326,29 @@ def test_one_misspelt_label_is_not_a_rare_class(cli):
     outcome = cli("fit", write(table), *options)
     assert "too few to learn from: 'goood'" in outcome.err
     assert json.loads(outcome.out)["parameters"]["class_weight"] is None
+
+
+def test_a_model_remembers_what_was_missing(run):
+    table = loans(120).drop(columns="LoanId").assign(owns=np.arange(120) % 2 == 0)
+    table.loc[::5, "town"], table.loc[::7, "debt"] = None, np.nan
+    coded = table.fillna({"age": -999, "debt": 0, "town": "unknown"})
+    codes = "--missing", "-999", "--missing", "0", "--missing", "unknown"
+    run("fit", write(coded), "--target", "state", "--fill-missing", "--scale", "standard", *codes)
+    model = hm.load("model.hmx")
+    expected = model.decision_function(table)
+    np.testing.assert_array_equal(model.decision_function(coded), expected)
+    np.testing.assert_array_equal(model.decision_function(coded.to_dict("records")), expected)
+    coded.to_parquet("coded.parquet", index=False)
+    for source in ["data.csv"], ["coded.parquet"], ["coded.parquet", "--stream"]:
+        run("predict", "model.hmx", *source, "--decisions", "--out", "o.csv")
+        np.testing.assert_allclose(pd.read_csv("o.csv").iloc[:, -1], expected, atol=1e-9)
+
+
+def test_a_class_called_na_can_be_kept(cli, run):
+    regions = np.resize(["NA", "EU", "AS", ""], 80)
+    command = "fit", write(pd.DataFrame({"x": np.arange(80) % 4, "region": regions}))
+    assert "pass --text 'region'" in cli(*command, "--target", "region").err
+    assert hm.load("model.hmx").classes_.tolist() == ["AS", "EU"]
+    run(*command, "--target", "region", "--text", "Region")
+    assert hm.load("model.hmx").predict({"x": [0, 1, 2]}).tolist() == ["NA", "EU", "AS"]
+    assert run("predict", "model.hmx", "data.csv", "--text", "region")["accuracy"] == 100

@@ -293,7 +293,9 @@ def choose_columns(data: Dataset, *, are_named: bool) -> _Columns:
         X = X.compress([name not in unsuitable for name in names], axis=1)
         names = tuple(name for name in names if name not in unsuitable)
     return _Columns(
-        Dataset(Split(X), feature_names=names, first_index=data.first_index), left_out, others
+        Dataset(Split(X), feature_names=names, first_index=data.first_index, missing=data.missing),
+        left_out,
+        others,
     )
 
 

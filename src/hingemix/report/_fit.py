@@ -100,6 +100,8 @@ def _values(encoder: Any) -> str:
     if isinstance(encoder, Words):
         return f"{encoder.width:,} words"
     if isinstance(encoder, Dates):
+        if encoder.are_times_alone:
+            return "times of day"
         return " to ".join(str(np.datetime64(int(day), "D")) for day in encoder.ends)
     values = [*encoder.values, *encoder.rare]
     text = ", ".join(values)

@@ -271,3 +271,46 @@ def test_a_refusal_has_all_its_causes_and_changes_nothing():
     with pytest.raises(ValueError, match="1 of its rows have no target"):
         model.fit(table[["area"]], [None, *y[1:]])
     assert_array_equal(model.predict(table), expected)
+
+
+@pytest.mark.parametrize(
+    ("spell", "unit"),
+    [
+        ("${:,.2f}".format, 1),
+        ("{:.2f}%".format, 0.01),
+        (lambda value: f"{value:.2f} €".replace(".", ","), 1),
+        (lambda value: pd.Timedelta(seconds=value), 1),
+        (lambda value: pd.Timedelta(seconds=value).to_pytimedelta(), 1),
+        (lambda value: pd.Timedelta(seconds=value).to_timedelta64(), 1),
+    ],
+)
+def test_formatted_amounts_and_durations_are_numbers(spell, unit):
+    amounts = np.random.default_rng(0).uniform(10, 3000, 60).round(2)
+    written = pd.DataFrame({"amount": [spell(amount) for amount in amounts]})
+    model = TableModel(hm.LinearSVC(), scale="none").fit(written, amounts > 1500)
+    assert_allclose(model.transform(written)[:, 0], unit * amounts)
+    assert_allclose(model.transform({"amount": spell(1234.5)}), [[unit * 1234.5]])
+    with pytest.raises(ValueError, match="'amount' must be one column of numbers"):
+        model.predict({"amount": "$1,234"})
+
+
+@pytest.mark.parametrize("form", ["%H:%M", "%H:%M:%S", "%I:%M %p", None])
+def test_times_without_a_date_become_the_time_of_day(form):
+    minutes = np.random.default_rng(0).integers(0, 24 * 60, 200)
+    times = pd.to_datetime(minutes, unit="m")
+    table = pd.DataFrame({"at": times.strftime(form) if form else times.time})
+    model = TableModel(hm.SVC()).fit(table, np.abs(minutes - 720) < 360)
+    assert list(model.get_feature_names_out()) == ["at:trend", "at:sin(day)", "at:cos(day)"]
+    expected = 2**0.5 * np.cos(2 * np.pi * minutes / (24 * 60))
+    assert_allclose(model.transform(table)[:, 2], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("spell", [int, "C{}".format])
+def test_identifiers_that_repeat_are_named_and_long_ones_are_left_out(spell):
+    table, _, labels = sales()
+    table["customer_id"] = [spell(k // 4) for k in range(len(table))]
+    table["shop_id"] = [spell(k % 3) for k in range(len(table))]
+    table["id"] = 2**60 + np.arange(len(table))
+    notes = " ".join(TableModel(hm.LinearSVC()).fit(table, labels).notes_)
+    assert "identifiers that repeat: 'customer_id'." in notes
+    assert "Left out, as identifiers: 'id'." in notes

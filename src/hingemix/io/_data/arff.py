@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from hingemix.io._data.booleans import are_booleans
 from hingemix.io._data.dataset import Dataset
 from hingemix.io._data.files import damaged_if_it_fails, text_lines
-from hingemix.io._data.request import Request, as_list
+from hingemix.io._data.request import Request
 from hingemix.io._data.table import Kinds, Table, from_table
 
 _START = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s++|%[^\r\n]*+)*+@relation\s", re.IGNORECASE)
@@ -50,7 +50,7 @@ def read_arff(path: Path, request: Request) -> Dataset:
     columns = [records[name] for name in meta]
     nominal = {j: meta[name][1] for j, name in enumerate(meta) if meta[name][0] == "nominal"}
     codes = {j for j, values in nominal.items() if all(map(_NUMBER.fullmatch, values))}
-    load = partial(_load, names, columns, as_list(request.missing))
+    load = partial(_load, names, columns, request.missing_words)
     table = Table(names, True, load, lambda row: f"line {lines[row]:,}", codes=codes)
     return from_table(table, request)
 

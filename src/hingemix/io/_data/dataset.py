@@ -73,6 +73,8 @@ class Dataset:
         Each choice that the reader made, as a sentence.
     first_index : int or None
         For LIBSVM text, the index that the first column of ``X`` has in the file: 0 or 1.
+    missing : tuple of str
+        The cell values that the option ``missing`` named. A saved model remembers them.
     splits : dict of str to Split
         The splits that exist, under the keys "train", "validation" and "test".
 
@@ -94,6 +96,7 @@ class Dataset:
     image_shape: tuple[int, ...] | None = None
     notes: tuple[str, ...] = ()
     first_index: int | None = None
+    missing: tuple[str, ...] = ()
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from hingemix.io._data.booleans import are_booleans
 from hingemix.io._data.dataset import Dataset
 from hingemix.io._data.files import connect, fetch, scratch_file, text_lines
-from hingemix.io._data.request import Request, as_list, option, quoted
+from hingemix.io._data.request import Request, option, quoted
 from hingemix.io._data.table import Kinds, Table, default_name, from_table
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|(?P<mean>mean|average)) ?:?", re.IGNORECASE)
@@ -424,7 +424,7 @@ def _load(
     columns = plain | {j: _as_text(cells[j], missing) for j in cells if j not in numeric}
     columns |= _all_as_numbers(file, {j: cells[j] for j in order}, mark)
     # --missing -999 also means -999.0.
-    codes = [_to_number(word.strip(), mark) for word in as_list(request.missing)]
+    codes = [_to_number(word, mark) for word in request.missing_words]
     for code in (code for code in codes if code is not None):
         for j in (*plain, *order):
             columns[j] = np.where(columns[j] == code, np.nan, columns[j])
@@ -748,12 +748,26 @@ def _number_pattern(mark: str, grouping: str) -> re.Pattern:
     return re.compile(rf"[-+−]?({digits}|(?i:inf|infinity))")
 
 
+def formatted_numbers(cells: list[str]) -> NDArray | None:
+    """A data frame's cells such as "$1,200.50" or "35%", as a file's are read. A blank is NaN."""
+    unit = _common_unit(cells, {""}) or ""
+    cells = [cell.replace(unit, "").strip() for cell in cells]
+    if not all(_is_number(cell) for cell in cells if cell):
+        return None
+    marks = {_mark_shown_by(cell) for cell in cells} - {None}
+    if len(marks) > 1 or (not marks and any("," in cell for cell in cells)):
+        return None
+    mark = "," if "," in marks else "."
+    numbers = np.array([_to_number(cell, mark) for cell in cells], np.float64)
+    return numbers / 100 if unit == "%" else numbers
+
+
 # By decimal mark. The other mark may group thousands.
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
 def _missing_words(request: Request) -> set[str]:
-    return _MISSING | {word.strip() for word in as_list(request.missing)}
+    return _MISSING | set(request.missing_words)
 
 
 def _is_number(cell: str) -> bool:

@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +20,14 @@ from hingemix.io._data.booleans import are_booleans, booleans_as_numbers
 from hingemix.io._data.dataset import Dataset, Split, as_targets
 from hingemix.io._data.files import connect, damaged_if_it_fails, fetch, is_read_from_a_copy
 from hingemix.io._data.request import Request, option
-from hingemix.io._data.table import Kinds, Table, default_name, from_table, is_missing
+from hingemix.io._data.table import (
+    Kinds,
+    Table,
+    default_name,
+    from_table,
+    is_missing,
+    without_missing,
+)
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 # When streaming, the columns' roles are chosen from this many values at each end of the data.
@@ -57,6 +64,7 @@ class _Files:
     parts: list[_Part]
     schema: _Schema
     threads: int | None
+    missing: Sequence[str]
 
     def load(self, kinds: Kinds, rows: slice) -> dict[int, NDArray]:
         pieces = []
@@ -72,6 +80,8 @@ class _Files:
         columns = pieces[0]
         if len(pieces) > 1:
             columns = {j: np.concatenate([piece[j] for piece in pieces]) for j in kinds}
+        for j in (j for j in kinds if self.schema.types[j] != "BOOLEAN"):
+            columns[j] = without_missing(columns[j], self.missing)
         numbers = (j for j, kind in kinds.items() if kind == "number")
         return columns | {j: _as_numbers(self.schema.names[j], columns[j]) for j in numbers}
 
@@ -112,7 +122,7 @@ def parquet_files(folder: Path) -> list[Path]:
 
 
 def read_parquet(path: Path, request: Request) -> Dataset:
-    files, groups = _open(path, is_streamed=False)
+    files, groups = _open(path, request, is_streamed=False)
     n_rows, schema = sum(map(sum, groups)), files.schema
 
     def load(kinds: Kinds, notes: list[str]) -> dict[int, NDArray]:
@@ -126,7 +136,7 @@ def read_parquet(path: Path, request: Request) -> Dataset:
 
 
 def stream_parquet(path: Path, request: Request) -> Dataset:
-    files, groups = _open(path, is_streamed=True)
+    files, groups = _open(path, request, is_streamed=True)
     n_rows, names = sum(map(sum, groups)), files.schema.names
     sample = from_table(_sample(files, n_rows), request)
     position = {name or default_name(j): j for j, name in enumerate(names)}
@@ -154,7 +164,7 @@ def stream_parquet(path: Path, request: Request) -> Dataset:
     return replace(sample, train=Split(**split, _names=sample.feature_names))  # type: ignore[arg-type]
 
 
-def _open(source: Path, *, is_streamed: bool) -> tuple[_Files, list[list[int]]]:
+def _open(source: Path, request: Request, *, is_streamed: bool) -> tuple[_Files, list[list[int]]]:
     """The files that have rows, and the lengths of each one's row groups."""
     paths = parquet_files(source) if source.is_dir() else [source]
     parts, groups, schemas, first = [], [], [], 0
@@ -172,7 +182,7 @@ def _open(source: Path, *, is_streamed: bool) -> tuple[_Files, list[list[int]]]:
             first += n_rows
     if not parts:
         raise ValueError("The table has no rows of data.")
-    return _Files(parts, schemas[0], threads=1 if is_streamed else None), groups
+    return _Files(parts, schemas[0], 1 if is_streamed else None, request.missing_words), groups
 
 
 def _sample(files: _Files, n_rows: int) -> Table:

@@ -47,7 +47,7 @@ _TEXT_OPTIONS = {"separator", "decimal", "encoding", "header", "skip_rows", "mis
 _OPTIONS = {
     "embedded": set(),
     "LIBSVM": {"encoding", "first_index"},
-    "Parquet": _TABLE_OPTIONS,
+    "Parquet": _TABLE_OPTIONS | {"missing"},
     "delimited": _TABLE_OPTIONS | _TEXT_OPTIONS,
     "workbook": _TABLE_OPTIONS | {"sheet", "decimal", "header", "skip_rows", "missing"},
     "ARFF": _TABLE_OPTIONS | {"encoding", "missing"},
@@ -94,7 +94,8 @@ def read_data(
     ignore : str or list of str, optional
         Columns or variables to leave out.
     text : str or list of str, optional
-        Columns of a table to keep as text, even if they look like numbers.
+        Columns of a table to keep as text, even if they look like numbers. A target that is
+        named here keeps labels such as "NA".
     test : str or path-like, optional
         A second file, which becomes the test split. It is read with the same options.
     samples_in : {"rows", "columns"}, optional
@@ -201,7 +202,7 @@ def read_for_model(path: str | os.PathLike, layout: Layout, **options: Any) -> D
 
 
 def _read(path: Path, request: Request) -> Dataset:
-    data = _read_file(path, request)
+    data = replace(_read_file(path, request), missing=tuple(request.missing_words))
     if request.layout is not None:
         data = _match_layout(data, request.layout, request, path, "the model")
     if request.test is not None:

@@ -22,6 +22,8 @@ class Layout:
     text_target: bool = False
     # ``Dataset.first_index`` of the training data.
     first_index: int | None = None
+    # ``Dataset.missing`` of the training data.
+    missing: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,12 @@ class Request:
             raise ValueError(f"{option('first_index')} must be 0 or 1; got {self.first_index!r}.")
         if self.skip_rows is not None and self.skip_rows < 0:
             raise ValueError(f"{option('skip_rows')} cannot be negative; got {self.skip_rows}.")
+
+    @property
+    def missing_words(self) -> list[str]:
+        """Those that were given now, and those that the model was fitted with."""
+        given = [word.strip() for word in as_list(self.missing)]
+        return [*given, *(self.layout.missing if self.layout else ())]
 
 
 def option(name: str, value: object = None) -> str:

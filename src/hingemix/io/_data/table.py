@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -131,6 +132,8 @@ def _features_and_target(table: Table, request: Request) -> Dataset:
     features.pop(table.names[target], None)
     if kinds.get(target) is None:
         columns[target] = _numbered_labels(columns[target], target in table.codes, layout)
+    if table.load_as_written and columns[target].dtype == object:
+        columns[target] = _labels_as_written(table, target, columns[target], request, notes)
     y = _read_targets(table, target, columns[target], request, notes)
     return _as_dataset(table, features, y, table.names[target], notes)
 
@@ -282,6 +285,23 @@ def _refuse_repeated_names(table: Table, kinds: Kinds) -> None:
         raise ValueError(f"Several columns are called {quoted(repeated)}. Give each its own name.")
 
 
+def _labels_as_written(
+    table: Table, target: int, column: NDArray, request: Request, notes: list[str]
+) -> NDArray:
+    """A label "NA" may be North America. It is kept if the target is also named as text."""
+    if not (gaps := is_missing(column)).any():
+        return column
+    assert table.load_as_written is not None
+    cells = np.array(table.load_as_written([target])[target], dtype=object)
+    cells = without_missing(cells, {"", *request.missing_words})
+    if find_names(split_names(request.text, table.names), table.names[target : target + 1]):
+        return cells
+    if words := sorted(_distinct(cells[gaps])):
+        remedy = option("text", table.names[target])
+        notes.append(f"The labels {quoted(words)} count as missing. To keep them, pass {remedy}.")
+    return column
+
+
 def _read_targets(
     table: Table, target: int, column: NDArray, request: Request, notes: list[str]
 ) -> NDArray | None:
@@ -352,6 +372,18 @@ def _as_dataset(
 def is_missing(column: NDArray) -> NDArray:
     """Which of a column's cells are missing."""
     return np.equal(column, np.array(None)) if column.dtype == object else np.isnan(column)
+
+
+def without_missing(column: NDArray, words: Collection[str]) -> NDArray:
+    """The column with None or NaN in place of these words, or of the numbers that they spell."""
+    if not words:
+        return column
+    if column.dtype == object:
+        return np.where([str(cell).strip() in words for cell in column], np.array(None), column)
+    for word in words:
+        with suppress(ValueError):
+            column = np.where(column == float(word), np.nan, column)
+    return column
 
 
 def _guess_target(columns: dict[str, NDArray], has_header: bool, notes: list[str]) -> str | None:

@@ -32,6 +32,8 @@ def _fields(value: Any) -> dict[str, Any]:
 def stored_preparation(preparation: Preparation) -> dict[str, Any]:
     stored = {key: getattr(preparation.layout, key) for key in _LAYOUT_KEYS}
     stored |= {key: getattr(preparation, key) for key in ("fills", "offsets", "divisors", "scale")}
+    if preparation.layout.missing:
+        stored["missing"] = preparation.layout.missing
     if preparation.log_units is not None:
         stored["log_units"] = preparation.log_units
     encoders = [{"kind": _KINDS[type(one)], **_fields(one)} for one in preparation.encoders]
@@ -47,6 +49,7 @@ def restored_preparation(state: State, n_model_features: int) -> Preparation:
         state.instance("target_name", str | None),
         state.flag("text_target"),
         None if state.is_none("first_index") else state.integer("first_index", 0, 1),
+        state.items("missing", str) if state.has("missing") else (),
     )
     keys = [str(k) for k in range(len(layout.text_names))]
     if state.has("encoders"):

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from decimal import Decimal
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -11,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix.io._data import Dataset, Layout, Split
+from hingemix.io._data.delimited import formatted_numbers
 from hingemix.io._data.request import Names, find_names, quoted, split_names
+from hingemix.io._data.table import is_missing, without_missing
 from hingemix.io._table.dates import are_dates
 from hingemix.io._table.text import Categories, count_values, is_free_text
 
@@ -71,12 +75,15 @@ def as_split(columns: Mapping[str, Any], layout: Layout) -> Split:
         causes.append(f"These columns are needed but missing: {quoted(lacking)}.")
     for name in filter(names.__contains__, layout.feature_names or ()):
         try:
-            numbers.append(_as_numbers(columns[names[name]]))
+            numbers.append(_as_numbers(columns[names[name]], layout.missing))
         except (TypeError, ValueError) as error:
             causes.append(f"Column {name!r} must be one column of numbers ({error}).")
     if causes:
         raise ValueError(" ".join(causes))
-    text = {name: as_text(columns[names[name]]) for name in layout.text_names}
+    text = {
+        name: without_missing(as_text(columns[names[name]]), layout.missing)
+        for name in layout.text_names
+    }
     lengths = {len(column) for column in (*numbers, *text.values())}
     if len(lengths) > 1:
         raise ValueError("The columns have different lengths.")
@@ -120,18 +127,36 @@ def _is_numeric(column: Any) -> bool:
     return not texts or (is_amount and not any(map(_LEADING_ZERO.match, texts)))
 
 
-def _as_numbers(column: Any) -> NDArray:
+def _as_numbers(column: Any, missing: Collection[str] = ()) -> NDArray:
     cells = _cells(column)
     if cells.dtype.kind == "m":
         return cells / np.timedelta64(1, "s")
     if cells.dtype.kind in "cM":
         raise ValueError(f"it holds {cells.dtype}")
-    if cells.dtype.kind in "biuf":
-        return cells.astype(np.float64, copy=False)
-    return np.array([_number(cell) for cell in cells.tolist()], np.float64)
+    # False is no code for a missing cell, even if 0 is.
+    if missing and all(str(cell).lower() in _TRUTHS for cell in cells):
+        missing = ()
+    if cells.dtype.kind not in "biuf":
+        cells = _read_numbers(without_missing(cells.astype(object), missing).tolist())
+    return without_missing(cells.astype(np.float64, copy=False), missing)
+
+
+def _read_numbers(cells: list[Any]) -> NDArray:
+    try:
+        return np.array([_number(cell) for cell in cells], np.float64)
+    except ValueError:
+        texts = (str(cell).strip() for cell in cells)
+        numbers = formatted_numbers(["" if text.lower() in _MISSING else text for text in texts])
+        if numbers is None:
+            raise
+        return numbers
 
 
 def _number(cell: Any) -> float:
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
+    if isinstance(cell, np.timedelta64):
+        return float(cell / np.timedelta64(1, "s"))
     if isinstance(cell, Real | Decimal):
         return float(cell)
     text = str(cell).strip().lower()
@@ -161,9 +186,33 @@ def identifiers(data: Dataset, *, counters: bool) -> list[str]:
     return found + [name for name, cells in data.train.text.items() if _names_the_rows(cells)]
 
 
+def repeated_identifiers(rows: Split, layout: Layout) -> list[str]:
+    """The layout's columns that name groups of rows, such as a customer's orders.
+
+    They help if the same groups come again, as shops do, so only the user can judge them.
+    """
+    numeric = zip(layout.feature_names or (), rows.X.T, strict=False)
+    found = []
+    for name, column in chain(numeric, ((name, rows.text[name]) for name in layout.text_names)):
+        words = _words_of(name)
+        if _is_named_as_identifier(words) or _JOINED_IDENTIFIER.fullmatch(words[-1]):
+            values = column[~is_missing(column)].tolist()
+            if _FEWEST_IDENTIFIERS <= len(set(values)) <= 0.9 * len(values):
+                found.append(name)
+    return found
+
+
+def _words_of(name: str) -> list[str]:
+    return [word.lower() for word in _NAME_PARTS.findall(name)] or [""]
+
+
+def _is_named_as_identifier(words: list[str]) -> bool:
+    return words[-1] in _IDENTIFIER_WORDS - {"index"} or words == ["index"] or words[0] == "id"
+
+
 def _numbers_the_rows(name: str, column: NDArray, counters: bool) -> bool:
-    words = [word.lower() for word in _NAME_PARTS.findall(name)] or [""]
-    is_named = words[-1] in _IDENTIFIER_WORDS - {"index"} or words == ["index"] or words[0] == "id"
+    words = _words_of(name)
+    is_named = _is_named_as_identifier(words)
     is_numbered = words[-1] in _NUMBERING_WORDS or _JOINED_IDENTIFIER.fullmatch(words[-1])
     values = column[np.isfinite(column)]
     if not (is_named or is_numbered or counters) or len(values) < _FEWEST_IDENTIFIERS:
@@ -172,7 +221,9 @@ def _numbers_the_rows(name: str, column: NDArray, counters: bool) -> bool:
         return False
     n_distinct = len(np.unique(values))
     if is_named or is_numbered:
-        return n_distinct > (0.5 if is_named else 0.9) * len(values)
+        # Long numbers that differ in a file can be equal in float64.
+        is_long = np.abs(values).max() >= 2**53
+        return is_long or n_distinct > (0.5 if is_named else 0.9) * len(values)
     is_counter = n_distinct == len(values) >= _FEWEST_ROWS_OF_A_COUNTER
     return is_counter and np.ptp(values) < 2 * len(values) and not _TIME_WORDS & set(words)
 

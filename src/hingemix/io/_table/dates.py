@@ -46,6 +46,9 @@ _FORMS = [
 ]
 
 
+_TIME_ALONE = re.compile(r"\d\d?:")
+
+
 class _Reading(NamedTuple):
     """A cell as days since 1970, under each order of its fields that gives a date."""
 
@@ -55,6 +58,8 @@ class _Reading(NamedTuple):
 
 def _read(cell: str) -> _Reading | None:
     text = cell.strip().lower()
+    if _TIME_ALONE.match(text):
+        text = f"1970-01-01 {text}"
     found = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
     if found is None or (time := _time_of_day(parts := found.groupdict())) is None:
         return None
@@ -135,6 +140,11 @@ def _find_order(name: str, readings: dict[str, dict[str, float]]) -> str:
     return orders[0]
 
 
+def _are_times_alone(days: Floats) -> bool:
+    """They count from day 0, and a time zone can move them by part of a day."""
+    return bool(np.ptp(days) > 1e-6 and np.abs(days - 0.5).max() < 1.1)
+
+
 @dataclass(frozen=True)
 class Dates:
     """A trend, and the sine and cosine of each cycle. A missing date gives zeros."""
@@ -156,7 +166,8 @@ class Dates:
         unit = float(np.ptp(days)) / math.sqrt(12) or 1.0
         # Monthly dates fall on all days of the week, but say nothing of them.
         is_daily = (np.diff(np.unique(np.floor(days))) == 1).any()
-        varies = {"year": True, "week": is_daily, "day": np.ptp(days % 1) > 1e-6}
+        is_dated = not _are_times_alone(days)
+        varies = {"year": is_dated, "week": is_dated and is_daily, "day": np.ptp(days % 1) > 1e-6}
         cycles = tuple(cycle for cycle in CYCLES if varies[cycle])
         return cls(order, float(days.min() + days.max()) / 2, unit, cycles)
 
@@ -171,6 +182,10 @@ class Dates:
     @property
     def width(self) -> int:
         return 1 + 2 * len(self.cycles)
+
+    @property
+    def are_times_alone(self) -> bool:
+        return "year" not in self.cycles
 
     @property
     def ends(self) -> tuple[int, int]:

@@ -22,6 +22,7 @@ from hingemix._scaling import apply_logs, apply_scaling, learn_scaling, undo_sig
 from hingemix.io._data import Dataset, Layout, Split
 from hingemix.io._data.pieces import is_streamed, map_pieces, take_rows
 from hingemix.io._data.request import quoted
+from hingemix.io._table.columns import repeated_identifiers
 from hingemix.io._table.dates import Dates
 from hingemix.io._table.spelling import spelling_note, usual_spellings
 from hingemix.io._table.text import (
@@ -93,6 +94,7 @@ class Preparation:
             target_name=data.target_name,
             text_target=y is not None and y.dtype.kind == "U",
             first_index=data.first_index,
+            missing=data.missing,
         )
         scale, counts = scale if X.shape[1] else "none", {}
         if not is_streamed(data.train):
@@ -193,9 +195,17 @@ class Preparation:
             yield f"A column's rare values share one feature: {', '.join(pooled)}."
         for name, dates in self.named(Dates):
             order = f" in the order {dates.order}" if dates.order else ""
-            cycles = " and ".join(dates.cycles)
-            features = f"a trend, and the time of {cycles}"
+            if dates.are_times_alone:
+                yield f"Column {name!r} holds times. They become a trend, and the time of day."
+                continue
+            features = f"a trend, and the time of {' and '.join(dates.cycles)}"
             yield f"Column {name!r} holds dates{order}. They become {features}."
+        if not is_streamed(rows) and (names := quoted(repeated_identifiers(rows, self.layout))):
+            yield (
+                f"These columns look like identifiers that repeat: {names}. The scores "
+                "hold only for values that the model has seen. If new rows will have other "
+                "values, leave these columns out."
+            )
         for name, words in self.named(Words):
             yield f"Column {name!r} holds free text. Its {words.width:,} words become TF-IDF."
 
