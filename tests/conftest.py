@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,14 @@ def own_environment():
     """
     with mock.patch.dict(os.environ):
         yield
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts background jobs with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(params=LEVELS)

@@ -24,8 +24,6 @@ def assert_ctrl_c_stops(work):
     """``work()``, which would run for long, ends on Ctrl-C and leaves no thread behind."""
     threads_before = threading.active_count()
     timer = threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
-    # A shell starts background jobs with SIGINT ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             timer.start()
@@ -33,5 +31,4 @@ def assert_ctrl_c_stops(work):
     finally:
         timer.cancel()
         timer.join()
-        signal.signal(signal.SIGINT, previous)
     assert threading.active_count() <= threads_before

@@ -82,6 +82,8 @@ def test_an_empty_component_moves_to_the_origin(covariance_type, patched):
 def test_warm_starts_and_several_starts(kind, patched):
     X = blobs()[0]
     model = KINDS[kind](n_components=3, n_init=3, warm_start=True, max_iter=3, random_state=2)
+    # k-means can give one start in two orders, and then rounding would choose between them.
+    model.set_params(init_params="random_from_data")
     theirs = clone(model).fit(X).fit(X)
     with patched() as calls:
         assert_same_attributes(model.fit(X).fit(X), theirs, 1e-8)

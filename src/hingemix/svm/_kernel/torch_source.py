@@ -34,9 +34,10 @@ def device_source(kernel: Kernel, features: Features, device: Device) -> DeviceS
     # Bytes are sent only if they are the data to the precision of float64.
     features = features.without_bytes() if features.byte_error > _EPSILON else features
     width = features.X.shape[1]
-    centre = features.centre if kernel.definition.takes_distances else None
     with device.reporting_exhaustion():
         values = upload_dense(features.values, device)
+        # Only now, because the centre too needs dense rows, and the upload refuses too wide ones.
+        centre = features.centre if kernel.definition.takes_distances else None
         origin = np.zeros(width) if centre is None else centre
         origin = np.rint(origin / features.scale) if features.is_bytes else origin
         table = _Table(device, values, device.upload(origin), features.scale, threading.Lock())
