@@ -6,6 +6,8 @@
 #define DEFINE_MODULE(name, variable) NB_MODULE(name, variable)
 
 DEFINE_MODULE(HINGEMIX_MODULE, module) {
+  // Other libraries can hold a model until Python exits, which nanobind would report as a leak.
+  nanobind::set_leak_warnings(false);
   module.attr("VECTOR_BYTES") = hingemix::kVectorBytes;
   for (const auto bind : hingemix::Bindings::all()) bind(module);
 }
