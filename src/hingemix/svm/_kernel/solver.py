@@ -42,7 +42,6 @@ from hingemix.svm._kernel.problem import DualProblem, Optimality
 from hingemix.svm._kernel.sources import KernelSource
 from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
 from hingemix.svm._kernel.views import (
-    LEAST_COST_TO_CACHE,
     KernelView,
     LinearView,
     StoredView,
@@ -212,7 +211,7 @@ class Solver:
         n_rows = len(view.rows) // view.copies
         # The cache's usual size, since the real one depends on the number of threads.
         mostly_fit = n_free * padded_bytes(n_rows, view.dtype) <= 6 * self.gram_bytes
-        if isinstance(view, StoredView) or (mostly_fit and view.source.cost >= LEAST_COST_TO_CACHE):
+        if isinstance(view, StoredView) or mostly_fit:
             return _FEW * len(view.rows)
         return _FEW_WITHOUT_CACHE * n_rows
 
