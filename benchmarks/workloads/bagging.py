@@ -4,6 +4,7 @@ from importlib import import_module
 
 import numpy as np
 from sklearn import ensemble
+from sklearn.pipeline import make_pipeline
 
 from benchmarks import datasets
 from benchmarks.workload import Peer, Row, expect, workload
@@ -18,6 +19,9 @@ def peers(library, module, dtype, n_jobs, gamma, X, y, X_test):
 
     def fit():
         member = import_module(module).SVC(C=C, gamma=gamma, cache_size=2000)
+        if module.startswith("sklearnex"):
+            # Version 2026.2 is wrong if a weight is zero. In a pipeline it gets repeated rows.
+            member = make_pipeline(member)
         model = ensemble.BaggingClassifier(member, N_MEMBERS, n_jobs=n_jobs, random_state=0)
         fitted[:] = [model.fit(X, y)]
         return model
