@@ -9,8 +9,7 @@ namespace {
 template <class T>
 void exp_in_place(Vector<T> values) {
   require(values.size() % kLanes<T> == 0, "the length must be a whole number of vectors");
-  for (T* at = values.data(); at < values.data() + values.size(); at += kLanes<T>)
-    store(at, exp_lanes<T>(load(at)));
+  exp_of_multiple(values.data(), values.size(), T(1));
 }
 
 const Bindings bindings([](nb::module_& module) {

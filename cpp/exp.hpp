@@ -35,8 +35,9 @@ constexpr auto exp_polynomial() {
   }
 }
 
-template <class T>
-HINGEMIX_INLINE Vec<T> exp_lanes(Vec<T> x) {
+// Each step waits for the one before, so N vectors take their steps in turn, in place.
+template <class T, int N>
+HINGEMIX_INLINE void exp_vectors(Vec<T> (&x)[N]) {
   using Bits = Vec<std::make_unsigned_t<IntLike<T>>>;
   constexpr bool wide = sizeof(T) == 8;
   constexpr int mantissa_bits = std::numeric_limits<T>::digits - 1;
@@ -48,14 +49,45 @@ HINGEMIX_INLINE Vec<T> exp_lanes(Vec<T> x) {
   constexpr auto terms = exp_polynomial<T>();
   constexpr int degree = terms.size() - 1;
 
-  const Vec<T> shifted = x * T(1.44269504088896340736) + rounder;
-  const Vec<T> n = shifted - rounder;
-  const Vec<T> r = (x - n * ln2_high) - n * ln2_low;
-  Vec<T> series = broadcast<T>(terms[degree]);
-#pragma GCC unroll 16
-  for (int k = degree - 1; k >= 0; --k) series = series * r + terms[k];
-  const Vec<T> result = (Vec<T>)((Bits)series + ((Bits)shifted << mantissa_bits));
-  return x < lowest ? Vec<T>{} : result;
+  Vec<T> shifted[N], r[N], series[N];
+  HINGEMIX_UNROLL for (int v = 0; v < N; ++v) {
+    shifted[v] = x[v] * T(1.44269504088896340736) + rounder;
+  }
+  HINGEMIX_UNROLL for (int v = 0; v < N; ++v) {
+    const Vec<T> n = shifted[v] - rounder;
+    r[v] = (x[v] - n * ln2_high) - n * ln2_low;
+    series[v] = broadcast<T>(terms[degree]);
+  }
+  HINGEMIX_UNROLL for (int k = degree - 1; k >= 0; --k) {
+    HINGEMIX_UNROLL for (int v = 0; v < N; ++v) series[v] = series[v] * r[v] + terms[k];
+  }
+  HINGEMIX_UNROLL for (int v = 0; v < N; ++v) {
+    const Vec<T> result = (Vec<T>)((Bits)series[v] + ((Bits)shifted[v] << mantissa_bits));
+    x[v] = x[v] < lowest ? Vec<T>{} : result;
+  }
+}
+
+template <class T>
+HINGEMIX_INLINE Vec<T> exp_lanes(Vec<T> x) {
+  Vec<T> one[1] = {x};
+  exp_vectors<T>(one);
+  return one[0];
+}
+
+// values[i] = exp(factor * values[i]), for a whole number of vectors
+template <class T>
+HINGEMIX_INLINE void exp_of_multiple(T* values, Index count, T factor) {
+  constexpr int lanes = kLanes<T>, together = 4;
+  Index at = 0;
+  for (; at + together * lanes <= count; at += together * lanes) {
+    Vec<T> x[together];
+    HINGEMIX_UNROLL for (int v = 0; v < together; ++v) {
+      x[v] = load(values + at + v * lanes) * factor;
+    }
+    exp_vectors<T>(x);
+    HINGEMIX_UNROLL for (int v = 0; v < together; ++v) store(values + at + v * lanes, x[v]);
+  }
+  for (; at < count; at += lanes) store(values + at, exp_lanes<T>(load(values + at) * factor));
 }
 
 }  // namespace hingemix

@@ -18,6 +18,7 @@
 #endif
 
 #define HINGEMIX_INLINE inline __attribute__((always_inline))
+#define HINGEMIX_UNROLL _Pragma("GCC unroll 16")
 
 namespace hingemix {
 

@@ -224,7 +224,8 @@ void solve_from_features(const SmallProblems& problems, Vector<const Index> indi
   const RowList rows = checked(indices, features.n_rows());
   require(std::ssize(rows) == problems.n_samples() && Index(centre.size()) == features.n_columns(),
           "lengths differ");
-  std::vector<double> scratch(features.n_columns()), diagonal;
+  const FloatColumns<double>::Line scratch(features.n_columns());
+  std::vector<double> diagonal;
   problems.solve_all([&](LazyGram& gram, Index first, Index count) {
     const auto columns =
         std::make_shared<FloatColumns<double>>(features, rows.subspan(first, count), centre.data());
@@ -233,7 +234,7 @@ void solve_from_features(const SmallProblems& problems, Vector<const Index> indi
       diagonal[i] = columns->squared_norm(i);
     function.apply(diagonal.data(), columns->padded());
     const auto fill = [&, columns](Index i, double* out) {
-      columns->line(i, function.measure, scratch.data(), out);
+      columns->line(i, function.measure, scratch, out);
       function.apply(out, columns->padded());
     };
     std::copy_n(diagonal.data(), count, gram.open(count, fill));

@@ -56,7 +56,7 @@ struct KernelFunction {
     };
     switch (kind) {
       case kRbf:
-        return each([=](Vec<T> x) { return exp_lanes<T>(x * -a); });
+        return exp_of_multiple(values, count, -a);
       case kPolynomial:
         return each([=, power = degree](Vec<T> x) {
           return integer_power(x * a + c, broadcast<T>(1), power);

@@ -200,11 +200,15 @@ HINGEMIX_INLINE Normaliser<T> exponentiate(T* values, Index n_components) {
   Normaliser<T> found;
   find_largest(values, n_components, found);
   for (Index k = 0; k < n_components; ++k) {
+    T* own = values + k * kStripRows<T>;
+    Vec<T> densities[kStripVectors];
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-      T* at = values + k * kStripRows<T> + v * kLanes<T>;
-      const Vec<T> density = exp_lanes<T>(load(at) - found.largest[v]);
-      found.sum[v] += density;
-      store(at, density);
+      densities[v] = load(own + v * kLanes<T>) - found.largest[v];
+    }
+    exp_vectors<T>(densities);
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      found.sum[v] += densities[v];
+      store(own + v * kLanes<T>, densities[v]);
     }
   }
   return found;

@@ -19,8 +19,6 @@ inline constexpr int kTileRows = 2048 / sizeof(T);
 template <class T>
 inline constexpr int kTileStrips = kTileRows<T> / kStripRows<T>;
 
-#define HINGEMIX_UNROLL _Pragma("GCC unroll 16")
-
 // Calls function.operator()<size>() for a size from 1 to Largest that is known only at run time.
 template <int Largest, class Function>
 HINGEMIX_INLINE void with_size(Index size, Function function) {
