@@ -6,6 +6,7 @@
 // kept in the kernel's type; the caller recomputes them in float64 from the changes in beta.
 #pragma once
 
+#include <bit>
 #include <cmath>
 
 #include "dual/variables.hpp"
@@ -26,6 +27,7 @@ class Smo {
   static constexpr T kFar = std::numeric_limits<T>::max() / 4;
   static constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
   static constexpr T kTiny = std::numeric_limits<T>::min() / kEpsilon;
+  static constexpr int kAhead = 1024 / sizeof(T);
 
  public:
   Smo(const DualVariables& dual, RowList members, Gram& gram, double* beta)
@@ -96,6 +98,41 @@ class Smo {
     return positions;
   }
 
+  // The highest of score(k) - reference, with its position in its lowest bits. Only the best of
+  // each kGroup vectors is given a position, which is then that in the group's first vector.
+  template <int kGroup, class Score>
+  static HINGEMIX_INLINE IntLike<T> highest(Index begin, Index end, T reference, Score score) {
+    Vec<T> best = broadcast(-2 * kFar);
+    Bits positions = first_positions() + IntLike<T>(begin);
+    const auto keep = [&](Vec<T> scores) {
+      best = lane_max((Vec<T>)(((Bits)(scores - reference) & ~kPositionMask) | positions), best);
+    };
+    Index k = begin;
+    for (; k + kGroup * kStep <= end; k += kGroup * kStep, positions += kGroup * kStep) {
+      Vec<T> scores = score(k);
+      HINGEMIX_UNROLL for (int v = 1; v < kGroup; ++v) {
+        scores = lane_max(score(k + v * kStep), scores);
+      }
+      keep(scores);
+    }
+    for (; k < end; k += kStep) keep(score(k));
+    return std::bit_cast<IntLike<T>>(max_lanes(best));
+  }
+
+  // Calls `score` once for each vector. A long search finds the best group first, and then calls
+  // `again` in that group. `next_row` is the kernel row that the scores read for the first time.
+  template <class Score, class Again>
+  HINGEMIX_INLINE IntLike<T> search(T reference, const T* next_row, Score score, Again again) const {
+    constexpr int group = 4, width = group * kStep;
+    if (padded_ < 16 * width) return highest<1>(0, padded_, reference, score);
+    const IntLike<T> found = highest<group>(0, padded_, reference, [&](Index k) {
+      __builtin_prefetch(next_row + k + kAhead);
+      return score(k);
+    });
+    const Index begin = (found & kPositionMask) / width * width;
+    return highest<1>(begin, std::min(begin + width, padded_), reference, again);
+  }
+
   // Also applies the last move to the residuals, if kUpdate. Scores are taken from a `reference`
   // near the highest residual, so that the bits given up to the position matter little.
   template <bool kUpdate>
@@ -103,36 +140,41 @@ class Smo {
                    const T* down = nullptr) {
     T* residuals = residual();
     const T* barrier = rise_barrier(group);
-    Vec<T> best = broadcast(-2 * kFar);
-    Bits positions = first_positions();
-    for (Index k = 0, end = padded_; k < end; k += kStep, positions += kStep) {
+    const auto score = [=](Index k) { return load(residuals + k) - load(barrier + k); };
+    const auto update_and_score = [=](Index k) {
       Vec<T> r = load(residuals + k);
       if constexpr (kUpdate) store(residuals + k, r -= amount * (load(up + k) - load(down + k)));
-      const Vec<T> score = (r - reference) - load(barrier + k);
-      best = lane_max((Vec<T>)(((Bits)score & ~kPositionMask) | positions), best);
-    }
-    const Index found = ((Bits)broadcast(max_lanes(best)))[0] & kPositionMask;
+      return r - load(barrier + k);
+    };
+    const Index found = search(reference, kUpdate ? down : residuals, update_and_score, score) & kPositionMask;
     return found < std::ssize(members_) ? found : 0;
   }
 
+  // A constant times 1 / sqrt(x), to within 5%: halving the bits halves the exponent. That serves
+  // to choose a partner, and a division would take longer than the rest of the search.
+  static HINGEMIX_INLINE Vec<T> rough_inverse_root(Vec<T> x) {
+    using Unsigned = Vec<std::make_unsigned_t<IntLike<T>>>;
+    const Unsigned one = (Unsigned)broadcast(T(1));
+    return (Vec<T>)(one + (one >> 1) - ((Unsigned)x >> 1));
+  }
+
+  // A pair gains excess^2 / curvature. The score is the root of that, with the sign of the excess.
   Pair find_partner(int group, Index riser) const {
     const T *residuals = residual(), *diagonals = diagonal(), *barrier = fall_barrier(group);
     const T* kernel = row(riser);
     const T high = residuals[riser] - rise_barrier(group)[riser], own = diagonals[riser];
-    const Vec<T> flattest = broadcast(std::abs(own) * kEpsilon + kTiny), zero{};
+    const Vec<T> flattest = broadcast(std::abs(own) * kEpsilon + kTiny);
     Vec<T> widest{};
-    Bits best{}, positions = first_positions();
-    for (Index k = 0, end = padded_; k < end; k += kStep, positions += kStep) {
-      const Vec<T> excess = lane_max((high - load(residuals + k)) - load(barrier + k), zero);
+    const auto score = [&](Index k) {
+      const Vec<T> excess = (high - load(residuals + k)) - load(barrier + k);
       const Vec<T> curvature = (own + load(diagonals + k)) - T(2) * load(kernel + k);
-      const Vec<T> gain = excess * excess / lane_max(curvature, flattest);
-      widest = lane_max(widest, excess);
-      best = lane_max(best, ((Bits)gain & ~kPositionMask) | positions);
-    }
-    const IntLike<T> found = max_lanes(best);
+      widest = lane_max(excess, widest);
+      return excess * rough_inverse_root(lane_max(curvature, flattest));
+    };
+    const IntLike<T> found = search(0, kernel, score, score);
     const Index faller = found & kPositionMask;
-    const IntLike<T> gain = faller < std::ssize(members_) ? found & ~kPositionMask : 0;
-    return {riser, faller, gain, max_lanes(widest)};
+    const bool can_gain = found > 0 && faller < std::ssize(members_);
+    return {riser, faller, can_gain ? found & ~kPositionMask : 0, max_lanes(widest)};
   }
 
   // A variable left within rounding of its bound would pass for a free one, and so decide the

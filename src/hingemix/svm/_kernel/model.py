@@ -221,7 +221,8 @@ def decide_in_blocks(
         add_sums, work = _choose_sums(first, X, terms, len(intercepts), workers)
 
         def decide_block(span: slice) -> None:
-            decisions = add_sums(span).T + intercepts
+            decisions = add_sums(span).T
+            decisions += intercepts
             results[span] = finish(
                 decisions if callable(first.kernel) else finite_scores(decisions, X)
             )

@@ -159,11 +159,15 @@ class Solver:
         """The whole kernel matrix is in memory, so run SMO on it directly.
 
         A short run on all variables finishes an easy problem. In a hard one it takes most of them
-        to a bound, and the next rounds then work on a copy of the others' matrix.
+        to a bound, and the next rounds then work on a copy of the others' matrix. If they are too
+        many, the copy has the free ones and the worst violators.
         """
         if turn and self.shrinking:
-            members = problem.unsettled(0.2 * found.violation)
-            if 0 < len(members) <= self.capacity(view.dtype):
+            members, capacity = problem.unsettled(0.2 * found.violation), self.capacity(view.dtype)
+            free = np.flatnonzero(problem.is_free())
+            if len(members) > capacity >= len(free) + _LEAST_INTAKE:
+                members = np.union1d(free, problem.worst_violators(capacity - len(free)))
+            if 0 < len(members) <= capacity:
                 gram = whole_matrix(view.source, members, view.workers, arena.remainder())
                 tolerance = max(sought, _UNSETTLED_SHARE * found.violation)
                 return members, self._optimise(problem, members, gram, tolerance, budget)
@@ -362,7 +366,7 @@ class _WorkingSet:
             size = max(size, len(members))
         # Those just chosen stay first, then the free ones, and then the most recently chosen.
         priority = self._round * (is_free + 2 * (age == 0)) - age
-        leaving = np.sort(np.argsort(priority, kind="stable")[: len(members) + count - size])
+        leaving = _lowest(priority, len(members) + count - size)
         self._is_member[members[leaving]] = False
         if is_shrinking:
             staying = np.flatnonzero(self._is_member[members])
@@ -371,3 +375,11 @@ class _WorkingSet:
             members, leaving = members[staying], leaving[:0]
         self.members = np.concatenate([members, np.zeros(size - len(members), np.int64)])
         return np.concatenate([leaving, np.arange(len(members), size)])
+
+
+def _lowest(ranks: Indices, count: int) -> Indices:
+    """The positions of the ``count`` lowest ranks, in order. Of equal ones, the first are taken."""
+    if count <= 0:
+        return np.empty(0, np.int64)
+    distinct = ranks * len(ranks) + np.arange(len(ranks))
+    return np.flatnonzero(distinct <= np.partition(distinct, count - 1)[count - 1])

@@ -81,7 +81,9 @@ def _column_pieces(n_columns: int, work_per_column: float, workers: Workers) -> 
     # With two pieces for each thread, a quicker core can take over from a slower one.
     if 1 < n_pieces <= min(most, n_columns // _WIDE_PIECE) // 2:
         n_pieces *= 2
-    return spans(n_columns, -(-n_columns // (n_pieces * _PANEL_WIDTH)) * _PANEL_WIDTH)
+    # Few columns of much work are still shared, as when a fit measures its rounding errors.
+    width = _PANEL_WIDTH if n_columns > _PANEL_WIDTH else _PANEL_WIDTH // 2
+    return spans(n_columns, -(-n_columns // (n_pieces * width)) * width)
 
 
 class KernelView:
