@@ -122,7 +122,8 @@ class Smo {
   // Calls `score` once for each vector. A long search finds the best group first, and then calls
   // `again` in that group. `next_row` is the kernel row that the scores read for the first time.
   template <class Score, class Again>
-  HINGEMIX_INLINE IntLike<T> search(T reference, const T* next_row, Score score, Again again) const {
+  HINGEMIX_INLINE IntLike<T> search(T reference, const T* next_row, Score score,
+                                    Again again) const {
     constexpr int group = 4, width = group * kStep;
     if (padded_ < 16 * width) return highest<1>(0, padded_, reference, score);
     const IntLike<T> found = highest<group>(0, padded_, reference, [&](Index k) {
@@ -146,7 +147,8 @@ class Smo {
       if constexpr (kUpdate) store(residuals + k, r -= amount * (load(up + k) - load(down + k)));
       return r - load(barrier + k);
     };
-    const Index found = search(reference, kUpdate ? down : residuals, update_and_score, score) & kPositionMask;
+    const Index found =
+        search(reference, kUpdate ? down : residuals, update_and_score, score) & kPositionMask;
     return found < std::ssize(members_) ? found : 0;
   }
 

@@ -103,7 +103,8 @@ class FloatColumns {
     void tile(Index first_row, Measure measure, T* out) {
       lookahead_.advance();
       const T* rows = &values_[first_row * columns_.depth_];
-      columns_.template compute<kRows, 1>(rows, listed_[first_row / kRows], &norms_[first_row], first_column_, measure, out);
+      columns_.template compute<kRows, 1>(rows, listed_[first_row / kRows], &norms_[first_row],
+                                          first_column_, measure, out);
     }
 
    private:
@@ -144,8 +145,8 @@ class FloatColumns {
   // Measures kHeight rows against kPanels panels. One of the two numbers is 1, so `out` has a run
   // of kWidth values for each row or for each panel.
   template <int kHeight, int kPanels>
-  HINGEMIX_INLINE void compute(const T* rows, NonZeros listed, const T* row_norms, Index first_column,
-                               Measure measure, T* out) const {
+  HINGEMIX_INLINE void compute(const T* rows, NonZeros listed, const T* row_norms,
+                               Index first_column, Measure measure, T* out) const {
     constexpr int lanes = kLanes<T>, count = kHeight * kPanels;
     const Index depth = depth_;
     const auto row_of = [](int r) { return kPanels == 1 ? r : 0; };
@@ -154,7 +155,8 @@ class FloatColumns {
     Vec<T> sums[count][kTileVectors];
     const T* panel = &panels_[first_column * depth];
     // Adds the terms of feature k. Row r has the value x[r * stride] there.
-    const auto add_feature = [&](Index k, const T* x, Index stride, auto term) __attribute__((always_inline)) {
+    const auto add_feature = [&](Index k, const T* x, Index stride,
+                                 auto term) __attribute__((always_inline)) {
       for_each_sum<count>([&](int r, int v) {
         const Vec<T> z = load(panel + (panel_of(r) * depth + k) * kWidth + v * lanes);
         sums[r][v] += term(x[row_of(r) * stride], z);

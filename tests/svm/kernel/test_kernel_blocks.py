@@ -50,6 +50,34 @@ def test_blocks_equal_the_plain_kernel(level, name, storage, n_rows, n_features,
     np.testing.assert_allclose(sums, 1 + weights @ expected, rtol=0, atol=tolerance * len(rows))
 
 
+@pytest.mark.parametrize("name", ["linear", "rbf"])
+@given(
+    seed=st.integers(0, 10**6),
+    n_features=st.sampled_from([1, 5, 64, 65, 200]),
+    density=st.sampled_from([0, 0.02, 0.1, 0.3]),
+    narrow=st.booleans(),
+)
+def test_skipped_zeros_change_no_bit(level, name, seed, n_features, density, narrow):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(81, n_features))
+    X[1:] *= random.random((80, n_features)) < density
+    features, kernel = Features(X, Workers(1), try_bytes=False), Kernel(name, 1 / n_features)
+    source = feature_source(kernel, features, features)
+    source = (narrow and source.in_float32()) or source
+
+    def block(rows):
+        out = np.empty((len(rows), len(X)), source.dtype)
+        source.pack(np.arange(len(X))).fill(rows, out, np.arange(len(rows)), 0)
+        return out
+
+    alone = block(rows := random.permutation(np.arange(1, 81)))
+    expected = plain_kernel(X[rows], X, name, gamma=kernel.gamma)
+    np.testing.assert_allclose(alone, expected, rtol=0, atol=1e-4 if narrow else 1e-12)
+    # Row 0 has no zeros, so a tile that holds it skips nothing.
+    beside_a_full_row = block(np.column_stack([rows, 0 * rows]).ravel())[::2]
+    np.testing.assert_array_equal(alone, beside_a_full_row)
+
+
 @pytest.mark.parametrize("narrow", [False, True])
 def test_a_matrix_mirrored_from_its_half(level, narrow):
     X = np.random.default_rng(0).normal(size=(701, 300))

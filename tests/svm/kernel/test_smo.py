@@ -1,0 +1,41 @@
+"""One step of the native SMO against NumPy, at sizes on both sides of its grouped search."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hingemix._compute.native import core
+from hingemix.svm._kernel.problem import BETA, RESIDUAL, table_at_zero
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@given(
+    seed=st.integers(0, 10**6),
+    size=st.sampled_from([3, 37, 250, 261, 515, 1030, 1099]),
+    scale=st.sampled_from([1e-8, 1, 1e8]),
+    at_the_end=st.booleans(),
+)
+def test_a_step_moves_the_highest_riser_and_a_nearly_best_partner(
+    level, dtype, seed, size, scale, at_the_end
+):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(size, 30))
+    gram = np.zeros((size, size + 16), dtype)
+    gram[:, :size] = scale * X @ X.T
+    table = table_at_zero(random.normal(size=size), -1 / scale, 1 / scale)
+    beta, residual = table[BETA], table[RESIDUAL]
+    beta[1:-1] = random.integers(-1, 2, size - 2) / scale
+    if at_the_end:
+        residual[-1] = random.choice([-20, 20])
+    values, members = np.empty(size), np.arange(size)
+
+    assert core().smo(table, size, members, gram, 0, 1, values) == 1
+    (riser,), (faller,) = np.flatnonzero(values > beta), np.flatnonzero(values < beta)
+    assert residual[riser] >= residual[beta < 1 / scale].max() - 0.01
+    excess = np.maximum(residual[riser] - residual, 0) * (beta > -1 / scale)
+    gains = excess**2 / np.maximum(np.square(X - X[riser]).sum(axis=1), 1e-9)
+    assert gains[faller] >= 0.8 * gains.max()
+
+    assert core().smo(table, size, members, gram, 0.999 * excess.max(), 1, values) == 1
+    assert core().smo(table, size, members, gram, excess.max() + 0.02, 1, values) == 0
