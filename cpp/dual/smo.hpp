@@ -27,6 +27,8 @@ class Smo {
   static constexpr T kFar = std::numeric_limits<T>::max() / 4;
   static constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
   static constexpr T kTiny = std::numeric_limits<T>::min() / kEpsilon;
+  static constexpr double kNearBound = 1e-11;
+  // Values of a new kernel row are fetched this far ahead.
   static constexpr int kAhead = 1024 / sizeof(T);
 
  public:
@@ -182,7 +184,8 @@ class Smo {
   // A variable left within rounding of its bound would pass for a free one, and so decide the
   // intercept. The rounding of all earlier steps can gather in one variable.
   static double arrive(double value, double bound, double amount) {
-    return std::abs(bound - value) <= 1e-11 * std::max(amount, std::abs(value)) ? bound : value;
+    return std::abs(bound - value) <= kNearBound * std::max(amount, std::abs(value)) ? bound
+                                                                                     : value;
   }
 
   // Takes the best step for the pair within its bounds, and returns its length.
@@ -193,7 +196,10 @@ class Smo {
     const double ideal =
         (double(residual()[up]) - residual()[down]) / std::max(curvature, sizes * kEpsilon + kTiny);
     const double room_up = dual_.upper[i] - beta_[up], room_down = beta_[down] - dual_.lower[j];
-    const double amount = std::min({ideal, room_up, room_down});
+    const double room = std::min(room_up, room_down);
+    // If one variable is taken on to its bound, the other must follow, or their sum would drift.
+    const double size = std::abs(room == room_up ? beta_[up] : beta_[down]);
+    const double amount = room - ideal <= kNearBound * std::max(ideal, size) ? room : ideal;
     beta_[up] = arrive(beta_[up] + amount, dual_.upper[i], amount);
     beta_[down] = arrive(beta_[down] - amount, dual_.lower[j], amount);
     residual()[up] -= T(amount * dual_.shift[i]);

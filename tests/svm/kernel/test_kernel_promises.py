@@ -184,6 +184,16 @@ def test_every_stage_looks_at_the_clock(monkeypatch, machine, n_classes):
     assert np.isfinite(decide(model, X[:50])).all()
 
 
+def test_precomputed_decisions_do_not_depend_on_the_threads():
+    X, y = make_problem("SVC", 1290)
+    gram = X @ X.T
+    model = SVC(kernel="precomputed", n_jobs=1).fit(gram, y)
+    expected = model.decision_function(gram)
+    for n_jobs in (2, 3, 5):
+        found = model.set_params(n_jobs=n_jobs).decision_function(gram)
+        np.testing.assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize("method", ["predict", "decision_function", "predict_proba"])
 def test_predictions_need_their_output_and_one_block(method):
     X, y = make_problem("SVC", 160, 3, n_classes=40)

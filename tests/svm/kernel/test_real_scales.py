@@ -130,5 +130,9 @@ def test_decisions_too_large_to_resolve_tol_are_not_called_converged(seed):
     assert check_case("OneClassSVM", seed) is False
 
 
+def test_many_tiny_steps_beside_a_bound_keep_the_sum_of_the_multipliers():
+    assert check_case("NuSVC", 901) is not None
+
+
 def test_a_tube_of_no_width_is_certified_though_its_multipliers_nearly_cancel():
     assert check_case("NuSVR", 2966)

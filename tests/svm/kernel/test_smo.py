@@ -39,3 +39,10 @@ def test_a_step_moves_the_highest_riser_and_a_nearly_best_partner(
 
     assert core().smo(table, size, members, gram, 0.999 * excess.max(), 1, values) == 1
     assert core().smo(table, size, members, gram, excess.max() + 0.02, 1, values) == 0
+
+
+def test_a_step_that_ends_just_short_of_a_bound_keeps_the_sum(level):
+    gram, values = np.eye(2, 16), np.empty(2)
+    table = table_at_zero(np.array([1 - 5e-12, -1 + 5e-12]), [0, -2], [1, 0])
+    core().smo(table, 2, np.arange(2), gram, 1e-3, 1, values)
+    assert values.tolist() == [1, -1]

@@ -258,7 +258,9 @@ def _choose_sums(
         columns = source and PackedColumns(source, samples, Workers(1), 0)
         for term in terms:
             if not columns:
-                sums[term.outputs] += term.coefficients @ X[span, vectors[term.rows]].T
+                # The BLAS would round a sample's sum by the size of its block.
+                values = X[span].take(vectors[term.rows], axis=1)
+                sums[term.outputs] += linear_scores(values, term.coefficients, Workers(1)).T
                 continue
             part = sums[term.outputs]
             columns.accumulate(term.rows, term.coefficients, part)
