@@ -27,7 +27,6 @@ class Smo {
   static constexpr T kFar = std::numeric_limits<T>::max() / 4;
   static constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
   static constexpr T kTiny = std::numeric_limits<T>::min() / kEpsilon;
-  static constexpr double kNearBound = 1e-11;
   // Values of a new kernel row are fetched this far ahead.
   static constexpr int kAhead = 1024 / sizeof(T);
 
@@ -183,9 +182,13 @@ class Smo {
 
   // A variable left within rounding of its bound would pass for a free one, and so decide the
   // intercept. The rounding of all earlier steps can gather in one variable.
+  // A rest that is not small beside the step is no rounding: the steps themselves are that fine.
+  static bool is_rounding(double rest, double value, double amount) {
+    return rest <= std::min(1e-11 * std::max(amount, std::abs(value)), 1e-3 * amount);
+  }
+
   static double arrive(double value, double bound, double amount) {
-    return std::abs(bound - value) <= kNearBound * std::max(amount, std::abs(value)) ? bound
-                                                                                     : value;
+    return is_rounding(std::abs(bound - value), value, amount) ? bound : value;
   }
 
   // Takes the best step for the pair within its bounds, and returns its length.
@@ -198,8 +201,8 @@ class Smo {
     const double room_up = dual_.upper[i] - beta_[up], room_down = beta_[down] - dual_.lower[j];
     const double room = std::min(room_up, room_down);
     // If one variable is taken on to its bound, the other must follow, or their sum would drift.
-    const double size = std::abs(room == room_up ? beta_[up] : beta_[down]);
-    const double amount = room - ideal <= kNearBound * std::max(ideal, size) ? room : ideal;
+    const double nearer = room == room_up ? beta_[up] : beta_[down];
+    const double amount = is_rounding(room - ideal, nearer, ideal) ? room : ideal;
     beta_[up] = arrive(beta_[up] + amount, dual_.upper[i], amount);
     beta_[down] = arrive(beta_[down] - amount, dual_.lower[j], amount);
     residual()[up] -= T(amount * dual_.shift[i]);

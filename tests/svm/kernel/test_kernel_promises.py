@@ -185,8 +185,9 @@ def test_every_stage_looks_at_the_clock(monkeypatch, machine, n_classes):
 
 
 def test_precomputed_decisions_do_not_depend_on_the_threads():
-    X, y = make_problem("SVC", 1290)
-    gram = X @ X.T
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1290, 20))
+    gram, y = X @ X.T, X[:, 0] + random.normal(size=1290) > 0
     model = SVC(kernel="precomputed", n_jobs=1).fit(gram, y)
     expected = model.decision_function(gram)
     for n_jobs in (2, 3, 5):
