@@ -17,24 +17,28 @@ class SparseColumns {
 
   // The listed rows, followed by empty ones up to `padded`.
   struct Copy {
-    std::vector<Entry> entries;
-    std::vector<Index> starts{0};
+    Buffer<Entry> entries;
+    std::vector<Index> starts;
     std::vector<T> norms;
 
-    Copy(const Rows& source, RowList rows, Index padded) {
-      for (Index i = 0; i < padded; ++i) {
-        double norm = 0;
-        if (i < std::ssize(rows)) {
-          source.visit([&](const auto& view) {
-            view.for_each(rows[i], [&](Index k, double x) {
-              if (x != 0) entries.push_back({std::int32_t(k), T(x)});
-              norm += x * x;
-            });
+    Copy(const Rows& source, RowList rows, Index padded) : starts(padded + 1), norms(padded) {
+      source.visit([&](const auto& view) {
+        Index count = 0;
+        for (const Index row : rows) view.for_each(row, [&](Index, double x) { count += x != 0; });
+        entries = Buffer<Entry>(count);
+        // The caller's array may change between the two passes.
+        Entry *next = entries.data(), *end = next + count;
+        for (Index i = 0; i < std::ssize(rows); ++i) {
+          double norm = 0;
+          view.for_each(rows[i], [&](Index k, double x) {
+            if (x != 0 && next < end) *next++ = {std::int32_t(k), T(x)};
+            norm += x * x;
           });
+          starts[i + 1] = next - entries.data();
+          norms[i] = T(norm);
         }
-        starts.push_back(entries.size());
-        norms.push_back(T(norm));
-      }
+        std::fill(starts.begin() + rows.size(), starts.end(), next - entries.data());
+      });
     }
 
     std::span<const Entry> row(Index i) const {

@@ -22,6 +22,8 @@ _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 # Values that cost less than this are computed again sooner than they are stored and read once.
 LEAST_COST_TO_CACHE = 48
 _FEWEST_CHEAP_ROWS = 256
+# A short fit would end before storing them paid, so cheap rows first recur this many times.
+_RECURRENCES_TO_CACHE = 8
 _PANEL_WIDTH = 64
 # Each piece reads all the rows again, which costs little from this many columns on.
 _WIDE_PIECE = 1024
@@ -93,6 +95,7 @@ class KernelView:
     """
 
     _cache: RowCache | None = None
+    _n_recurrences = 0
 
     def __init__(
         self,
@@ -163,9 +166,10 @@ class KernelView:
         self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
     ) -> None:
         if self.source.cost < LEAST_COST_TO_CACHE or self._cache is None:
-            recurs = recurs & (
-                _FEWEST_CHEAP_ROWS <= np.count_nonzero(recurs) <= self._most_cheap_rows
-            )
+            count = int(np.count_nonzero(recurs))
+            self._n_recurrences += count
+            has_paid = self._n_recurrences >= _RECURRENCES_TO_CACHE * count
+            recurs = recurs & (has_paid and _FEWEST_CHEAP_ROWS <= count <= self._most_cheap_rows)
             self._columns.accumulate(
                 self._distinct[positions[~recurs]], weights[~recurs][None], out[None]
             )
