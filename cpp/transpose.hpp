@@ -26,15 +26,15 @@ HINGEMIX_INLINE void transpose_square(const T* rows, Index stride, Index count, 
   constexpr int lanes = kLanes<T>;
   constexpr auto order = std::make_integer_sequence<int, lanes>();
   Vec<T> square[lanes], next[lanes];
-  _Pragma("GCC unroll 16") for (int i = 0; i < lanes; ++i) square[i] = load(rows + i * stride);
-  _Pragma("GCC unroll 16") for (int step = 1; step < lanes; step *= 2) {
-    _Pragma("GCC unroll 16") for (int i = 0; i < lanes / 2; ++i) {
+  HINGEMIX_UNROLL for (int i = 0; i < lanes; ++i) square[i] = load(rows + i * stride);
+  HINGEMIX_UNROLL for (int step = 1; step < lanes; step *= 2) {
+    HINGEMIX_UNROLL for (int i = 0; i < lanes / 2; ++i) {
       next[2 * i] = interleave<0>(square[i], square[i + lanes / 2], order);
       next[2 * i + 1] = interleave<1>(square[i], square[i + lanes / 2], order);
     }
-    _Pragma("GCC unroll 16") for (int i = 0; i < lanes; ++i) square[i] = next[i];
+    HINGEMIX_UNROLL for (int i = 0; i < lanes; ++i) square[i] = next[i];
   }
-  _Pragma("GCC unroll 16") for (int j = 0; j < Count; ++j) {
+  HINGEMIX_UNROLL for (int j = 0; j < Count; ++j) {
     if (j < count) store(columns + j * pitch, square[j]);
   }
 }
