@@ -17,6 +17,7 @@ template <class Columns>
 class KernelColumns {
   using T = typename Columns::Value;
   static constexpr int kRows = Columns::kRows, kWidth = Columns::kWidth;
+  static constexpr int kStripRows = 4 * kRows;
 
  public:
   KernelColumns(const Rows& source, Vector<const Index> columns, Vector<const double> centre,
@@ -26,27 +27,30 @@ class KernelColumns {
         function_(function),
         columns_(source, checked(columns, source.n_rows()), centre.data()) {}
 
-  // out[slots[i], offset + j] = K(rows[i], column j)
-  void fill(const Rows& source, Vector<const Index> rows, Matrix<T> out, Vector<const Index> slots,
-            Index offset) const {
+  // out[slots[i], offset + j] = K(rows[i], column j), rounded to Out
+  template <class Out>
+  void fill(const Rows& source, Vector<const Index> rows, Matrix<Out> out,
+            Vector<const Index> slots, Index offset) const {
     const RowList targets = checked(slots, out.shape(0));
     const Index stride = out.shape(1), n_rows = rows.size();
     require(slots.size() == rows.size() && offset >= 0 && offset + count_ <= stride,
             "shapes differ");
     const auto write = [&](Index first_row, Index end_row, Index first_column, const T* tile) {
       const Index width = std::min<Index>(kWidth, count_ - first_column);
-      T* corner = out.data() + offset + first_column;
+      Out* corner = out.data() + offset + first_column;
       for (Index i = first_row; i < end_row; ++i, tile += kWidth) {
-        if (i + kRows < n_rows)
-          prefetch_bytes(corner + targets[i + kRows] * stride, sizeof(T[kWidth]));
+        if (i + kStripRows < n_rows)
+          prefetch_bytes(corner + targets[i + kStripRows] * stride, sizeof(Out[kWidth]));
         if (width == kWidth) {
-          std::memcpy(corner + targets[i] * stride, tile, sizeof(T[kWidth]));
+          Out whole[kWidth];
+          std::copy_n(tile, kWidth, whole);
+          std::memcpy(corner + targets[i] * stride, whole, sizeof whole);
         } else {
           std::copy_n(tile, width, corner + targets[i] * stride);
         }
       }
     };
-    sweep<1>(source, checked(rows, source.n_rows()), write);
+    sweep<kStripRows>(source, checked(rows, source.n_rows()), write);
   }
 
   // out[m, offset + j] += sum over i of weights[m, i] * K(rows[i], column j), in float64
@@ -74,8 +78,7 @@ class KernelColumns {
     };
     // A taller strip spreads the reading and writing of each output's sums over more rows.
     const RowList list = checked(rows, source.n_rows());
-    if (n_outputs == 1) return sweep<1>(source, list, add);
-    sweep<8>(source, list, add);
+    sweep<2 * kStripRows>(source, list, add);
   }
 
   // A pass of a machine whose centres are the columns. A row's gradient needs its decision, which
@@ -94,7 +97,7 @@ class KernelColumns {
     };
     for (Index start = 0; start < n_rows; start += height) {
       const RowList run = list.subspan(start, std::min(height, n_rows - start));
-      sweep<1>(source, run, keep);
+      sweep<kStripRows>(source, run, keep);
       for (Index i = 0; i < std::ssize(run); ++i) losses.add_row(start + i, &kept[i * stride]);
     }
     losses.flush();
@@ -113,30 +116,36 @@ class KernelColumns {
     for (int v = 0; v < n_vectors; ++v) store(out + v * lanes, sums[v]);
   }
 
-  // Calls use(first row, end row, first column, values) for each strip of up to kTiles tiles.
+  // Calls use(first row, end row, first column, values) for each strip of up to kHeight rows.
   // Each column meets the rows in their given order, so no sum depends on how work is divided.
-  template <int kTiles, class Use>
+  template <int kHeight, class Use>
   void sweep(const Rows& source, RowList rows, Use use) const {
     require(source.n_columns() == n_features_, "the numbers of features differ");
     const Index n_rows = rows.size(), n_blocks = n_rows / columns_.rows_per_block() + 1;
     const Index step = round_up(n_rows / n_blocks + 1, kRows);
-    alignas(kCacheLine) T strip[kTiles * kRows * kWidth];
+    alignas(kCacheLine) T strip[kHeight * kWidth];
     for (Index start = 0; start < n_rows; start += step) {
       const Index height = std::min(step, n_rows - start);
       typename Columns::Block block(columns_, source, rows.subspan(start, height));
       for (Index column = 0; column < count_; column += kWidth) {
         block.open(column);
-        for (Index top = 0; top < height; top += kTiles * kRows) {
-          const Index bottom = std::min(height, top + kTiles * kRows);
-          for (Index row = top; row < bottom; row += kRows) {
-            T* tile = strip + (row - top) * kWidth;
-            block.tile(row, function_.measure, tile);
-            function_.apply(tile, kRows * kWidth);
-          }
+        for (Index top = 0; top < height; top += kHeight) {
+          const Index bottom = std::min(height, top + kHeight);
+          compute_strip(block, top, bottom, strip);
           use(start + top, start + bottom, column, strip);
         }
       }
     }
+  }
+
+  // One call for many tiles, because with few features a tile takes little longer than a call.
+  __attribute__((noinline, flatten)) void compute_strip(Columns::Block& block, Index top,
+                                                        Index bottom, T* strip) const {
+    const Measure measure = function_.measure;
+    T* tile = strip;
+    for (Index row = top; row < bottom; row += kRows, tile += kRows * kWidth)
+      block.tile(row, measure, tile);
+    function_.apply(strip, tile - strip);
   }
 
   Index count_, n_features_;
@@ -148,7 +157,12 @@ template <class Columns>
 void bind_columns(nb::module_& module, const char* name) {
   using Bound = KernelColumns<Columns>;
   const auto exact = nb::arg().noconvert();
-  nb::class_<Bound>(module, name)
+  nb::class_<Bound> bound(module, name);
+  if constexpr (std::is_same_v<typename Columns::Value, double>) {
+    bound.def("fill", &Bound::template fill<double>, nb::arg(), exact, exact, exact, nb::arg(),
+              ReleaseGil());
+  }
+  bound
       .def(
           "__init__",
           [](Bound* self, const Rows& source, Vector<const Index> columns,
@@ -158,7 +172,7 @@ void bind_columns(nb::module_& module, const char* name) {
             new (self) Bound(source, columns, centre, function);
           },
           nb::arg(), exact, exact, nb::arg())
-      .def("fill", &Bound::fill, nb::arg(), exact, exact, exact, nb::arg(), ReleaseGil())
+      .def("fill", &Bound::template fill<float>, nb::arg(), exact, exact, exact, nb::arg(), ReleaseGil())
       .def("accumulate", &Bound::accumulate, nb::arg(), exact, exact, exact, nb::arg(),
            ReleaseGil())
       .def("add_losses", &Bound::add_losses, nb::arg(), exact, nb::arg(), nb::arg(), ReleaseGil());

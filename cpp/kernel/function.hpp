@@ -56,7 +56,7 @@ struct KernelFunction {
     };
     switch (kind) {
       case kRbf:
-        return exp_of_multiple(values, count, -a);
+        return exp_of_multiple(values, count, -gain);
       case kPolynomial:
         return each([=, power = degree](Vec<T> x) {
           return integer_power(x * a + c, broadcast<T>(1), power);
@@ -81,7 +81,7 @@ struct KernelFunction {
 
   template <class T>
   static HINGEMIX_INLINE Vec<T> tanh_lanes(Vec<T> x) {
-    const Vec<T> decay = exp_lanes<T>(lane_max(x, -x) * T(-2));
+    const Vec<T> decay = exp_lanes<T>(lane_max(x, -x), -2);
     const Vec<T> size = (T(1) - decay) / (T(1) + decay);
     return x < T(0) ? -size : size;
   }

@@ -22,13 +22,16 @@ def test_products_match_numpy_at_every_ragged_width(level, dtype, storage):
 
 
 @pytest.mark.parametrize(("dtype", "limit"), [(np.float32, 85), (np.float64, 706)])
-def test_exp_keeps_its_error_bound(level, dtype, limit):
-    x = np.linspace(-limit, limit, 1 << 16).astype(dtype)
-    result = x.copy()
-    core().exp_in_place(result)
-    np.testing.assert_allclose(result, np.exp(x.astype(float)), rtol=2 * np.finfo(dtype).eps)
+@pytest.mark.parametrize("factor", [1, 0.3, np.log(2)])
+def test_exp_keeps_its_error_bound(level, dtype, limit, factor):
+    x = np.concatenate([np.linspace(-end, end, 1 << 15) for end in (1, limit)]).astype(dtype)
+    result, exponents = x.copy(), np.longdouble(factor) * x
+    core().exp_in_place(result, factor)
+    # Two roundings of the exponent, and one of the constant in float64.
+    bounds = (2 + 1.5 * np.abs(exponents)) * np.finfo(dtype).eps
+    assert (np.abs(result / np.exp(exponents) - 1) <= bounds).all()
     vanishing = np.repeat([-np.inf, -1e30, -800, -limit - 2], 16).astype(dtype)
-    core().exp_in_place(vanishing)
+    core().exp_in_place(vanishing, 1)
     assert not vanishing.any()
 
 
