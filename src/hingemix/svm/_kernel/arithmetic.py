@@ -19,7 +19,7 @@ from scipy import sparse
 from hingemix._compute.native import core
 from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores, native_rows, row_spans
-from hingemix._compute.threads import Workers, spans
+from hingemix._compute.threads import Workers
 from hingemix.svm._kernel.kernels import Kernel
 from hingemix.svm._kernel.sources import FLOAT32, FLOAT64, Columns, WrittenColumns
 
@@ -294,16 +294,7 @@ class RoundedSource(FeatureSource):
 
     def pack(self, columns: Indices) -> Columns:
         packed = self.exact.pack(columns)
-
-        def write(
-            rows: Indices, columns: Indices, out: NDArray, slots: Indices, offset: int
-        ) -> None:
-            for span in spans(len(rows), _SMALL_SIZE // len(columns) + 1):
-                block = np.empty((span.stop - span.start, len(columns)))
-                packed.fill(rows[span], block, np.arange(len(block)), 0)
-                out[slots[span], offset : offset + len(columns)] = block
-
-        return WrittenColumns(write, columns, self.dtype)
+        return WrittenColumns(lambda rows, _, *place: packed.fill(rows, *place), columns, FLOAT32)
 
     def _errors(self, lengths: Any, n_roundings: float) -> Floats:
         magnitudes = self.kernel.definition.magnitudes(self.kernel, lengths)

@@ -322,25 +322,53 @@ class KernelSearch(Search):
             if prepare is None:
                 found = self._fit_paths(scorer, folds, workers, advance)
             else:
-
-                def search_fold(fold: Fold) -> list[list[_PathResult]]:
-                    own = scorer.on(fold.machine, prepare(fold.train), workers)
-                    with without_cluster():
-                        return self._fit_paths(own, [fold], workers, advance)
-
-                with open_executor(workers, [scorer, prepare], advance) as executor:
-                    by_fold = executor.map(search_fold, folds)
-                found = [[own[k][0] for own in by_fold] for k in range(len(others))]
+                found = self._fit_prepared_paths(scorer, folds, prepare, workers, advance)
         stopped = np.concatenate([outcomes for own in found for _, outcomes in own])
         warn_unless_converged(type(self).__name__, stopped, scorer.samples.longest_row)
         params = [{"C": C, **other} for C, other in product(self.Cs_, others)]
         cells = [[by_C[C] for by_C, _ in own] for C, own in product(self.Cs_, found)]
         return results_table(params, cells)
 
-    def _fit_paths(
-        self, scorer: PathScorer, folds: list[Fold], workers: Workers, advance: Advance
+    def _fit_prepared_paths(
+        self,
+        scorer: PathScorer,
+        folds: list[Fold],
+        prepare: Prepare,
+        workers: Workers,
+        advance: Advance,
     ) -> list[list[_PathResult]]:
-        """For each of the other parameters and each fold, the path along C."""
+        """``_fit_paths``, where each fold has its own features, and so shares no kernel values."""
+
+        def search_fold(task: tuple[int, slice]) -> list[list[_PathResult]]:
+            fold, wanted = folds[task[0]], task[1]
+            own = scorer.on(fold.machine, prepare(fold.train), workers)
+            with without_cluster():
+                return self._fit_paths(own, [fold], workers, advance, wanted)
+
+        found: list[list[_PathResult]] = [[] for _ in self._other_parameters()]
+        with open_executor(workers, [scorer, prepare], advance) as executor:
+            # Threads share the folds that are left over, so that none waits for the last one.
+            n_threads = min(executor.count, len(folds))
+            n_whole = len(folds) - len(folds) % n_threads
+            n_shares = min(len(found), n_threads // max(1, len(folds) - n_whole))
+            tasks = [(number, slice(None)) for number in range(n_whole)] + [
+                (number, slice(first, None, n_shares))
+                for number, first in product(range(n_whole, len(folds)), range(n_shares))
+            ]
+            for (_, wanted), results in zip(tasks, executor.map(search_fold, tasks), strict=True):
+                for by_fold, own in zip(found[wanted], results, strict=True):
+                    by_fold.extend(own)
+        return found
+
+    def _fit_paths(
+        self,
+        scorer: PathScorer,
+        folds: list[Fold],
+        workers: Workers,
+        advance: Advance,
+        wanted: slice = slice(None),
+    ) -> list[list[_PathResult]]:
+        """For each of the other parameters that is wanted, and each fold, the path along C."""
         samples, targets = scorer.samples, scorer.targets
 
         def path_of(other: dict[str, Any], fold: Fold) -> Path:
@@ -352,7 +380,8 @@ class KernelSearch(Search):
             folds[0].machine._settings(), deadline=math.inf, seconds_each=self.max_time or math.inf
         )
         jobs, is_linear = [path.job for own in grid for path in own], self._uses_linear_solvers
-        plan = Plan.choose(samples, targets, jobs, settings)
+        # The plan is for the whole grid, so that results do not depend on how it is shared out.
+        plan, grid = Plan.choose(samples, targets, jobs, settings), grid[wanted]
 
         def fit_and_score(paths: list[Path]) -> list[_PathResult]:
             if samples.features is not None and is_linear:
