@@ -10,6 +10,8 @@ from hingemix._compute.rows import Indices
 
 _ALIGNMENT = 64
 _FEWEST_ROWS = 16
+# Rows that cannot be kept pass through this many slots. More would not be computed faster.
+_SPARE_ROWS = (12, 96)
 
 
 class Arena:
@@ -66,13 +68,14 @@ class RowCache:
         n_slots = min(size, max(room, _FEWEST_ROWS))
         self._memory = arena.remainder()
         self.values = arena.take(n_slots, size, dtype)
-        n_kept = n_slots if n_slots == size else n_slots - max(n_slots // 16, _FEWEST_ROWS * 3 // 4)
+        n_spare = min(max(n_slots // 16, _SPARE_ROWS[0]), _SPARE_ROWS[1])
+        n_kept = n_slots if n_slots == size else n_slots - n_spare
         self._spare = np.arange(n_kept, n_slots)
         # The extra, last entry takes the writes for slots that held no row.
         self._slot_of = np.full(size + 1, -1)
         self._row_of = np.full(n_kept, -1)
         self._last_used = np.zeros(n_kept, np.int64)
-        self._clock = 0
+        self._clock = 1
 
     @property
     def capacity(self) -> int:
@@ -83,6 +86,15 @@ class RowCache:
         """Forget all rows. The arena, from their memory on, is free until the next ``fetch``."""
         self._slot_of[:], self._row_of[:], self._last_used[:] = -1, -1, 0
         return self._memory.remainder()
+
+    def slots_of(self, rows: Indices) -> Indices:
+        """Where each row is, or -1."""
+        return self._slot_of[rows]
+
+    def evict_first(self, rows: Indices) -> None:
+        """Mark rows that are unlikely to be needed again. They go before all that are in use."""
+        slots = self._slot_of[rows]
+        self._last_used[slots[slots >= 0]] = 1
 
     def fetch(
         self, rows: Indices, fill: Callable[[Indices, NDArray, Indices], None]

@@ -99,12 +99,23 @@ class DualProblem:
         # On a copy, so that the point stays whole if time runs out.
         residual = self.residual.copy()
         residual[variables] += self.shift[variables] * fall
-        # A variable that has moved before and is still free will most likely move again.
+        # A variable that is still free will most likely move again.
         is_free = (self.lower[variables] < values) & (values < self.upper[variables])
-        view.add_products(variables, fall, residual, is_free & (self.distance_moved[variables] > 0))
+        view.add_products(variables, fall, residual, is_free)
         self.beta[variables], self.residual[:] = values, residual
         self.distance_moved[variables] += np.abs(fall)
         self.n_moves += len(changed)
+        return len(changed)
+
+    def take_over(self, variables: Indices, part: "DualProblem", view: KernelView) -> int:
+        """``move`` to the point of ``restricted_to(variables)``, whose own residuals are known."""
+        fall = self.beta[variables] - part.beta
+        changed = fall.nonzero()[0]
+        others = np.delete(np.arange(len(self)), variables)
+        self.residual[others] += view.products_at(variables[changed], fall[changed], others)
+        self.beta[variables], self.residual[variables] = part.beta, part.residual
+        self.distance_moved[variables] += part.distance_moved
+        self.n_moves += part.n_moves
         return len(changed)
 
     def recompute(self, view: KernelView, nearby: tuple[Floats, Floats] | None = None) -> None:

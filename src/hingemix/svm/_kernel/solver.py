@@ -41,13 +41,7 @@ from hingemix.svm._kernel.newton import newton_steps
 from hingemix.svm._kernel.problem import DualProblem, Optimality
 from hingemix.svm._kernel.sources import KernelSource
 from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
-from hingemix.svm._kernel.views import (
-    KernelView,
-    LinearView,
-    StoredView,
-    fill_rows_and_columns,
-    whole_matrix,
-)
+from hingemix.svm._kernel.views import KernelView, LinearView, StoredView, whole_matrix
 
 #: SMO counts as slow after this many steps for each variable, plus ``ROUND_WORK``.
 STEPS_PER_VARIABLE = 20
@@ -134,15 +128,17 @@ class Solver:
                 break
             sought, work_before = 0.8 * goal.next_violation(found), budget.work
             if stored and len(problem) <= _LARGEST_WHOLE:
-                step = view.rows, self._optimise(problem, view.rows, stored.matrix, sought, budget)
+                values = self._optimise(problem, view.rows, stored.matrix, sought, budget)
+                n_moved = problem.move(view.rows, values, view)
             elif stored and len(problem) <= _LARGEST_IN_PLACE:
                 step = self._improve_in_place(stored, arena, problem, found, sought, budget, turn)
+                n_moved = problem.move(*step, view)
             else:
                 size = min(len(problem), self.capacity(view.dtype))
                 working = working or _WorkingSet(view, size, arena.remainder())
-                step = self._improve_part(working, arena, problem, found, sought, budget)
+                n_moved = self._improve_part(working, arena, problem, found, sought, budget)
             work = max(budget.work - work_before, ROUND_WORK)
-            if not problem.move(*step, view):
+            if not n_moved:
                 break
         return found
 
@@ -184,20 +180,23 @@ class Solver:
         found: Optimality,
         sought: float,
         budget: Budget,
-    ) -> tuple[Indices, Floats]:
+    ) -> int:
+        """Returns how many variables moved."""
         variables, share = self._choose(problem, working)
         tolerance, view = max(sought, share * found.violation), working.view
         if len(variables) <= working.capacity:
             working.take_in(problem, variables)
-            return working.members, self._optimise(
-                problem, working.members, working.gram, tolerance, budget
-            )
+            values = self._optimise(problem, working.members, working.gram, tolerance, budget)
+            return problem.move(working.members, values, view)
         working.clear()
         part = problem.restricted_to(variables)
         arena = view.memory_for_another(arena, len(variables), view.dtype)
         part_view = self.open_view(view.source, view.rows[variables], view.workers, arena)
         self.descend(part, part_view, arena, Goal(tolerance), budget)
-        return variables, part.beta
+        # The rows of a small part are mostly cached, and a linear kernel needs none.
+        if view.copies > 1 or len(part) < _FEW * len(problem) or isinstance(view, LinearView):
+            return problem.move(variables, part.beta, view)
+        return problem.take_over(variables, part, view)
 
     def _choose(self, problem: DualProblem, working: "_WorkingSet") -> tuple[Indices, float]:
         """The next part, and the share of the violation to solve it to."""
@@ -351,7 +350,7 @@ class _WorkingSet:
         self.members[slots], self._is_member[newcomers] = newcomers, True
         size = len(self.members)
         if len(newcomers):
-            fill_rows_and_columns(self.view, self.members, slots, self.gram)
+            self.view.fill_rows_and_columns(self.members, slots, self.gram)
         # The inner solver reads whole vectors.
         self.gram[:size, size : size + 16] = 0
 

@@ -16,7 +16,7 @@ from hingemix.svm._kernel.sources import Columns, KernelSource, StoredSource
 
 # Work is counted in float32 multiplications, and finishing a kernel value takes about this many.
 FINISHING_COST = 24
-_READING_COST, _MIRRORING_COST = 12, 48
+_READING_COST, _COPYING_COST, _MIRRORING_COST = 12, 24, 48
 # Less than this is not worth waking a thread for, and more would delay Ctrl-C.
 _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 # Values that cost less than this are computed again sooner than they are stored and read once.
@@ -114,7 +114,7 @@ class KernelView:
         """
         self.source, self.workers, self.copies = source, workers, copies
         self.rows = rows if copies == 1 else np.tile(rows, copies)
-        self._distinct = rows
+        self._distinct, self._was_asked = rows, np.zeros(len(rows), bool)
         self._columns = PackedColumns(source, rows, workers, min(len(rows), 256))
         self._most_cheap_rows = bytes_for_cheap_rows // padded_bytes(len(rows), source.dtype)
         is_worth_it = (
@@ -162,10 +162,46 @@ class KernelView:
         if self.copies > 1:
             out += np.tile(sums, self.copies)
 
+    def products_at(self, positions: Indices, weights: Floats, columns: Indices) -> Floats:
+        """``weights @ K[positions, columns]``, computed afresh."""
+        sums = np.zeros((1, len(columns)))
+        packed = PackedColumns(self.source, self.rows[columns], self.workers, len(positions))
+        packed.accumulate(self.rows[positions], weights[None], sums)
+        return sums[0]
+
+    def fill_rows_and_columns(self, members: Indices, slots: Indices, gram: NDArray) -> None:
+        """In the members' kernel matrix, write the rows and columns ``slots``, listed in order."""
+        source, cache, positions = self.source, self._cache, members % len(self._distinct)
+        is_native = not isinstance(source, DeviceSource)
+        # A copy reads a whole cached row for the few values that the members have in it.
+        copying_cost = _COPYING_COST * (1 + len(self._distinct) / len(members))
+        places = np.full(len(slots), -1)
+        if cache is not None and is_native and source.cost > copying_cost:
+            places = cache.slots_of(positions[slots])
+        copied, computed, rows = slots[places >= 0], slots[places < 0], self.rows[members]
+        cost = len(computed) * (source.cost + FINISHING_COST)
+
+        def copy_run(run: slice) -> None:
+            assert cache is not None
+            core().gather_stored(
+                cache.values, places[places >= 0][run], positions, gram, copied[run], 0
+            )
+
+        def fill_piece(piece: slice) -> None:
+            if len(computed):
+                columns = PackedColumns(source, rows[piece], _ONE_THREAD, 0, piece.start)
+                columns.fill(rows[computed], gram, computed)
+            core().mirror_rows(gram, slots, piece.start, piece.stop)
+
+        self.workers.map(copy_run, spans(len(copied), _VALUES_PER_TASK // len(self._distinct) + 1))
+        work = is_native * (cost + len(slots) * _MIRRORING_COST)
+        self.workers.map(fill_piece, _column_pieces(len(rows), work, self.workers))
+
     def _add_distinct(
         self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
     ) -> None:
         if self.source.cost < LEAST_COST_TO_CACHE or self._cache is None:
+            recurs, self._was_asked[positions] = recurs & self._was_asked[positions], True
             count = int(np.count_nonzero(recurs))
             self._n_recurrences += count
             has_paid = self._n_recurrences >= _RECURRENCES_TO_CACHE * count
@@ -173,11 +209,12 @@ class KernelView:
             self._columns.accumulate(
                 self._distinct[positions[~recurs]], weights[~recurs][None], out[None]
             )
-            positions, weights = positions[recurs], weights[recurs]
+            positions, weights, recurs = positions[recurs], weights[recurs], recurs[recurs]
         if self._cache is None or not len(positions):
             return
         for run, slots in self._cache.fetch(positions, self._fill):
             _add_stored(self._cache.values, slots, weights[run], out, self.workers)
+        self._cache.evict_first(positions[~recurs])
 
     def _fill(self, positions: Indices, out: NDArray, slots: Indices) -> None:
         self._columns.fill(self._distinct[positions], out, slots)
@@ -240,22 +277,6 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
     workers.map(fill_from_diagonal, bands)
     workers.map(lambda band: core().mirror_rows(matrix, slots[band], 0, band.start), bands[::-1])
     return matrix
-
-
-def fill_rows_and_columns(
-    view: KernelView, members: Indices, slots: Indices, gram: NDArray
-) -> None:
-    """In the members' kernel matrix, write the rows and columns ``slots``, listed in order."""
-    source, rows = view.source, view.rows[members]
-    cost = 0 if isinstance(source, DeviceSource) else source.cost + FINISHING_COST + _MIRRORING_COST
-
-    def fill_piece(piece: slice) -> None:
-        PackedColumns(source, rows[piece], _ONE_THREAD, 0, piece.start).fill(
-            rows[slots], gram, slots
-        )
-        core().mirror_rows(gram, slots, piece.start, piece.stop)
-
-    view.workers.map(fill_piece, _column_pieces(len(rows), len(slots) * cost, view.workers))
 
 
 def matrix_of_two_blocks(
