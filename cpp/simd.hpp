@@ -1,6 +1,7 @@
 // Vector primitives, written once with GCC/Clang vector types and as wide as the target allows.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -108,6 +109,29 @@ HINGEMIX_INLINE V lane_max(V a, V b) {
 template <class V>
 HINGEMIX_INLINE V lane_min(V a, V b) {
   return a < b ? a : b;
+}
+
+template <class T>
+HINGEMIX_INLINE Vec<T> root_lanes(Vec<T> x) {
+  HINGEMIX_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = std::sqrt(x[lane]);
+  return x;
+}
+
+// One bit for each lane that is above zero.
+template <class T>
+HINGEMIX_INLINE std::uint64_t positive_lanes(Vec<T> x) {
+  [[maybe_unused]] const auto positive = x > 0;
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) return _mm512_cmp_ps_mask(x, Vec<T>{}, _CMP_GT_OQ);
+  if constexpr (sizeof(T) == 8) return _mm512_cmp_pd_mask(x, Vec<T>{}, _CMP_GT_OQ);
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) == 4) return _mm256_movemask_ps((Vec<T>)positive);
+  if constexpr (sizeof(T) == 8) return _mm256_movemask_pd((Vec<T>)positive);
+#else
+  std::uint64_t bits = 0;
+  for (int lane = 0; lane < kLanes<T>; ++lane) bits |= positive[lane] & (1 << lane);
+  return bits;
+#endif
 }
 
 // Folds the lanes by halves, always in the same order.

@@ -2,10 +2,13 @@
 // The mean is subtracted before anything is multiplied, so distant clusters keep their digits.
 #pragma once
 
+#include <bit>
 #include <limits>
+#include <vector>
 
 #include "exp.hpp"
 #include "mixture/tile.hpp"
+#include "rows.hpp"
 
 namespace hingemix::mixture {
 
@@ -32,11 +35,18 @@ struct Densities {
 
 inline constexpr int kFactorRows = 5;
 
+// Says which features take part in a product, and what its rows start from.
+struct AllFeatures {
+  static Index feature(Index at) { return at; }
+  static int start(Index, Index) { return 0; }
+};
+
 // Adds the product of R rows of a matrix with the first `count` centred features.
-template <class T, int R>
+template <class T, int R, class Features>
 HINGEMIX_INLINE void multiply(const T* strip, const T* mean, const T* matrix, Index width,
-                              Index count, Vec<T> (&sums)[R][kStripVectors]) {
-  for (Index j = 0; j < count; ++j) {
+                              const Features& features, Index count,
+                              Vec<T> (&sums)[R][kStripVectors]) {
+  for (Index at = 0, j; (j = features.feature(at)) < count; ++at) {
     Vec<T> centred[kStripVectors];
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
       centred[v] = load(strip + j * kStripRows<T> + v * kLanes<T>) - mean[j];
@@ -49,12 +59,19 @@ HINGEMIX_INLINE void multiply(const T* strip, const T* mean, const T* matrix, In
 }
 
 // Adds the squares of the whitened features `first` to `first + R`.
-template <class T, int R>
-HINGEMIX_INLINE void add_whitened(const T* strip, const T* mean, const T* factor, Index width,
-                                  Index first, Vec<T> (&squares)[kStripVectors]) {
-  const T* matrix = factor + first * width;
-  Vec<T> sums[R][kStripVectors] = {};
-  multiply<T, R>(strip, mean, matrix, width, first, sums);
+template <class T, int R, class Features>
+HINGEMIX_INLINE void add_whitened(const Densities<T>& model, const Features& features,
+                                  const T* strip, Index k, Index first,
+                                  Vec<T> (&squares)[kStripVectors]) {
+  const Index width = model.width;
+  const T *mean = model.means + k * width, *matrix = model.factors + (k * width + first) * width;
+  Vec<T> sums[R][kStripVectors];
+  HINGEMIX_UNROLL for (int r = 0; r < R; ++r) {
+    HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      sums[r][v] = broadcast<T>(features.start(k, first + r));
+    }
+  }
+  multiply<T, R>(strip, mean, matrix, width, features, first, sums);
   HINGEMIX_UNROLL for (int c = 0; c < R; ++c) {
     const Index j = first + c;
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
@@ -67,20 +84,25 @@ HINGEMIX_INLINE void add_whitened(const T* strip, const T* mean, const T* factor
 
 // The ragged block comes first, where the triangle's rows are shortest. Here and below the model is
 // a copy, so that the compiler need not read it again after each store.
-template <class T, int Ragged>
-void triangular_densities(const Densities<T> model, const T* strip, T* out) {
+template <class T, int Ragged, class Features>
+void ragged_densities(const Densities<T> model, const Features features, const T* strip, T* out) {
   const Index d = model.width;
   for (Index k = 0; k < model.n_components; ++k) {
-    const T *mean = model.means + k * d, *factor = model.factors + k * d * d;
     Vec<T> squares[kStripVectors] = {};
-    add_whitened<T, Ragged>(strip, mean, factor, d, 0, squares);
+    add_whitened<T, Ragged>(model, features, strip, k, 0, squares);
     for (Index first = Ragged; first < d; first += kFactorRows)
-      add_whitened<T, kFactorRows>(strip, mean, factor, d, first, squares);
+      add_whitened<T, kFactorRows>(model, features, strip, k, first, squares);
     const T offset = model.offsets[k];
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
       model.write(out, k, v, offset - T(0.5) * squares[v]);
     }
   }
+}
+
+template <class T, class Features>
+void triangular_densities(const Densities<T>& model, Features features, const T* strip, T* out) {
+  with_size<kFactorRows>((model.width - 1) % kFactorRows + 1,
+                         [&]<int R>() { ragged_densities<T, R>(model, features, strip, out); });
 }
 
 // For a strip of only `count` rows. Each takes a factor's columns in the order in which they are
@@ -135,7 +157,7 @@ template <class T, int R>
 void linear_densities(const Densities<T> model, const T* strip, Index k, T* out) {
   const Index d = model.width;
   Vec<T> sums[R][kStripVectors] = {};
-  multiply<T, R>(strip, model.means, model.factors + k * d, d, d, sums);
+  multiply<T, R>(strip, model.means, model.factors + k * d, d, AllFeatures{}, d, sums);
   HINGEMIX_UNROLL for (int r = 0; r < R; ++r) {
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
       model.write(out, k + r, v, model.offsets[k + r] + sums[r][v]);
@@ -147,15 +169,94 @@ void linear_densities(const Densities<T> model, const T* strip, Index k, T* out)
 template <class T>
 void log_densities(const Densities<T>& model, const T* strip, T* out) {
   if (model.form == kDiagonal) return diagonal_densities(model, strip, out);
-  if (model.form == kTriangular) {
-    return with_size<kFactorRows>((model.width - 1) % kFactorRows + 1,
-                                  [&]<int R>() { triangular_densities<T, R>(model, strip, out); });
-  }
+  if (model.form == kTriangular) return triangular_densities(model, AllFeatures{}, strip, out);
   for (Index k = 0; k < model.n_components; k += kFactorRows) {
     with_size<kFactorRows>(std::min<Index>(kFactorRows, model.n_components - k),
                            [&]<int R>() { linear_densities<T, R>(model, strip, k, out); });
   }
 }
+
+// `log_densities` that skips the features that are zero in a whole strip, as most one-hot columns
+// are. For those, F (x - mean) is taken as F x - F mean, where that cancels few digits.
+template <class T>
+class ZeroSkippingDensities {
+ public:
+  explicit ZeroSkippingDensities(const Densities<T>& model)
+      : model_(model),
+        is_on_(sizeof(T) == 8 && model.form == kTriangular && model.width >= kLeastWidth),
+        is_centred_(is_on_ ? model.width : 0),
+        listed_(is_on_ ? model.width + 1 : 0) {}
+
+  void operator()(const T* strip, T* out) {
+    if (!is_on_ || !list_features(strip)) return log_densities(model_, strip, out);
+    if (means_.empty()) {
+      move_means_to_starts();
+      return (*this)(strip, out);
+    }
+    Densities<T> moved = model_;
+    moved.means = means_.data();
+    triangular_densities(moved, Listed{listed_.data(), starts_.data(), model_.width}, strip, out);
+  }
+
+ private:
+  static constexpr Index kLeastWidth = 32;
+  // The largest term of F mean. Float32 cannot spare these digits.
+  static constexpr T kLargestTerm = 4096;
+
+  struct Listed {
+    const Index* features;
+    const T* starts;
+    Index width;
+    Index feature(Index at) const { return features[at]; }
+    T start(Index k, Index row) const { return starts[k * width + row]; }
+  };
+
+  // Returns whether a quarter of the features can be skipped.
+  bool list_features(const T* strip) {
+    const Index d = model_.width;
+    Index count = 0;
+    for (Index top = 0; top < d; top += 64) {
+      std::uint64_t bits = 0;
+      for (Index j = std::min(d, top + 64) - 1; j >= top; --j) {
+        Vec<T> sizes{};
+        HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+          const Vec<T> x = load(strip + j * kStripRows<T> + v * kLanes<T>);
+          sizes += lane_max(x, -x);
+        }
+        bits = 2 * bits + (is_centred_[j] | (positive_lanes<T>(sizes) != 0));
+      }
+      for (; bits; bits &= bits - 1) listed_[count++] = top + std::countr_zero(bits);
+    }
+    listed_[count] = d;
+    return 4 * count <= 3 * d;
+  }
+
+  void move_means_to_starts() {
+    const Index n = model_.n_components, d = model_.width;
+    for (Index row = 0; row < n * d; ++row) {
+      const T *factors = model_.factors + row * d, *mean = model_.means + row / d * d;
+      for (Index j = 0; j <= row % d; ++j)
+        is_centred_[j] |= !(std::abs(factors[j] * mean[j]) <= kLargestTerm);
+    }
+    std::vector<double> moved(d);
+    for (Index k = 0; k < n; ++k) {
+      for (Index j = 0; j < d; ++j) {
+        const T mean = model_.means[k * d + j];
+        means_.push_back(is_centred_[j] ? mean : 0);
+        moved[j] = is_centred_[j] ? 0 : mean;
+      }
+      for (Index r = 0; r < d; ++r) {
+        const DenseRows<T> row{model_.factors + (k * d + r) * d, 1, r + 1};
+        starts_.push_back(-row.dot(0, moved.data()));
+      }
+    }
+  }
+
+  const Densities<T>& model_;
+  const bool is_on_;
+  std::vector<Index> is_centred_, listed_;
+  std::vector<T> means_, starts_;
+};
 
 // The logarithm of finite lanes that are at least 1, to within 4 machine epsilons.
 // x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).

@@ -2,14 +2,18 @@
 // A centre is subtracted before anything is multiplied, so distant clusters keep their digits.
 #include <nanobind/stl/optional.h>
 
+#include <bit>
+#include <numeric>
 #include <optional>
 
 #include "mixture/tile.hpp"
+#include "rows.hpp"
 
 namespace hingemix::mixture {
 namespace {
 
 constexpr int kStep = kLanes<double>, kStrip = kStripRows<double>, kCentresAtOnce = 4;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 template <int R>
 void distances_to_some(const double* strip, const double* centres, Index d, double* out) {
@@ -29,10 +33,8 @@ void distances_to_some(const double* strip, const double* centres, Index d, doub
   }
 }
 
-// Reads one strip. The squared distance of its row i from centre k goes to out[k * kStrip + i].
-void squared_distances(Tile<double>& tile, Index first, Index count, const double* centres, Index n,
-                       double* out) {
-  tile.read(first, count);
+// The squared distance of the tile's row i from centre k goes to out[k * kStrip + i].
+void squared_distances(Tile<double>& tile, const double* centres, Index n, double* out) {
   tile.transpose(0);
   for (Index k = 0; k < n; k += kCentresAtOnce) {
     with_size<kCentresAtOnce>(std::min<Index>(kCentresAtOnce, n - k), [&]<int R>() {
@@ -41,55 +43,109 @@ void squared_distances(Tile<double>& tile, Index first, Index count, const doubl
   }
 }
 
-// For each row of a strip, the first centre among those at the least distance.
-void find_nearest(const double* distances, Index n, Index* nearest) {
+// For each row of a strip: the first centre among those at the least distance, and how much further
+// away the next centre is.
+void find_nearest(const double* distances, Index n, Index* nearest, double* leads) {
   HINGEMIX_UNROLL for (int i = 0; i < kStrip; i += kStep) {
-    Vec<double> least = load(distances + i);
+    Vec<double> least = load(distances + i), next = broadcast(kInfinity);
     Vec<Index> best{};
     for (Index k = 1; k < n; ++k) {
       const Vec<double> distance = load(distances + k * kStrip + i);
       best = distance < least ? broadcast(k) : best;
+      next = lane_min(lane_max(distance, least), next);
       least = lane_min(distance, least);
     }
     store(nearest + i, best);
+    store(leads + i, root_lanes<double>(next) - root_lanes<double>(least));
   }
 }
 
+// For each centre, the most of its lead that these moves can take: its own and the longest other.
+std::vector<double> lead_losses(const Matrix<const double>& moves) {
+  const DenseRows<double> rows{moves.data(), Index(moves.shape(0)), Index(moves.shape(1))};
+  std::vector<double> losses(rows.n_rows);
+  double longest = 0, second = 0;
+  for (Index k = 0; k < rows.n_rows; ++k) {
+    losses[k] = std::sqrt(rows.squared_norm(k));
+    second = std::max(second, std::min(losses[k], longest));
+    longest = std::max(longest, losses[k]);
+  }
+  for (double& loss : losses) loss += loss == longest ? second : longest;
+  return losses;
+}
+
+// Takes its group's loss from each row's lead. Lists the rows that have none left, and counts them.
+Index lower_leads(const std::vector<double>& losses, const Index* groups, Index n_rows,
+                  double* leads, Index* doubtful) {
+  const std::size_t n = losses.size();
+  Index count = 0;
+  for (Index top = 0; top < n_rows; top += 64) {
+    std::uint64_t bits = 0;
+    for (Index i = std::min(n_rows, top + 64) - 1; i >= top; --i) {
+      require(std::size_t(groups[i]) < n, "a group is out of range");
+      bits = 2 * bits + !((leads[i] -= losses[groups[i]]) > 0);
+    }
+    for (; bits; bits &= bits - 1) doubtful[count++] = top + std::countr_zero(bits);
+  }
+  return count;
+}
+
 // Gives each row from `start` its nearest centre, or its label where that is not negative, and
-// notes the squared distance. Row k of `out` becomes group k's weight and its first moments about
-// centres[k].
+// notes the squared distance and the lead. Row k of `out` becomes group k's weight and its first
+// moments about centres[k].
+//
+// With `moves`, the centres have moved since `groups` and `leads` were found. Rows whose centre
+// still leads are then skipped, and `out` has only what the groups gain and lose.
 void assign_to_centres(const Table& table, Index start, Vector<const double> weights,
                        std::optional<Vector<const Index>> labels, Matrix<const double> centres,
-                       Vector<Index> groups, Vector<double> closest, Matrix<double> out) {
+                       std::optional<Matrix<const double>> moves, Vector<Index> groups,
+                       Vector<double> closest, Vector<double> leads, Matrix<double> out) {
   const Index n = centres.shape(0), d = table.shape(1), n_rows = groups.size();
   require(start >= 0 && start + n_rows <= Index(table.shape(0)), "the rows are out of range");
   require(n > 0 && d > 0 && Index(centres.shape(1)) == d && weights.size() == table.shape(0) &&
               (!labels || labels->size() == table.shape(0)) && closest.size() == groups.size() &&
-              Index(out.shape(0)) == n && Index(out.shape(1)) == 1 + d,
+              (!moves || (Index(moves->shape(0)) == n && Index(moves->shape(1)) == d)) &&
+              leads.size() == groups.size() && Index(out.shape(0)) == n &&
+              Index(out.shape(1)) == 1 + d,
           "shapes differ");
+  const Buffer<Index> doubtful(n_rows);
+  Index n_doubtful = n_rows;
+  if (moves) {
+    n_doubtful = lower_leads(lead_losses(*moves), groups.data(), n_rows, leads.data(), &doubtful[0]);
+  } else {
+    std::iota(doubtful.data(), doubtful.data() + n_rows, 0);
+  }
+
   const Index padded = round_up(d, kStep);
   Tile<double> tile(table, kStrip);
   const Buffer<double> distances(n * kStrip), sums(n * padded), padded_centres(n * d + kStep);
   std::vector<double> counts(n);
   std::fill_n(sums.data(), n * padded, 0.0);
   store(std::copy_n(centres.data(), n * d, padded_centres.data()), Vec<double>{});
-
-  for (Index top = 0; top < n_rows; top += kStrip) {
-    const Index first = start + top, count = std::min<Index>(kStrip, n_rows - top);
+  const auto add = [&](Index k, double weight, const double* row) {
+    const double* centre = &padded_centres[k * d];
+    double* sum = &sums[k * padded];
+    counts[k] += weight;
+    for (Index j = 0; j < padded; j += kStep)
+      store(sum + j, load(sum + j) + weight * (load(row + j) - load(centre + j)));
+  };
+  for (Index top = 0; top < n_doubtful; top += kStrip) {
+    const Index *rows = &doubtful[top], count = std::min<Index>(kStrip, n_doubtful - top);
     Index nearest[kStrip];
-    squared_distances(tile, first, count, centres.data(), n, distances.data());
-    find_nearest(distances.data(), n, nearest);
+    double found_leads[kStrip];
+    tile.read(start, rows, count);
+    squared_distances(tile, centres.data(), n, distances.data());
+    find_nearest(distances.data(), n, nearest, found_leads);
     for (Index i = 0; i < count; ++i) {
-      const Index label = labels ? labels->data()[first + i] : -1;
+      const Index row = rows[i], label = labels ? labels->data()[start + row] : -1;
       require(label < n, "a label is out of range");
-      const Index k = groups.data()[top + i] = label < 0 ? nearest[i] : label;
-      closest.data()[top + i] = distances[k * kStrip + i];
-      const double weight = weights.data()[first + i];
-      const double *row = tile.row(i), *centre = &padded_centres[k * d];
-      double* sum = &sums[k * padded];
-      counts[k] += weight;
-      for (Index j = 0; j < padded; j += kStep)
-        store(sum + j, load(sum + j) + weight * (load(row + j) - load(centre + j)));
+      const Index k = label < 0 ? nearest[i] : label;
+      const Index last = std::exchange(groups.data()[row], k);
+      closest.data()[row] = distances[k * kStrip + i];
+      leads.data()[row] = label < 0 ? found_leads[i] : kInfinity;
+      if (moves && k == last) continue;
+      add(k, weights.data()[start + row], tile.row(i));
+      if (moves) add(last, -weights.data()[start + row], tile.row(i));
     }
   }
   for (Index k = 0; k < n; ++k) {
@@ -112,7 +168,8 @@ Index add_best_centre(const Table& table, Vector<const double> weights,
   for (Index top = 0; top < n_rows; top += kStrip) {
     const Index count = std::min<Index>(kStrip, n_rows - top);
     double* found = &distances[top * n];
-    squared_distances(tile, top, count, candidates.data(), n, found);
+    tile.read(top, count);
+    squared_distances(tile, candidates.data(), n, found);
     for (Index k = 0; k < n; ++k) {
       double total = 0;
       for (Index i = 0; i < count; ++i)
@@ -131,8 +188,9 @@ Index add_best_centre(const Table& table, Vector<const double> weights,
 
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
-  module.def("assign_to_centres", &assign_to_centres, exact, nb::arg(), exact,
-             nb::arg().noconvert().none(), exact, exact, exact, exact, ReleaseGil());
+  const auto optional = nb::arg().noconvert().none();
+  module.def("assign_to_centres", &assign_to_centres, exact, nb::arg(), exact, optional, exact,
+             optional, exact, exact, exact, exact, ReleaseGil());
   module.def("add_best_centre", &add_best_centre, exact, exact, exact, exact, ReleaseGil());
 });
 

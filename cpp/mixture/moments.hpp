@@ -12,29 +12,6 @@
 
 namespace hingemix::mixture {
 
-// One bit for each lane that is above zero.
-template <class T>
-HINGEMIX_INLINE std::uint64_t positive_lanes(Vec<T> x) {
-  [[maybe_unused]] const auto positive = x > 0;
-#if defined(__AVX512F__)
-  if constexpr (sizeof(T) == 4) return _mm512_cmp_ps_mask(x, Vec<T>{}, _CMP_GT_OQ);
-  if constexpr (sizeof(T) == 8) return _mm512_cmp_pd_mask(x, Vec<T>{}, _CMP_GT_OQ);
-#elif defined(__AVX2__)
-  if constexpr (sizeof(T) == 4) return _mm256_movemask_ps((Vec<T>)positive);
-  if constexpr (sizeof(T) == 8) return _mm256_movemask_pd((Vec<T>)positive);
-#else
-  std::uint64_t bits = 0;
-  for (int lane = 0; lane < kLanes<T>; ++lane) bits |= positive[lane] & (1 << lane);
-  return bits;
-#endif
-}
-
-template <class T>
-HINGEMIX_INLINE Vec<T> root_lanes(Vec<T> x) {
-  HINGEMIX_UNROLL for (int lane = 0; lane < kLanes<T>; ++lane) x[lane] = std::sqrt(x[lane]);
-  return x;
-}
-
 // target[0, count) += the first lanes of `values`
 template <class T>
 HINGEMIX_INLINE void add_lanes(double* target, Vec<T> values, Index count) {
@@ -93,7 +70,7 @@ class Moments {
   }
 
  private:
-  static constexpr int kBlock = kVectorRegisters == 32 ? 4 : 2;
+  static constexpr int kBlock = kVectorRegisters == 32 ? 4 : 3;
   static constexpr int kRowVectors = kVectorRegisters / 8;
   static constexpr int kProductRows = kVectorRegisters / 4;
   static constexpr int kPanel = std::max(2 * kLanes<T>, kProductRows);

@@ -84,8 +84,13 @@ struct Likelihood {
 };
 
 void mirror_lower_triangle(double* matrix, Index d) {
-  for (Index i = 0; i < d; ++i) {
-    for (Index j = 0; j < i; ++j) matrix[j * d + i] = matrix[i * d + j];
+  // A band of rows at a time, so that whole cache lines are written.
+  constexpr Index band = kCacheLine / sizeof(double);
+  for (Index top = 0; top < d; top += band) {
+    const Index bottom = std::min(d, top + band);
+    for (Index j = 0; j < bottom; ++j) {
+      for (Index i = std::max(top, j + 1); i < bottom; ++i) matrix[j * d + i] = matrix[i * d + j];
+    }
   }
 }
 
@@ -118,6 +123,7 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
   Tile<T> tile(table, stop - start);
   Moments<T> moments(tile, model.form);
   Likelihood<T> likelihood;
+  ZeroSkippingDensities<T> densities(model);
   const Buffer<T> responsibilities(n * tile.capacity), padded_centres(n * d + kLanes<T>);
   const Buffer<std::uint64_t> masks(n * kTileStrips<T>);
   store(std::copy_n(centres.data(), n * d, padded_centres.data()), Vec<T>{});
@@ -133,7 +139,7 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
       if (rule == kEvenly) {
         std::fill_n(values, stride, T(0));
       } else {
-        log_densities(model, tile.strip(s), values);
+        densities(tile.strip(s), values);
       }
       if (labels) apply_labels(labels->data() + first, count, n, values);
     }

@@ -48,14 +48,17 @@ class Tile {
     if (table_.dtype() == nb::dtype<T>() && table_.stride(0) == width && table_.stride(1) == 1 &&
         spare >= kLanes<T>) {
       rows_ = static_cast<const T*>(table_.data()) + start * width;
-    } else if (table_.dtype() == nb::dtype<double>()) {
-      stage<double>(start);
-    } else if (table_.dtype() == nb::dtype<float>()) {
-      stage<float>(start);
     } else {
-      require(table_.dtype() == nb::dtype<std::uint8_t>(), "the rows have an unsupported type");
-      stage<std::uint8_t>(start);
+      stage(start, nullptr);
     }
+  }
+
+  // The rows that are `offsets`, which rise, after `start`.
+  void read(Index start, const Index* offsets, Index count) {
+    if (offsets[count - 1] - offsets[0] == count - 1) return read(start + offsets[0], count);
+    n_rows = count;
+    n_strips = round_up(count, kStripRows<T>) / kStripRows<T>;
+    stage(start, offsets);
   }
 
   void transpose(Index s) {
@@ -87,17 +90,29 @@ class Tile {
   Index n_rows = 0, n_strips = 0;
 
  private:
+  void stage(Index start, const Index* offsets) {
+    if (table_.dtype() == nb::dtype<double>()) return stage_as<double>(start, offsets);
+    if (table_.dtype() == nb::dtype<float>()) return stage_as<float>(start, offsets);
+    require(table_.dtype() == nb::dtype<std::uint8_t>(), "the rows have an unsupported type");
+    stage_as<std::uint8_t>(start, offsets);
+  }
+
   template <class Stored>
-  void stage(Index start) {
+  void stage_as(Index start, const Index* offsets) {
     const Index d = width, down = table_.stride(0), across = table_.stride(1);
     const Index count = n_rows, padded = n_strips * kStripRows<T>;
     const Stored* source = static_cast<const Stored*>(table_.data()) + start * down;
     T* target = staged_.data();
-    if (across == 1 && down == d) {
+    if (!offsets && across == 1 && down == d) {
       std::copy_n(source, count * d, target);
     } else {
       for (Index i = 0; i < count; ++i) {
-        for (Index j = 0; j < d; ++j) target[i * d + j] = source[i * down + j * across];
+        const Stored* __restrict row = source + (offsets ? offsets[i] : i) * down;
+        if (across == 1) {
+          for (Index j = 0; j < d; ++j) target[i * d + j] = row[j];
+        } else {
+          for (Index j = 0; j < d; ++j) target[i * d + j] = row[j * across];
+        }
       }
     }
     for (Index at = count * d; at < padded * d; ++at) target[at] = target[at - d];

@@ -20,6 +20,8 @@ _MOST_OPERATIONS_PER_TASK = 1 << 31
 # Below this, handing half of a pass to another thread costs more than it saves.
 _LEAST_SHARED_OPERATIONS = 1 << 22
 _TILE_ROWS = 512
+# A usual step of k-means measures about one in this many rows.
+_ROWS_PER_DOUBTFUL_ROW = 2
 _BYTES_PER_BATCH = 1 << 21
 _LAPACK_FROM_WIDTH = 160
 
@@ -55,8 +57,10 @@ class Assignment(NamedTuple):
     """Rows that were given to centres."""
 
     groups: Indices
-    #: Each row's squared distance from its centre.
+    #: Each row's squared distance from its centre, when it was last measured.
     distances: Floats
+    #: Every other centre is at least this much further from the row.
+    leads: Floats
     #: For each group: its weight, then its first moments about its centre.
     sums: Floats
 
@@ -133,18 +137,36 @@ def assign(
     X: Floats, weights: Floats, labels: Indices | None, centres: Floats, workers: Workers
 ) -> Assignment:
     """One pass of k-means. A row goes to its label if that is known, or to its nearest centre."""
-    groups, distances = np.empty(len(X), np.int64), np.empty(len(X))
+    groups, (distances, leads) = np.empty(len(X), np.int64), np.empty((2, len(X)))
+    found = Assignment(groups, distances, leads, np.zeros((len(centres), 1 + X.shape[1])))
+    reassign(X, weights, labels, centres, None, found, workers)
+    return found
+
+
+def reassign(
+    X: Floats,
+    weights: Floats,
+    labels: Indices | None,
+    centres: Floats,
+    moves: Floats | None,
+    found: Assignment,
+    workers: Workers,
+) -> None:
+    """Update ``found`` for centres that made these moves. Only rows in doubt are measured."""
+    groups, distances, leads, totals = found
     shape, centres = (len(centres), 1 + X.shape[1]), np.ascontiguousarray(centres)
 
     def over(span: slice) -> Moments:
         sums = np.empty(shape)
-        core().assign_to_centres(
-            X, span.start, weights, labels, centres, groups[span], distances[span], sums
-        )
+        own = groups[span], distances[span], leads[span]
+        core().assign_to_centres(X, span.start, weights, labels, centres, moves, *own, sums)
         return Moments(sums, 0.0, 0.0)
 
-    tasks = _tasks(len(X), centres.size + 4 * X.shape[1] + 16)
-    return Assignment(groups, distances, _add_up(over, tasks, 8 * centres.size, workers).sums)
+    per_row = centres.size + 4 * X.shape[1] + 16
+    if moves is not None:
+        totals[:, 1:] -= totals[:, :1] * moves
+        per_row //= _ROWS_PER_DOUBTFUL_ROW
+    totals += _add_up(over, _tasks(len(X), per_row), 8 * centres.size, workers).sums
 
 
 def add_best_centre(X: Floats, weights: Floats, candidates: Floats, distances: Floats) -> Floats:

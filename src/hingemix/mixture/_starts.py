@@ -11,8 +11,8 @@ Stopping rule. k-means ends when the centres' squared movement is 1e-4 of the me
 after 300 steps. Merging ends at the smallest size that is asked for.
 
 Papers. Lloyd (1982), "Least squares quantization in PCM". Arthur and Vassilvitskii (2007),
-"k-means++: the advantages of careful seeding". Fraley (1998), "Algorithms for model-based Gaussian
-hierarchical clustering".
+"k-means++: the advantages of careful seeding". Hamerly (2010), "Making k-means even faster". Fraley
+(1998), "Algorithms for model-based Gaussian hierarchical clustering".
 """
 
 import math
@@ -47,6 +47,7 @@ _MOST_SAMPLE_VALUES = 1 << 20
 _MOST_LLOYD_STEPS = 300
 # Lloyd's steps end when the centres' squared movement is this part of the mean variance.
 _LLOYD_TOLERANCE = 1e-4
+_LEAST_UPDATED_WEIGHT = 1e-7
 
 # The agglomerative start begins with this many small Gaussians, after this many steps of EM.
 _SMALL_GROUPS_PER_COMPONENT = 3
@@ -191,19 +192,28 @@ class Sample:
         return self.nearest(points, self._k_means_plus_plus(points, n_groups, random))
 
     def k_means(self, points: Floats, n_groups: int, random: np.random.RandomState) -> Indices:
-        """Lloyd's algorithm, on the rows or on a linear image of them."""
+        """Lloyd's algorithm, on the rows or on a linear image of them.
+
+        A step skips the rows whose nearest centre cannot have changed, by the triangle inequality.
+        """
         centres, tolerance = self._k_means_plus_plus(points, n_groups, random), None
+        found, rows = self._assign(points, centres), self.rows
         for _ in range(_MOST_LLOYD_STEPS):
-            found = self._assign(points, centres)
             moves = found.sums[:, 1:] / np.maximum(found.sums[:, :1], 1e-300)
             if tolerance is None:
                 tolerance = _LLOYD_TOLERANCE * self._mean_variance(found, centres, moves)
             centres, previous = centres + moves, centres
             # Far from the origin, a move may be too small to change its centre.
             moves = centres - previous
+            _em_pass.reassign(
+                points, self.fractions, rows.labels, centres, moves, found, rows.workers
+            )
             if np.vdot(moves, moves) <= tolerance:
                 break
-        return self.nearest(points, centres)
+            # Rows that leave a group leave their rounding errors, which matter if little remains.
+            if found.sums[:, 0].min() < _LEAST_UPDATED_WEIGHT:
+                found = self._assign(points, centres)
+        return found.groups
 
     def nearest(self, points: Floats, centres: Floats) -> Indices:
         """Each point's nearest centre, or its label if that is known."""
