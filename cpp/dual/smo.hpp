@@ -50,6 +50,7 @@ class Smo {
       beta[k] = dual.beta[members[k]];
       residual()[k] = T(dual.residual[members[k]] - centres[group_of(k)]);
       diagonal()[k] = T(gram.diagonal(k) + dual.shift[members[k]]);
+      is_diagonal_even_ &= diagonal()[k] == diagonal()[0];
       update_barriers(k);
     }
   }
@@ -58,14 +59,14 @@ class Smo {
     Index riser = find_riser<false>(0, 0);
     for (Index steps = 0; steps < max_steps; ++steps) {
       Pair pair = find_partner(0, riser);
+      bool goes_on = violates(0, riser, tolerance);
       if (dual_.n_groups() == 2) {
         const Pair other = find_partner(1, find_riser<false>(1, second_reference_));
         second_reference_ = residual()[other.riser];
-        const T violation = std::max(pair.violation, other.violation);
+        goes_on = goes_on || violates(1, other.riser, tolerance);
         if (other.gain > pair.gain) pair = other;
-        pair.violation = violation;
       }
-      if (!(pair.violation > tolerance) || pair.gain == 0) return steps;
+      if (!goes_on || pair.gain == 0) return steps;
       const T reference = residual()[riser];
       const T amount = move(pair.riser, pair.faller);
       riser = find_riser<true>(0, reference, amount, row(pair.riser), row(pair.faller));
@@ -77,7 +78,6 @@ class Smo {
   struct Pair {
     Index riser, faller;
     IntLike<T> gain;
-    T violation;
   };
 
   T* residual() const { return memory_.data(); }
@@ -128,7 +128,7 @@ class Smo {
     constexpr int group = 4, width = group * kStep;
     if (padded_ < 16 * width) return highest<1>(0, padded_, reference, score);
     const IntLike<T> found = highest<group>(0, padded_, reference, [&](Index k) {
-      __builtin_prefetch(next_row + k + kAhead);
+      if (k % (kCacheLine / sizeof(T)) == 0) __builtin_prefetch(next_row + k + kAhead);
       return score(k);
     });
     const Index begin = (found & kPositionMask) / width * width;
@@ -167,17 +167,35 @@ class Smo {
     const T* kernel = row(riser);
     const T high = residuals[riser] - rise_barrier(group)[riser], own = diagonals[riser];
     const Vec<T> flattest = broadcast(std::abs(own) * kEpsilon + kTiny);
-    Vec<T> widest{};
-    const auto score = [&](Index k) {
-      const Vec<T> excess = (high - load(residuals + k)) - load(barrier + k);
-      const Vec<T> curvature = (own + load(diagonals + k)) - T(2) * load(kernel + k);
-      widest = lane_max(excess, widest);
-      return excess * rough_inverse_root(lane_max(curvature, flattest));
+    const auto best_by = [&](auto curvature) __attribute__((always_inline)) {
+      const auto score = [&](Index k) {
+        const Vec<T> excess = (high - load(residuals + k)) - load(barrier + k);
+        return excess * rough_inverse_root(curvature(k));
+      };
+      return search(0, kernel, score, score);
     };
-    const IntLike<T> found = search(0, kernel, score, score);
+    const auto of_any_kernel = [&](Index k) {
+      return lane_max((own + load(diagonals + k)) - T(2) * load(kernel + k), flattest);
+    };
+    // Half the curvature, which chooses the same partner.
+    const auto of_even_diagonal = [&](Index k) { return lane_max(own - load(kernel + k), flattest); };
+    const IntLike<T> found = is_diagonal_even_ ? best_by(of_even_diagonal) : best_by(of_any_kernel);
     const Index faller = found & kPositionMask;
     const bool can_gain = found > 0 && faller < std::ssize(members_);
-    return {riser, faller, can_gain ? found & ~kPositionMask : 0, max_lanes(widest)};
+    return {riser, faller, can_gain ? found & ~kPositionMask : 0};
+  }
+
+  // Whether some variable of the group may fall, and is more than `tolerance` under the riser.
+  bool violates(int group, Index riser, double tolerance) {
+    const T *residuals = residual(), *barrier = fall_barrier(group);
+    const T high = residuals[riser] - rise_barrier(group)[riser];
+    const auto is_under = [&](Index k) { return (high - residuals[k]) - barrier[k] > tolerance; };
+    // The variable that showed this last time mostly still does, which spares the search.
+    Index& lowest = lowest_[group];
+    if (is_under(lowest)) return true;
+    const auto excess = [&](Index k) { return (high - load(residuals + k)) - load(barrier + k); };
+    lowest = search(T(tolerance), residuals, excess, excess) & kPositionMask;
+    return is_under(lowest);
   }
 
   // A variable left within rounding of its bound would pass for a free one, and so decide the
@@ -219,6 +237,9 @@ class Smo {
   double* beta_;
   Buffer<T> memory_;
   T second_reference_ = 0;
+  Index lowest_[2] = {};
+  // All values on the diagonal are equal, as those of the RBF kernel are.
+  bool is_diagonal_even_ = true;
 };
 
 }  // namespace hingemix
