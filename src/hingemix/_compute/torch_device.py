@@ -5,6 +5,7 @@ Only a fit that names a device imports this. No setting of PyTorch is ever chang
 
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -37,6 +38,8 @@ class Device:
 
     def __init__(self, name: str) -> None:
         self.name, self._place = name, _find(name)
+        #: Held while a block exists, so that the memory for blocks does not grow with the threads.
+        self.lock = threading.Lock()
         with self.reporting_exhaustion():
             #: What was free when the fit began.
             self.free_bytes = _free_bytes(self._place)
