@@ -178,7 +178,9 @@ class Smo {
       return lane_max((own + load(diagonals + k)) - T(2) * load(kernel + k), flattest);
     };
     // Half the curvature, which chooses the same partner.
-    const auto of_even_diagonal = [&](Index k) { return lane_max(own - load(kernel + k), flattest); };
+    const auto of_even_diagonal = [&](Index k) {
+      return lane_max(own - load(kernel + k), flattest);
+    };
     const IntLike<T> found = is_diagonal_even_ ? best_by(of_even_diagonal) : best_by(of_any_kernel);
     const Index faller = found & kPositionMask;
     const bool can_gain = found > 0 && faller < std::ssize(members_);

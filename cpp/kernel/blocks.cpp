@@ -172,7 +172,8 @@ void bind_columns(nb::module_& module, const char* name) {
             new (self) Bound(source, columns, centre, function);
           },
           nb::arg(), exact, exact, nb::arg())
-      .def("fill", &Bound::template fill<float>, nb::arg(), exact, exact, exact, nb::arg(), ReleaseGil())
+      .def("fill", &Bound::template fill<float>, nb::arg(), exact, exact, exact, nb::arg(),
+           ReleaseGil())
       .def("accumulate", &Bound::accumulate, nb::arg(), exact, exact, exact, nb::arg(),
            ReleaseGil())
       .def("add_losses", &Bound::add_losses, nb::arg(), exact, nb::arg(), nb::arg(), ReleaseGil());

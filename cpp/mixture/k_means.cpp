@@ -111,7 +111,8 @@ void assign_to_centres(const Table& table, Index start, Vector<const double> wei
   const Buffer<Index> doubtful(n_rows);
   Index n_doubtful = n_rows;
   if (moves) {
-    n_doubtful = lower_leads(lead_losses(*moves), groups.data(), n_rows, leads.data(), &doubtful[0]);
+    n_doubtful =
+        lower_leads(lead_losses(*moves), groups.data(), n_rows, leads.data(), &doubtful[0]);
   } else {
     std::iota(doubtful.data(), doubtful.data() + n_rows, 0);
   }

@@ -99,7 +99,7 @@ def test_float32_gives_way_where_it_does_not_hold(card):
     kinds = [str(dtype) for dtype, left, right in card.products if left[-1] == 50]
     assert "torch.float32" not in kinds
     X[::3] -= 300
-    assert_certified(SVC(C=1e4, gamma=1e-3, tol=1e-5, device="cuda").fit(X, y), X, y)
+    assert_certified(SVC(C=1e5, gamma=1e-4, tol=1e-5, device="cuda").fit(X, y), X, y)
     kinds = [str(dtype) for dtype, left, right in card.products if left[-1] == 50]
     assert (kinds[0], kinds[-1]) == ("torch.float32", "torch.float64")
 

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 from hingemix import GaussianMixture
 from hingemix._compute.native import core
 from hingemix._compute.threads import Workers
-from hingemix.mixture import _em_pass, _sources
+from hingemix.mixture import _em_pass, _sources, _starts
 from hingemix.mixture._parameters import Mixture, as_matrices
 from hingemix.mixture._sources import Rows
 from tests.mixture import plain_em
@@ -56,6 +56,21 @@ def test_statistics_at_every_width(level, covariance_type, dtype):
             X, labels = plain_em.blobs(530 + d, d, n_components, seed=d, spread=spread)
             mixture = true_mixture(X, labels, covariance_type)
             assert_matches_plain_step(X.astype(dtype), mixture, covariance_type)
+
+
+@given(d=st.integers(32, 140), distance=st.sampled_from([1, 1e9]), seed=st.integers(0, 1000))
+def test_one_hot_columns_lose_no_digits(level, d, distance, seed):
+    random = np.random.default_rng(seed)
+    labels = np.sort(random.integers(0, 3, 400))
+    X = np.eye(d)[random.geometric(0.3, 400) % d][:, random.permutation(d)]
+    X[:, random.integers(0, d, 3)] = random.normal(size=(400, 3)) + labels[:, None]
+    # A column that is zero in most strips, and far from zero in one component.
+    X[:, random.integers(0, d)] = (labels == 2) * (distance + random.normal(size=400))
+    mixture = true_mixture(X, labels, "full")
+    joint = plain_em.log_joint(X, mixture.weights, mixture.means, mixture.covariances)
+    found = source(X).statistics(mixture)
+    assert_allclose(found.log_likelihood, logsumexp(joint, axis=1).sum(), rtol=1e-13)
+    assert_allclose(found.counts, softmax(joint, axis=1).sum(axis=0), rtol=1e-12)
 
 
 @settings(max_examples=30)
@@ -141,11 +156,38 @@ def test_the_steps_of_k_means(level, n_rows, d, n_centres, offset, seed):
     moments = np.c_[np.ones(n_rows), X - centres[groups]]
     assert_allclose(found.sums, np.eye(n_centres)[groups].T * weights @ moments, atol=1e-12)
 
-    closest = random.uniform(0, 4 * d, n_rows)
+    for length in (1, 0.3, 0.01, 0):
+        moved = centres + length * random.normal(size=centres.shape) * (random.random() < 0.8)
+        _em_pass.reassign(X, weights, known, moved, moved - centres, found, Workers(1))
+        fresh, centres = _em_pass.assign(X, weights, known, moved, Workers(1)), moved
+        assert_array_equal(found.groups, fresh.groups)
+        assert_allclose(found.sums, fresh.sums, atol=1e-11)
+        assert (found.leads <= fresh.leads + 1e-12).all()
+
+    squares, closest = ((X[:, None] - centres) ** 2).sum(axis=2), random.uniform(0, 4 * d, n_rows)
     outcomes = np.minimum(squares.T, closest)
     chosen = _em_pass.add_best_centre(X, weights, centres, closest)
     assert_allclose(closest, outcomes[(centres == chosen).all(axis=1).argmax()])
     assert_allclose(closest @ weights, (outcomes @ weights).min())
+
+
+@given(n_groups=st.integers(1, 12), decades=st.sampled_from([0, 40]), seed=st.integers(0, 1000))
+def test_k_means_ends_where_plain_steps_do(n_groups, decades, seed):
+    random = np.random.default_rng(seed)
+    X, weights = random.normal(size=(300, 3)), 10 ** random.uniform(-decades, 0, 300)
+    sample = _starts.Sample(source(X, weights))
+    found = sample.k_means(X, n_groups, np.random.RandomState(seed))
+    centres = sample._k_means_plus_plus(X, n_groups, np.random.RandomState(seed))
+    spread = np.cov(X.T, aweights=weights, bias=True).trace() / 3
+    moves = np.inf
+    while True:
+        groups = ((X[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
+        if np.sum(moves**2) <= 1e-4 * spread:
+            break
+        shares = np.eye(n_groups)[groups].T * weights
+        moves = shares @ (X - centres[groups]) / np.maximum(shares.sum(axis=1), 1e-300)[:, None]
+        centres = centres + moves
+    assert_array_equal(found, groups)
 
 
 def test_a_column_that_becomes_constant_needs_no_second_pass(monkeypatch):

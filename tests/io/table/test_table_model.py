@@ -119,6 +119,15 @@ def test_a_search_learns_the_preparation_inside_each_fold(scoring, kernel):
         assert not np.allclose(leaky.cv_results_[key], peer.cv_results_[key], rtol=1e-2)
 
 
+def test_threads_that_share_a_prepared_fold_give_the_same_scores():
+    table, _, y = sales(90)
+    searches = (hm.SVCCV(2, 3, cv=5, scoring="roc_auc", n_jobs=n_jobs) for n_jobs in (1, 2, 4))
+    alone, *shared = (TableModel(search).fit(table, y).cv_results_ for search in searches)
+    for results in shared:
+        for key in (f"split{fold}_test_score" for fold in range(5)):
+            assert results[key].tolist() == alone[key].tolist()
+
+
 def test_spellings_are_joined_and_rare_values_pooled():
     towns = ["Malmö"] * 20 + ["MALMÖ ", unicodedata.normalize("NFD", "malmö")] + ["Lund"] * 20
     model = TableModel(hm.SVC()).fit({"town": [*towns, "a", "b", "c", " "]}, np.arange(46) % 2)

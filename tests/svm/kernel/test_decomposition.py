@@ -5,10 +5,12 @@ from unittest import mock
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.datasets import load_breast_cancer
+from sklearn.metrics.pairwise import rbf_kernel
 
 import hingemix
-from hingemix.svm._kernel import cache, probability, problem, solver
+from hingemix.svm._kernel import cache, probability, problem, solver, views
 from tests.svm.kernel.oracle import exact_gap
 
 # With this many megabytes, a working set holds 256 variables.
@@ -57,6 +59,38 @@ def test_a_part_that_takes_over_the_cache_leaves_the_fit_right():
     assert release.called
     assert hingemix.certify(one, X, y).converged
     assert_array_equal(one.dual_coef_, two.dual_coef_)
+
+
+@pytest.mark.parametrize("options", [{"C": 3}, {"C": 30, "loss": "squared_hinge"}])
+def test_a_large_part_hands_back_the_residuals_of_the_whole_problem(options):
+    X, y = noisy_rows(3000, 6)
+    y, take_over, errors = y + 2 * X[:, 0] > 0, problem.DualProblem.take_over, []
+
+    def checked(self, variables, part, view):
+        n_moved = take_over(self, variables, part, view)
+        if len(self) == len(y):
+            outputs = rbf_kernel(X[view.rows], gamma=0.3) @ self.beta
+            errors.append(np.abs(outputs - self.outputs()).max())
+        return n_moved
+
+    with mock.patch.object(problem.DualProblem, "take_over", checked):
+        model = hingemix.SVC(gamma=0.3, tol=1e-6, cache_size=SMALL_CACHE, **options).fit(X, y)
+    assert max(errors) < 1e-9
+    assert hingemix.certify(model, X, y).converged
+
+
+@pytest.mark.parametrize("machine", ["SVC", "SVR"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_working_set_copied_from_the_cache_equals_a_computed_one(machine, form, monkeypatch):
+    X, y = noisy_rows(1400, 200)
+    X, y = form(X * (np.abs(X) > 1.3)), y if machine == "SVR" else y > 0
+    model, fits = getattr(hingemix, machine)(cache_size=4), []
+    for cost in (0, np.inf):
+        monkeypatch.setattr(views, "_COPYING_COST", cost)
+        with spy(cache.RowCache, "slots_of") as slots_of:
+            fits.append(model.fit(X, y).dual_coef_)
+        assert slots_of.called == (cost == 0)
+    assert_array_equal(*(one.toarray() if sparse.issparse(one) else one for one in fits))
 
 
 @pytest.mark.parametrize("options", [{}, {"loss": "squared_hinge"}])

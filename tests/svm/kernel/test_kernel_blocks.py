@@ -1,5 +1,7 @@
 """The native kernel blocks against plain NumPy, on every instruction set and on ragged edges."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from hingemix._compute.native import core
-from hingemix._compute.threads import Workers
+from hingemix._compute.threads import OutOfTimeError, Workers
 from hingemix.svm._kernel.arithmetic import Features, feature_source
 from hingemix.svm._kernel.cache import Arena, RowCache
 from hingemix.svm._kernel.kernels import Kernel
@@ -160,7 +162,14 @@ def test_a_cache_of_any_size_gives_the_right_rows(n_slots, seed):
     def fill(rows, out, slots):
         out[slots, :100] = matrix[rows]
 
+    def run_out_of_time(rows, out, slots):
+        out[slots] = np.nan
+        raise OutOfTimeError
+
     for _ in range(8):
+        with suppress(OutOfTimeError):
+            list(cache.fetch(random.permutation(100)[:9], run_out_of_time))
+        cache.evict_first(random.permutation(100)[:20])
         rows = random.permutation(100)[: random.integers(0, 101)]
         found = [cache.values[slots, :100] for _, slots in cache.fetch(rows, fill)]
         assert (np.concatenate(found) == matrix[rows]).all()

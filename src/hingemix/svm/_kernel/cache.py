@@ -112,11 +112,12 @@ class RowCache:
         stored, passing = missing[:n_evictable], missing[n_evictable:]
         if len(stored):
             victims = np.argsort(self._last_used, kind="stable")[: len(stored)]
-            self._slot_of[self._row_of[victims]] = -1
+            self._slot_of[self._row_of[victims]], self._row_of[victims] = -1, -1
+            # The rows are entered afterwards, because a time limit may end the filling.
+            fill(rows[stored], self.values, victims)
             self._row_of[victims] = rows[stored]
             self._slot_of[rows[stored]] = slots[stored] = victims
             self._last_used[victims] = self._clock
-            fill(rows[stored], self.values, victims)
         start = 0
         while len(passing):
             batch, passing = passing[: len(self._spare)], passing[len(self._spare) :]

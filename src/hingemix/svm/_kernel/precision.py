@@ -29,7 +29,7 @@ from hingemix.svm._kernel.stopping import GRACE_SECONDS, Budget, Goal
 from hingemix.svm._kernel.views import FINISHING_COST, KernelView, PackedColumns
 
 # The share of each goal that is set aside for float32's rounding.
-_RESERVE = 0.25
+_RESERVE = 0.15
 _MEASURED_ROWS = 32
 # The largest error of all rows is taken to be within this factor of the largest measured one.
 _SAFETY = 2.5

@@ -4,7 +4,6 @@ The data are sent once, in their most compact type. A round of the solver then w
 twice: for the newcomers' rows of the working set's matrix, and for the change in the residuals.
 """
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -40,7 +39,7 @@ def device_source(kernel: Kernel, features: Features, device: Device) -> DeviceS
         centre = features.centre if kernel.definition.takes_distances else None
         origin = np.zeros(width) if centre is None else centre
         origin = np.rint(origin / features.scale) if features.is_bytes else origin
-        table = _Table(device, values, device.upload(origin), features.scale, threading.Lock())
+        table = _Table(device, values, device.upload(origin), features.scale)
         # Other threads may be on another stream.
         device.wait()
     source = _TorchSource(
@@ -70,8 +69,6 @@ class _Table(NamedTuple):
     #: Where distances are taken from, in the units of ``values``. It consists of such values.
     origin: Tensor
     scale: float
-    #: Held while a block exists, so that the memory for blocks does not grow with the threads.
-    lock: Any
 
 
 @dataclass(frozen=True)
@@ -124,7 +121,7 @@ class _Columns:
             for span in columns:
                 if run.start or span.start:
                     device.wait()
-                with self._table.lock:
+                with device.lock:
                     visit(run, span, self._block(chosen[run], self._columns[span]))
 
     def _block(self, rows: Tensor, columns: Tensor) -> Tensor:
@@ -210,6 +207,11 @@ class _View(KernelView):
                 mirror = _MirroredArena(arena, self._device)
                 self._cache = RowCache(len(rows), source.dtype, mirror, spare_bytes)
 
+    def _write_known_rows(self, members: Indices, slots: Indices, gram: NDArray) -> Indices:
+        """The device computes them all in one block, which the host's threads then mirror."""
+        self.source.pack(self.rows[members]).fill(self.rows[members[slots]], gram, slots, 0)
+        return slots[:0]
+
     def _add_distinct(
         self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
     ) -> None:
@@ -238,7 +240,7 @@ class _View(KernelView):
         device = self._device
         places, factors = device.upload(slots), device.upload(weights[None])
         for run in spans(len(slots), device.block_values() // values.shape[1] + 1):
-            with self._table.lock:
+            with device.lock:
                 sums += device.product(
                     factors[:, run], values.index_select(0, places[run]).double()
                 )

@@ -21,9 +21,9 @@ _READING_COST, _COPYING_COST, _MIRRORING_COST = 12, 24, 48
 _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 # Values that cost less than this are computed again sooner than they are stored and read once.
 LEAST_COST_TO_CACHE = 48
-_FEWEST_CHEAP_ROWS = 256
+_FEWEST_CHEAP_ROWS = 128
 # A short fit would end before storing them paid, so cheap rows first recur this many times.
-_RECURRENCES_TO_CACHE = 8
+_RECURRENCES_TO_CACHE = 5
 _PANEL_WIDTH = 64
 # Each piece reads all the rows again, which costs little from this many columns on.
 _WIDE_PIECE = 1024
@@ -171,31 +171,32 @@ class KernelView:
 
     def fill_rows_and_columns(self, members: Indices, slots: Indices, gram: NDArray) -> None:
         """In the members' kernel matrix, write the rows and columns ``slots``, listed in order."""
-        source, cache, positions = self.source, self._cache, members % len(self._distinct)
-        is_native = not isinstance(source, DeviceSource)
-        # A copy reads a whole cached row for the few values that the members have in it.
-        copying_cost = _COPYING_COST * (1 + len(self._distinct) / len(members))
-        places = np.full(len(slots), -1)
-        if cache is not None and is_native and source.cost > copying_cost:
-            places = cache.slots_of(positions[slots])
-        copied, computed, rows = slots[places >= 0], slots[places < 0], self.rows[members]
-        cost = len(computed) * (source.cost + FINISHING_COST)
-
-        def copy_run(run: slice) -> None:
-            assert cache is not None
-            core().gather_stored(
-                cache.values, places[places >= 0][run], positions, gram, copied[run], 0
-            )
+        missing, rows = self._write_known_rows(members, slots, gram), self.rows[members]
 
         def fill_piece(piece: slice) -> None:
-            if len(computed):
-                columns = PackedColumns(source, rows[piece], _ONE_THREAD, 0, piece.start)
-                columns.fill(rows[computed], gram, computed)
+            if len(missing):
+                columns = PackedColumns(self.source, rows[piece], _ONE_THREAD, 0, piece.start)
+                columns.fill(rows[missing], gram, missing)
             core().mirror_rows(gram, slots, piece.start, piece.stop)
 
-        self.workers.map(copy_run, spans(len(copied), _VALUES_PER_TASK // len(self._distinct) + 1))
-        work = is_native * (cost + len(slots) * _MIRRORING_COST)
+        work = len(missing) * (self.source.cost + FINISHING_COST) + len(slots) * _MIRRORING_COST
         self.workers.map(fill_piece, _column_pieces(len(rows), work, self.workers))
+
+    def _write_known_rows(self, members: Indices, slots: Indices, gram: NDArray) -> Indices:
+        """Copy those of the rows ``slots`` that are cached, and return the others."""
+        cache, size = self._cache, len(self._distinct)
+        # A copy reads a whole cached row for the few values that the members have in it.
+        if cache is None or self.source.cost <= _COPYING_COST * (1 + size / len(members)):
+            return slots
+        positions = members % size
+        places = cache.slots_of(positions[slots])
+        sources, targets = places[places >= 0], slots[places >= 0]
+
+        def copy(run: slice) -> None:
+            core().gather_stored(cache.values, sources[run], positions, gram, targets[run], 0)
+
+        self.workers.map(copy, spans(len(targets), _VALUES_PER_TASK // size + 1))
+        return slots[places < 0]
 
     def _add_distinct(
         self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
