@@ -15,8 +15,8 @@
 
 namespace hingemix {
 
-// For exp(s), it is 1 + s + s^2 p(s), where p interpolates (exp(s) - 1 - s) / s^2 at Chebyshev
-// nodes. Its error is under a tenth of an epsilon, with fewer terms than Taylor's polynomial needs.
+// exp(s) as 1 + s + s^2 p(s), where p interpolates (exp(s) - 1 - s) / s^2 at Chebyshev nodes.
+// Its error is under a tenth of an epsilon, with fewer terms than Taylor's polynomial needs.
 template <class T>
 constexpr auto exp_polynomial() {
   if constexpr (sizeof(T) == 4) {

@@ -50,7 +50,7 @@ class Smo {
       beta[k] = dual.beta[members[k]];
       residual()[k] = T(dual.residual[members[k]] - centres[group_of(k)]);
       diagonal()[k] = T(gram.diagonal(k) + dual.shift[members[k]]);
-      is_diagonal_even_ &= diagonal()[k] == diagonal()[0];
+      is_diagonal_constant_ &= diagonal()[k] == diagonal()[0];
       update_barriers(k);
     }
   }
@@ -178,10 +178,11 @@ class Smo {
       return lane_max((own + load(diagonals + k)) - T(2) * load(kernel + k), flattest);
     };
     // Half the curvature, which chooses the same partner.
-    const auto of_even_diagonal = [&](Index k) {
+    const auto of_constant_diagonal = [&](Index k) {
       return lane_max(own - load(kernel + k), flattest);
     };
-    const IntLike<T> found = is_diagonal_even_ ? best_by(of_even_diagonal) : best_by(of_any_kernel);
+    const IntLike<T> found =
+        is_diagonal_constant_ ? best_by(of_constant_diagonal) : best_by(of_any_kernel);
     const Index faller = found & kPositionMask;
     const bool can_gain = found > 0 && faller < std::ssize(members_);
     return {riser, faller, can_gain ? found & ~kPositionMask : 0};
@@ -192,11 +193,12 @@ class Smo {
     const T *residuals = residual(), *barrier = fall_barrier(group);
     const T high = residuals[riser] - rise_barrier(group)[riser];
     const auto is_under = [&](Index k) { return (high - residuals[k]) - barrier[k] > tolerance; };
-    // The variable that showed this last time mostly still does, which spares the search.
+    // Try the variable from the last call first. It usually still violates.
     Index& lowest = lowest_[group];
     if (is_under(lowest)) return true;
     const auto excess = [&](Index k) { return (high - load(residuals + k)) - load(barrier + k); };
-    lowest = search(T(tolerance), residuals, excess, excess) & kPositionMask;
+    const Index found = search(T(tolerance), residuals, excess, excess) & kPositionMask;
+    lowest = found < std::ssize(members_) ? found : 0;
     return is_under(lowest);
   }
 
@@ -241,7 +243,7 @@ class Smo {
   T second_reference_ = 0;
   Index lowest_[2] = {};
   // All values on the diagonal are equal, as those of the RBF kernel are.
-  bool is_diagonal_even_ = true;
+  bool is_diagonal_constant_ = true;
 };
 
 }  // namespace hingemix

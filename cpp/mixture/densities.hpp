@@ -178,6 +178,7 @@ void log_densities(const Densities<T>& model, const T* strip, T* out) {
 
 // `log_densities` that skips the features that are zero in a whole strip, as most one-hot columns
 // are. For those, F (x - mean) is taken as F x - F mean, where that cancels few digits.
+// Float32 has no digits to spare, so it skips nothing.
 template <class T>
 class ZeroSkippingDensities {
  public:
@@ -200,7 +201,7 @@ class ZeroSkippingDensities {
 
  private:
   static constexpr Index kLeastWidth = 32;
-  // The largest term of F mean. Float32 cannot spare these digits.
+  // A feature is never skipped if one of its terms in F mean is larger than this.
   static constexpr T kLargestTerm = 4096;
 
   struct Listed {

@@ -43,8 +43,8 @@ void squared_distances(Tile<double>& tile, const double* centres, Index n, doubl
   }
 }
 
-// For each row of a strip: the first centre among those at the least distance, and how much further
-// away the next centre is.
+// For each row of a strip: the first centre among those at the least distance, and its lead, which
+// is how much further away the next centre is.
 void find_nearest(const double* distances, Index n, Index* nearest, double* leads) {
   HINGEMIX_UNROLL for (int i = 0; i < kStrip; i += kStep) {
     Vec<double> least = load(distances + i), next = broadcast(kInfinity);
@@ -60,7 +60,7 @@ void find_nearest(const double* distances, Index n, Index* nearest, double* lead
   }
 }
 
-// For each centre, the most of its lead that these moves can take: its own and the longest other.
+// How much the lead of a row can fall: the move of its centre plus the longest move of another.
 std::vector<double> lead_losses(const Matrix<const double>& moves) {
   const DenseRows<double> rows{moves.data(), Index(moves.shape(0)), Index(moves.shape(1))};
   std::vector<double> losses(rows.n_rows);

@@ -53,7 +53,7 @@ class Tile {
     }
   }
 
-  // The rows that are `offsets`, which rise, after `start`.
+  // Reads the rows `start + offsets[i]`. The offsets must increase.
   void read(Index start, const Index* offsets, Index count) {
     if (offsets[count - 1] - offsets[0] == count - 1) return read(start + offsets[0], count);
     n_rows = count;

@@ -47,6 +47,7 @@ _MOST_SAMPLE_VALUES = 1 << 20
 _MOST_LLOYD_STEPS = 300
 # Lloyd's steps end when the centres' squared movement is this part of the mean variance.
 _LLOYD_TOLERANCE = 1e-4
+# If a group has less than this share of the weight, all sums are computed again.
 _LEAST_UPDATED_WEIGHT = 1e-7
 
 # The agglomerative start begins with this many small Gaussians, after this many steps of EM.

@@ -3,6 +3,7 @@
 import pickle
 import threading
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,9 @@ SMALL = {"Cs": [1.0, 10.0], "gammas": 2, "cv": 2}
 def test_scikit_learn_checks(estimator, check):
     if "sample_weight_equivalence" in check.func.__name__:
         estimator = SVCCV(**SMALL, kernel=estimator.kernel, tol=1e-10)
+    if "class_weight_classifiers" in check.func.__name__:
+        # The check allows 1,000 steps, and its weights, 10⁷ apart, may need more.
+        warnings.filterwarnings("ignore", ".* reached max_iter")
     check(estimator)
 
 
@@ -81,7 +85,7 @@ def test_distances_are_computed_once(monkeypatch, digits):
     monkeypatch.setattr(scheduler, "_SMALL_RANGE", (0, 0))
     monkeypatch.setattr(scheduler, "whole_matrix", lambda *a: calls.append(1) or compute(*a))
     X, y = digits
-    SVCCV([1, 10], 3, cv=2, refit=False).fit(X[:400] - 8, y[:400])
+    SVCCV([1, 10], 3, cv=2, refit=False).fit(np.tile(X[:400] - 8, 2), y[:400])
     assert len(calls) == 1
 
 

@@ -10,7 +10,7 @@ from hingemix._compute.rows import Indices
 
 _ALIGNMENT = 64
 _FEWEST_ROWS = 16
-# Rows that cannot be kept pass through this many slots. More would not be computed faster.
+# The fewest and the most slots for rows that cannot be kept. More would not be filled faster.
 _SPARE_ROWS = (12, 96)
 
 

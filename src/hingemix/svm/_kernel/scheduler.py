@@ -66,7 +66,7 @@ _SHARE_FOR_MATRICES = 0.8
 _LEAST_COST_TO_KEEP = 32
 _MOST_PROBLEMS_ON_DEVICE = 16
 # A value of a shared matrix may cost this much more, and more again for each fit that uses it.
-_COST_PER_MATRIX, _COST_PER_FIT = 32, 8
+_COST_PER_VALUE, _COST_PER_FIT = 32, 8
 _ONE_AND_ZERO = np.array([1, 0])
 # Float32 cannot reach a smaller `tol`, or resolve targets that are further apart.
 _LEAST_FLOAT32_TOL, _WIDEST_FLOAT32_TARGETS = 1e-5, 1e9
@@ -451,7 +451,7 @@ class _Run:
         memory = _Memory.divide(
             self, list(sources.values()), most_rows, len(shared_by) * len(numbers)
         )
-        affordable = _COST_PER_MATRIX + plan.fits_per_matrix * _COST_PER_FIT
+        affordable = _COST_PER_VALUE + plan.fits_per_matrix * _COST_PER_FIT
         if memory.matrix_bytes and self.samples.cost <= affordable:
             # Matrices are then little of the work, and better values spare the fits corrections.
             sources = {gamma: _rounded_once(source) for gamma, source in sources.items()}

@@ -54,8 +54,8 @@ _LARGEST_WHOLE = 1280
 _LARGEST_IN_PLACE = 8192
 # A part is solved to this share of the violation, since the next round would undo an exact answer.
 _VIOLATORS_SHARE, _UNSETTLED_SHARE, _NEIGHBOURS_SHARE = 0.15, 0.03, 0.02
-# While under this share of the support vectors are free, the model is rough, and so may a part be.
-_ROUGH, _ROUGH_SHARE = 0.1, 0.3
+# While under the first share of the support vectors are free, a part is solved to the second.
+_FEW_FREE, _ROUGH_SHARE = 0.1, 0.3
 # Unsettled variables too many for a working set are solved apart if under this share of all. The
 # second is a share of the rows, and holds if the cache cannot supply the free variables' rows.
 _FEW, _FEW_WITHOUT_CACHE = 0.25, 0.6
@@ -210,7 +210,7 @@ class Solver:
                 return unsettled, _UNSETTLED_SHARE
         if len(free) > working.capacity and len(near := working.neighbourhood(problem, unsettled)):
             return near, _NEIGHBOURS_SHARE
-        is_rough = len(free) < _ROUGH * np.count_nonzero(problem.beta)
+        is_rough = len(free) < _FEW_FREE * np.count_nonzero(problem.beta)
         share = _ROUGH_SHARE if is_rough else _VIOLATORS_SHARE
         return working.worst_violators(problem, free), share
 

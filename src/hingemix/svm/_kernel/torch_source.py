@@ -207,7 +207,7 @@ class _View(KernelView):
                 mirror = _MirroredArena(arena, self._device)
                 self._cache = RowCache(len(rows), source.dtype, mirror, spare_bytes)
 
-    def _write_known_rows(self, members: Indices, slots: Indices, gram: NDArray) -> Indices:
+    def _write_quick_rows(self, members: Indices, slots: Indices, gram: NDArray) -> Indices:
         """The device computes them all in one block, which the host's threads then mirror."""
         self.source.pack(self.rows[members]).fill(self.rows[members[slots]], gram, slots, 0)
         return slots[:0]

@@ -171,7 +171,7 @@ class KernelView:
 
     def fill_rows_and_columns(self, members: Indices, slots: Indices, gram: NDArray) -> None:
         """In the members' kernel matrix, write the rows and columns ``slots``, listed in order."""
-        missing, rows = self._write_known_rows(members, slots, gram), self.rows[members]
+        missing, rows = self._write_quick_rows(members, slots, gram), self.rows[members]
 
         def fill_piece(piece: slice) -> None:
             if len(missing):
@@ -182,8 +182,8 @@ class KernelView:
         work = len(missing) * (self.source.cost + FINISHING_COST) + len(slots) * _MIRRORING_COST
         self.workers.map(fill_piece, _column_pieces(len(rows), work, self.workers))
 
-    def _write_known_rows(self, members: Indices, slots: Indices, gram: NDArray) -> Indices:
-        """Copy those of the rows ``slots`` that are cached, and return the others."""
+    def _write_quick_rows(self, members: Indices, slots: Indices, gram: NDArray) -> Indices:
+        """Write those of the rows ``slots`` that the host need not compute. Returns the others."""
         cache, size = self._cache, len(self._distinct)
         # A copy reads a whole cached row for the few values that the members have in it.
         if cache is None or self.source.cost <= _COPYING_COST * (1 + size / len(members)):

@@ -177,7 +177,7 @@ class NystroemMachine(KernelMachine):
         if is_classifier(self):
             classes, y = encode_classes(y)
         weights = None if weights is None else check_weights(weights, len(y))
-        # With a device, the host's tasks only read the rows.
+        # With a device, the host has little work for each row, so its tasks can be long.
         n_centres = 1 if self.device else min(int(self.n_components), len(y))
         size = rows_per_task(n_centres, X.size / len(y))
         return MemoryBlocks(Block(0, X, y, weights), size, workers), classes
