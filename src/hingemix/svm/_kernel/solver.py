@@ -132,13 +132,15 @@ class Solver:
             if stored and len(problem) <= _LARGEST_WHOLE:
                 values = self._optimise(problem, view.rows, stored.matrix, sought, budget)
                 n_moved = problem.move(view.rows, values, view)
-            elif stored and len(problem) <= _LARGEST_IN_PLACE:
-                step = self._improve_in_place(stored, arena, problem, found, sought, budget, turn)
-                n_moved = problem.move(*step, view)
             else:
                 size = min(len(problem), self.capacity(view.dtype))
                 working = working or _WorkingSet(view, size, arena.remainder())
-                n_moved = self._improve_part(working, arena, problem, found, sought, budget)
+                if stored and len(problem) <= _LARGEST_IN_PLACE:
+                    n_moved = self._improve_in_place(
+                        stored, working, problem, found, sought, budget, turn
+                    )
+                else:
+                    n_moved = self._improve_part(working, arena, problem, found, sought, budget)
             work = max(budget.work - work_before, ROUND_WORK)
             if not n_moved:
                 break
@@ -147,14 +149,14 @@ class Solver:
     def _improve_in_place(
         self,
         view: StoredView,
-        arena: Arena,
+        working: "_WorkingSet",
         problem: DualProblem,
         found: Optimality,
         sought: float,
         budget: Budget,
         turn: int,
-    ) -> tuple[Indices, Floats]:
-        """The whole kernel matrix is in memory, so run SMO on it directly.
+    ) -> int:
+        """The whole kernel matrix is in memory, so run SMO on it. Returns how many variables moved.
 
         A short run on all variables finishes an easy problem. In a hard one it takes most of them
         to a bound, and the next rounds then work on a copy of the others' matrix. If they are too
@@ -166,13 +168,13 @@ class Solver:
             if len(members) > capacity >= len(free) + _LEAST_INTAKE:
                 members = np.union1d(free, problem.worst_violators(capacity - len(free)))
             if 0 < len(members) <= capacity:
-                gram = whole_matrix(view.source, members, view.workers, arena.remainder())
+                working.take_in(problem, members)
                 tolerance = max(sought, _UNSETTLED_SHARE * found.violation)
-                return members, self._optimise(problem, members, gram, tolerance, budget)
+                values = self._optimise(problem, working.members, working.gram, tolerance, budget)
+                return problem.move(working.members, values, view)
         most_steps = len(problem) / 2 if self.shrinking else math.inf
-        return view.rows, self._optimise(
-            problem, view.rows, view.matrix, sought, budget, most_steps
-        )
+        values = self._optimise(problem, view.rows, view.matrix, sought, budget, most_steps)
+        return problem.move(view.rows, values, view)
 
     def _improve_part(
         self,

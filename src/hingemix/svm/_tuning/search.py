@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.executor import open_executor, split_grid, without_cluster
 from hingemix._compute.rows import Floats, Indices, Matrix
-from hingemix._compute.threads import Workers
+from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
 from hingemix._sklearn_private import Interval, RealNotInt, StrOptions
 from hingemix._streaming import load_together
@@ -346,7 +346,7 @@ class KernelSearch(Search):
                 return self._fit_paths(own, [fold], workers, advance, wanted)
 
         found: list[list[_PathResult]] = [[] for _ in self._other_parameters()]
-        with open_executor(workers, [scorer, prepare], advance) as executor:
+        with open_executor(workers, [scorer, prepare], advance) as executor, single_threaded_blas():
             # Threads share the folds that are left over, so that none waits for the last one.
             n_threads = min(executor.count, len(folds))
             n_whole = len(folds) - len(folds) % n_threads
