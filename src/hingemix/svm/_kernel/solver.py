@@ -41,7 +41,13 @@ from hingemix.svm._kernel.newton import newton_steps
 from hingemix.svm._kernel.problem import DualProblem, Optimality
 from hingemix.svm._kernel.sources import KernelSource
 from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
-from hingemix.svm._kernel.views import KernelView, LinearView, StoredView, whole_matrix
+from hingemix.svm._kernel.views import (
+    LEAST_COST_TO_CACHE,
+    KernelView,
+    LinearView,
+    StoredView,
+    whole_matrix,
+)
 
 #: SMO counts as slow after this many steps for each variable, plus ``ROUND_WORK``.
 STEPS_PER_VARIABLE = 20
@@ -58,7 +64,10 @@ _VIOLATORS_SHARE, _UNSETTLED_SHARE, _NEIGHBOURS_SHARE = 0.15, 0.03, 0.02
 _FEW_FREE, _ROUGH_SHARE = 0.1, 0.3
 # Unsettled variables too many for a working set are solved apart if under this share of all. The
 # second is a share of the rows, and holds if the cache cannot supply the free variables' rows.
-_FEW, _FEW_WITHOUT_CACHE = 0.25, 0.6
+_FEW, _FEW_WITHOUT_CACHE = 0.25, 0.5
+# With a costly kernel, the update after such a round is slow. So a round that would end within this
+# factor of the violation sought goes on to this share of it, which leaves room for rounding errors.
+_NEAR_THE_END, _LAST_SHARE = 40, 0.5
 # A working set of at least this size shrinks too, and each of its parts is solved to this share.
 _FEWEST_TO_SHRINK, _SHRUNK_SHARE = 200, 0.1
 # A kernel is narrow if its values outside a neighbourhood are under this share of their mean.
@@ -192,6 +201,8 @@ class Solver:
             working.take_in(problem, variables)
             values = self._optimise(problem, working.members, working.gram, tolerance, budget)
             return problem.move(working.members, values, view)
+        if view.source.cost >= LEAST_COST_TO_CACHE and tolerance < _NEAR_THE_END * sought:
+            tolerance = _LAST_SHARE * sought
         working.clear()
         part = problem.restricted_to(variables)
         arena = view.memory_for_another(arena, len(variables), view.dtype)
