@@ -1,6 +1,8 @@
 // Vector primitives, written once with GCC/Clang vector types and as wide as the target allows.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -156,6 +158,19 @@ HINGEMIX_INLINE auto sum_lanes(V vector) {
 template <class V>
 HINGEMIX_INLINE auto max_lanes(V vector) {
   return fold_lanes(vector, [](auto a, auto b) { return lane_max(a, b); });
+}
+
+// Writes each i of a range for which test(i) holds, in order, and returns how many there are.
+// The answers go through bits, because a branch or a write for each would stall the loop.
+template <class Test>
+HINGEMIX_INLINE Index list_where(Index begin, Index end, Index* out, Test test) {
+  Index count = 0;
+  for (Index top = begin; top < end; top += 64) {
+    std::uint64_t bits = 0;
+    for (Index i = std::min(end, top + 64) - 1; i >= top; --i) bits = 2 * bits + bool(test(i));
+    for (; bits; bits &= bits - 1) out[count++] = top + std::countr_zero(bits);
+  }
+  return count;
 }
 
 inline void prefetch_bytes(const void* start, std::size_t size) {

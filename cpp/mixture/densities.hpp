@@ -2,7 +2,6 @@
 // The mean is subtracted before anything is multiplied, so distant clusters keep their digits.
 #pragma once
 
-#include <bit>
 #include <limits>
 #include <vector>
 
@@ -215,19 +214,14 @@ class ZeroSkippingDensities {
   // Returns whether a quarter of the features can be skipped.
   bool list_features(const T* strip) {
     const Index d = model_.width;
-    Index count = 0;
-    for (Index top = 0; top < d; top += 64) {
-      std::uint64_t bits = 0;
-      for (Index j = std::min(d, top + 64) - 1; j >= top; --j) {
-        Vec<T> sizes{};
-        HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-          const Vec<T> x = load(strip + j * kStripRows<T> + v * kLanes<T>);
-          sizes += lane_max(x, -x);
-        }
-        bits = 2 * bits + (is_centred_[j] | (positive_lanes<T>(sizes) != 0));
+    const Index count = list_where(0, d, listed_.data(), [&](Index j) {
+      Vec<T> sizes{};
+      HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+        const Vec<T> x = load(strip + j * kStripRows<T> + v * kLanes<T>);
+        sizes += lane_max(x, -x);
       }
-      for (; bits; bits &= bits - 1) listed_[count++] = top + std::countr_zero(bits);
-    }
+      return is_centred_[j] | positive_lanes<T>(sizes);
+    });
     listed_[count] = d;
     return 4 * count <= 3 * d;
   }

@@ -2,7 +2,6 @@
 // A centre is subtracted before anything is multiplied, so distant clusters keep their digits.
 #include <nanobind/stl/optional.h>
 
-#include <bit>
 #include <numeric>
 #include <optional>
 
@@ -74,22 +73,6 @@ std::vector<double> lead_losses(const Matrix<const double>& moves) {
   return losses;
 }
 
-// Takes its group's loss from each row's lead. Lists the rows that have none left, and counts them.
-Index lower_leads(const std::vector<double>& losses, const Index* groups, Index n_rows,
-                  double* leads, Index* doubtful) {
-  const std::size_t n = losses.size();
-  Index count = 0;
-  for (Index top = 0; top < n_rows; top += 64) {
-    std::uint64_t bits = 0;
-    for (Index i = std::min(n_rows, top + 64) - 1; i >= top; --i) {
-      require(std::size_t(groups[i]) < n, "a group is out of range");
-      bits = 2 * bits + !((leads[i] -= losses[groups[i]]) > 0);
-    }
-    for (; bits; bits &= bits - 1) doubtful[count++] = top + std::countr_zero(bits);
-  }
-  return count;
-}
-
 // Gives each row from `start` its nearest centre, or its label where that is not negative, and
 // notes the squared distance and the lead. Row k of `out` becomes group k's weight and its first
 // moments about centres[k].
@@ -111,8 +94,13 @@ void assign_to_centres(const Table& table, Index start, Vector<const double> wei
   const Buffer<Index> doubtful(n_rows);
   Index n_doubtful = n_rows;
   if (moves) {
-    n_doubtful =
-        lower_leads(lead_losses(*moves), groups.data(), n_rows, leads.data(), &doubtful[0]);
+    const std::vector<double> losses = lead_losses(*moves);
+    const Index* known = groups.data();
+    double* lead = leads.data();
+    n_doubtful = list_where(0, n_rows, doubtful.data(), [&](Index i) {
+      require(std::size_t(known[i]) < std::size_t(n), "a group is out of range");
+      return !((lead[i] -= losses[known[i]]) > 0);
+    });
   } else {
     std::iota(doubtful.data(), doubtful.data() + n_rows, 0);
   }

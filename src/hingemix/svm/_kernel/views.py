@@ -21,9 +21,9 @@ _READING_COST, _COPYING_COST, _MIRRORING_COST = 12, 24, 48
 _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 # Values that cost less than this are computed again sooner than they are stored and read once.
 LEAST_COST_TO_CACHE = 48
-_FEWEST_CHEAP_ROWS = 128
+_FEWEST_CHEAP_ROWS = 256
 # A short fit would end before storing them paid, so cheap rows first recur this many times.
-_RECURRENCES_TO_CACHE = 5
+_RECURRENCES_TO_CACHE = 8
 _PANEL_WIDTH = 64
 # Each piece reads all the rows again, which costs little from this many columns on.
 _WIDE_PIECE = 1024
