@@ -28,7 +28,7 @@ def card_name():
     return torch.cuda.get_device_name()
 
 
-def svc_row(work, data, accuracy=None):
+def svc_row(work, data, accuracy):
     X, y, X_test, y_test = data
     gamma = 1 / (X.shape[1] * X.var(dtype=float))
 
@@ -38,7 +38,7 @@ def svc_row(work, data, accuracy=None):
     def check(ours, answers):
         expect(ours.certificate_.converged, f"stopped: {ours.certificate_}")
         score, objective = 100 * ours.score(X_test, y_test), first_pair_objective(ours, X, y)
-        expect(accuracy is None or abs(score - accuracy) <= 0.05, f"accuracy {score:.2f}%")
+        expect(abs(score - accuracy) <= 0.05, f"accuracy {score:.2f}%")
         for native in answers.values():
             best = first_pair_objective(native, X, y)
             expect(objective >= best * (1 - 1e-4), f"objective {objective} against {best}")
@@ -74,21 +74,12 @@ def all_images():
     card = card_name()
     yield svc_row(f"MNIST, 60,000 rows, on {card}", datasets.mnist().over_255(), 98.37)
     yield svc_row(f"Fashion, 60,000 rows, on {card}", datasets.fashion().over_255(), 90.02)
-    data = datasets.fashion().standardised()
-    yield svc_row(f"the same, standardised float32, on {card}", data)
-    data = data._replace(y=data.y == 6, y_test=data.y_test == 6)
-    yield svc_row(f"the same, class 6 against the rest, on {card}", data)
 
 
 @workload("N2-gpu")
 def centres():
-    card = card_name()
-    for n_rows in (300_000, 10_000_000):
-        yield centres_row(f"`NystroemSVC`, 3,000 centres, {n_rows:,} noisy rows, on {card}", n_rows)
-
-
-def centres_row(work, n_rows):
-    X, y, X_test, y_test = datasets.noisy_rows(n_rows)
+    work = f"`NystroemSVC`, 3,000 centres, 300,000 noisy rows, on {card_name()}"
+    X, y, X_test, y_test = datasets.noisy_rows(300_000)
 
     def fit(device):
         return NystroemSVC(3000, gamma=1 / 18, device=device).fit(X, y)
@@ -100,7 +91,7 @@ def centres_row(work, n_rows):
             expect(abs(objective - best) <= 1e-3 * best, f"objective {objective} against {best}")
         return f"accuracy {ours.score(X_test, y_test):.2%}, {ours.n_iter_[0]} passes"
 
-    return Row(work, lambda: fit(DEVICE), [Peer(NATIVE, lambda: fit(None))], check)
+    yield Row(work, lambda: fit(DEVICE), [Peer(NATIVE, lambda: fit(None))], check)
 
 
 @workload("G2-gpu")

@@ -1,8 +1,5 @@
 """Passes of the machines on centres through PyTorch."""
 
-from dataclasses import replace
-from unittest import mock
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -32,29 +29,6 @@ def test_a_device_reaches_the_native_optimum(case, device, monkeypatch):
     assert certify(ours, rows, y, weights).converged
     method = "decision_function" if is_classifier(model) else "predict"
     assert np.abs(getattr(ours, method)(rows) - getattr(native, method)(rows)).max() <= 1e-3
-
-
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("most_without_whitening", [0, np.inf])
-def test_a_device_adds_the_native_hessian(case, most_without_whitening, device, monkeypatch):
-    monkeypatch.setattr(solver, "_LEAST_ON_DEVICE", 0)
-    monkeypatch.setattr(solver, "_MOST_WITHOUT_WHITENING", most_without_whitening)
-    add, pairs = solver.Solver._add_curvature, []
-
-    def add_both_ways(self, hessian, *arguments):
-        native = hessian.copy()
-        add(replace(self, device=None), native, *arguments)
-        with mock.patch.object(solver, "kernel_block", side_effect=AssertionError):
-            add(self, hessian, *arguments)
-        pairs.append((np.triu(hessian), np.triu(native)))
-
-    monkeypatch.setattr(solver.Solver, "_add_curvature", add_both_ways)
-    model, n_classes, convert = CASES[case]
-    X, y = classes(1200, 5, n_classes)
-    clone(model).set_params(device=device, n_jobs=1).fit(convert(X), y, np.arange(len(y)) % 3)
-    assert pairs
-    for ours, native in pairs:
-        np.testing.assert_allclose(ours, native, atol=1e-7 * np.abs(native).max())
 
 
 def test_a_pass_stays_on_the_card(card):

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -59,7 +59,7 @@ from hingemix.svm._nystroem.centres import (
     problem_groups,
     share_out,
 )
-from hingemix.svm._nystroem.passes import Function, rows_per_task
+from hingemix.svm._nystroem.passes import Function, native_pass, rows_per_task
 from hingemix.svm._nystroem.probability import calibrate
 from hingemix.svm._nystroem.rows import (
     Census,
@@ -112,7 +112,7 @@ class NystroemMachine(KernelMachine):
         check_parameters(self)
         deadline = time.monotonic() + (self.max_time or math.inf)
         limits = Limits(float(self.tol), int(self.max_iter), deadline)
-        device, earlier = self._open_device(X), vars(self).copy()
+        open_pass, earlier = self._choose_pass(X), vars(self).copy()
         with Workers(self.n_jobs) as workers, single_threaded_blas():
             blocks, classes = self._check_data(X, y, sample_weight, workers)
             check_room(min(int(self.n_components), blocks.shape[0]))
@@ -128,7 +128,7 @@ class NystroemMachine(KernelMachine):
             centres, spans = find_spans(centres, workers)
             start = self._cold_start(centres, rows, census)
             is_warm = self._move_to_earlier_fit(start, earlier, centres, spans)
-            solver = Solver(centres, self._epsilon, sizes, limits, workers, device)
+            solver = Solver(centres, self._epsilon, sizes, limits, workers, open_pass)
             with gap_bar(self.verbose, type(self).__name__, limits.tol) as report:
                 function, outcomes = solver.solve(
                     rows, sample, spans, start, report, is_warm=is_warm
@@ -155,15 +155,16 @@ class NystroemMachine(KernelMachine):
             return int(self.random_state or 0)
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _open_device(self, X: Any) -> Any:
+    def _choose_pass(self, X: Any) -> Callable:
         if self.device is None:
-            return None
+            return native_pass
         if callable(self.kernel) or is_dask(X):
             cause = "a callable kernel" if callable(self.kernel) else "Dask data"
             raise ValueError(f"device={self.device!r} cannot be used with {cause}. Leave it None.")
         from hingemix._compute.torch_device import Device
+        from hingemix.svm._nystroem.torch_pass import DevicePass
 
-        return Device(self.device)
+        return partial(DevicePass, Device(self.device))
 
     def _check_data(
         self, X: Any, y: Any, weights: Any, workers: Workers
@@ -177,9 +178,7 @@ class NystroemMachine(KernelMachine):
         if is_classifier(self):
             classes, y = encode_classes(y)
         weights = None if weights is None else check_weights(weights, len(y))
-        # With a device, the host has little work for each row, so its tasks can be long.
-        n_centres = 1 if self.device else min(int(self.n_components), len(y))
-        size = rows_per_task(n_centres, X.size / len(y))
+        size = rows_per_task(min(int(self.n_components), len(y)), X.size / len(y))
         return MemoryBlocks(Block(0, X, y, weights), size, workers), classes
 
     def _group_costs(self, census: Census, classes: NDArray | None) -> Floats:

@@ -29,10 +29,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import blas, lapack, solve_triangular
 
 from hingemix._compute.rows import Floats, Indices
@@ -47,18 +46,8 @@ from hingemix.svm._nystroem.centres import (
     kernel_block,
     problem_groups,
 )
-from hingemix.svm._nystroem.passes import (
-    Function,
-    Pass,
-    Sums,
-    active_rows,
-    native_pass,
-    rows_per_task,
-)
+from hingemix.svm._nystroem.passes import Function, Pass, Sums, active_rows, rows_per_task
 from hingemix.svm._nystroem.rows import Rows, TrainingRows
-
-if TYPE_CHECKING:
-    from hingemix._compute.torch_device import Device
 
 #: The steps that L-BFGS remembers.
 _MEMORY = 20
@@ -80,8 +69,6 @@ _SUFFICIENT_DECREASE = 1e-4
 _FEWEST_ROWS_PER_CENTRE, _MOST_ROWS_PER_CENTRE, _FEWEST_SAMPLE_ROWS = 10, 64, 64
 _MOST_SAMPLE_VALUES = 1 << 22
 _ROWS_PER_PRODUCT, _COLUMNS_PER_PRODUCT = 2048, 512
-# A device takes Hessians from this size on, if its memory would hold this many of them.
-_LEAST_ON_DEVICE, _COPIES_ON_DEVICE = 256, 12
 # In float32 multiplications: the Python of one problem in one pass.
 _WORK_OF_PYTHON = 1e7
 
@@ -321,7 +308,7 @@ class Solver:
     sample_sizes: Floats
     limits: Limits
     workers: Workers
-    device: "Device | None"
+    open_pass: Callable[[TrainingRows, Centres, float], Pass]
 
     def solve(
         self,
@@ -361,7 +348,7 @@ class Solver:
         trials: Function,
         report: Callable[[float], None],
     ) -> None:
-        run_pass, tol = self._open_pass(rows), self.limits.tol
+        run_pass, tol = self.open_pass(rows, self.centres, self.epsilon), self.limits.tol
         has_all_rows = bool((rows.counts <= self.sample_sizes).all())
         pass_work, hessian_work = self._work(rows, sample, searches)
         is_long = pass_work > 4 * _WORK_OF_PYTHON * len(searches)
@@ -401,13 +388,6 @@ class Solver:
                 since_hessian = 0
             # The pass that is likely to be the last is made in float64.
             in_float32 &= passes_left > 1
-
-    def _open_pass(self, rows: TrainingRows) -> Pass:
-        if self.device is None:
-            return native_pass(rows, self.centres, self.epsilon)
-        from hingemix.svm._nystroem.torch_pass import DevicePass
-
-        return DevicePass(self.device, rows, self.centres, self.epsilon)
 
     def _work(
         self, rows: TrainingRows, sample: Rows, searches: list[Search]
@@ -468,26 +448,14 @@ class Solver:
         rows = np.flatnonzero(np.isin(sample.groups, span.groups))
         tiles = list(combinations_with_replacement(spans(len(hessian), _COLUMNS_PER_PRODUCT), 2))
 
-        def with_loss(run: Indices, decisions: Floats) -> NDArray[np.bool_]:
-            if len(span.groups) == 1:
-                return np.abs(sample.y[run] - decisions) >= self.epsilon
-            return np.where(sample.groups[run] == span.groups[0], 1, -1) * decisions < 1
-
-        needed = _COPIES_ON_DEVICE * hessian.nbytes
-        if self.device and len(hessian) >= _LEAST_ON_DEVICE and needed <= self.device.free_bytes:
-            from hingemix.svm._nystroem.torch_pass import curvature
-
-            hessian += curvature(
-                *(self.device, self.centres, span.columns, theta, sample.take(rows)),
-                has_loss=lambda run, decisions: with_loss(rows[run], decisions),
-                inverse=inverse,
-            )
-            return
-
         def features_of(run: Indices) -> Floats:
             block = kernel_block(source, run, span.columns, spare=1)
             block[:, -1] = 1
-            has_loss = with_loss(run, block @ theta)
+            decisions = block @ theta
+            if len(span.groups) == 1:
+                has_loss = np.abs(sample.y[run] - decisions) >= self.epsilon
+            else:
+                has_loss = np.where(sample.groups[run] == span.groups[0], 1, -1) * decisions < 1
             block = block if has_loss.all() else block[has_loss]
             block *= np.sqrt(2 * sample.costs[run[has_loss], None])
             if inverse is not None:

@@ -1,16 +1,14 @@
-"""The pass of passes.py, and the Hessian of a sample, on a PyTorch device.
+"""The pass of passes.py on a PyTorch device.
 
 The rows are sent once if they take at most a quarter of its free memory, and otherwise in each
 pass. With the rows there, a pass sends the coefficients and fetches the sums, and nothing else.
 """
 
-from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
@@ -63,11 +61,13 @@ class DevicePass:
     ) -> None:
         self._device, self._rows, self._centres, self._epsilon = device, rows, centres, epsilon
         n_rows, width = rows.blocks.shape
+        takes_distances = centres.kernel.definition.takes_distances
         self._by_differences = centres.needs_differences
         self._resident: list[_GroupRows] | None = None
         with device.reporting_exhaustion():
             self._vectors = upload_dense(centres.vectors, device)
-            self._origin = device.upload(_origin(centres))
+            is_moved = takes_distances and not self._by_differences
+            self._origin = device.upload(centres.features.centre if is_moved else np.zeros(width))
             if n_rows * (width * centres.vectors.dtype.itemsize + 16) <= device.free_bytes // 4:
                 self._resident = _join(rows.sum(self._upload))
 
@@ -135,42 +135,6 @@ class DevicePass:
             sums[:, -4:-1].add_(torch.stack([each.sum(0) for each in totals], 1))
             sums[:, -1].add_((excess > 0).any(1).sum())
         return device.download(sums)
-
-
-def curvature(
-    device: Device,
-    centres: Centres,
-    columns: Indices,
-    theta: Floats,
-    rows: Rows,
-    has_loss: Callable[[slice, Floats], NDArray[np.bool_]],
-    inverse: Floats | None,
-) -> Floats:
-    """What ``Solver._add_curvature`` adds. ``has_loss`` takes a run of rows and their decisions."""
-    width, by_differences = centres.vectors.shape[1], centres.needs_differences
-    height = max(1, device.block_values(max(width, len(theta) // 8)) // max(len(theta), width))
-    with device.lock, device.reporting_exhaustion():
-        origin, parameters = device.upload(_origin(centres)), device.upload(theta[:, None])
-        vectors = upload_dense(centres.vectors[columns], device) - origin
-        whitener = None if inverse is None else device.upload(inverse.T)
-        total = device.zeros(len(theta), len(theta))
-        for run in spans(len(rows.y), height):
-            X = upload_dense(rows.X[run], device) - origin
-            block = device.zeros(len(X), len(theta)).add_(1)
-            block[:, :-1] = kernel_values(device, centres.kernel, X, vectors, by_differences)
-            is_used = has_loss(run, device.download(device.product(block, parameters))[:, 0])
-            block *= device.upload(np.sqrt(2 * rows.costs[run] * is_used)[:, None])
-            if whitener is not None:
-                block[:, :-1] = device.product(block[:, :-1], whitener)
-            total += device.product(block.T, block)
-            device.wait()
-        return device.download(total)
-
-
-def _origin(centres: Centres) -> Floats:
-    """Where distances by products are taken from."""
-    is_moved = centres.kernel.definition.takes_distances and not centres.needs_differences
-    return centres.features.centre if is_moved else np.zeros(centres.vectors.shape[1])
 
 
 def _join(parts: list[_GroupRows]) -> list[_GroupRows]:
