@@ -6,6 +6,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 
+#include "buffer.hpp"
+
 namespace hingemix {
 namespace {
 
@@ -64,27 +66,33 @@ auto optimality(Matrix<const double> table, Index split, std::optional<Vector<co
                     found.beta_sum,  found.beta_squared, found.levels};
 }
 
-// Appends the `count` variables of the highest score; minus infinity rules a variable out.
-template <class Score>
-Index* append_best(Index begin, Index end, Index count, Score score, Index* out) {
-  std::vector<std::pair<double, Index>> kept;
-  kept.reserve(3 * count);
-  double bar = -kInfinity;
-  const auto trim = [&] {
-    if (std::ssize(kept) <= count) return;
-    std::nth_element(kept.begin(), kept.begin() + count - 1, kept.end());
-    kept.resize(count);
-    bar = -kept.back().first;
-  };
-  for (Index i = begin; i < end; ++i) {
-    if (const double value = score(i); value > bar) [[unlikely]] {
-      kept.emplace_back(-value, i);
-      if (std::ssize(kept) == 3 * count) trim();
-    }
+// A value that at least `count` of the scores reach, and usually not many more. The scores are
+// dealt into twice that many groups, and this is the median of the groups' highest.
+double lower_bound_of_best(const std::vector<double>& scores, Index count) {
+  const Index size = scores.size(), n_groups = 2 * count;
+  if (size < n_groups) return -kInfinity;
+  std::vector<double> highest(n_groups, -kInfinity);
+  for (Index start = 0; start < size; start += n_groups) {
+    for (Index g = 0; g < std::min(n_groups, size - start); ++g)
+      highest[g] = lane_max(scores[start + g], highest[g]);
   }
-  trim();
-  for (const auto& entry : kept) *out++ = entry.second;
-  return out;
+  std::nth_element(highest.begin(), highest.begin() + count, highest.end());
+  return highest[count];
+}
+
+// Marks the `count` highest scores, and of equal ones the first. Minus infinity is never marked.
+void mark_best(const std::vector<double>& scores, Index count, Index* listed, char* marks) {
+  const double bar =
+      std::max(lower_bound_of_best(scores, count), std::numeric_limits<double>::lowest());
+  Index* end =
+      listed + list_where(0, scores.size(), listed, [&](Index i) { return scores[i] >= bar; });
+  if (end - listed > count) {
+    std::nth_element(listed, listed + count, end, [&](Index i, Index j) {
+      return (scores[i] > scores[j]) | ((scores[i] == scores[j]) & (i < j));
+    });
+    end = listed + count;
+  }
+  for (; listed < end; ++listed) marks[*listed] = 1;
 }
 
 // Fills `out` with the variables that most need to rise and to fall, sorted; returns how many there
@@ -93,17 +101,21 @@ Index worst_violators(Matrix<const double> table, Index split, Vector<Index> out
   const DualVariables dual(table, split);
   const Index each = out.size() / (2 * dual.n_groups());
   require(each > 0, "there is no room for a violating pair");
-  // A table in place of a branch, because the signs of the variables come in no order.
-  constexpr double barred[2] = {-kInfinity, 0};
-  const auto rising = [&](Index i) { return barred[dual.can_rise(i)] + dual.residual[i]; };
-  const auto falling = [&](Index i) { return barred[dual.can_fall(i)] - dual.residual[i]; };
-  Index* end = out.data();
+  std::vector<double> scores;
+  std::vector<char> marks(dual.size);
+  const Buffer<Index> listed(dual.size);
   for (int group = 0; group < dual.n_groups(); ++group) {
-    end = append_best(dual.begin(group), dual.end(group), each, rising, end);
-    end = append_best(dual.begin(group), dual.end(group), each, falling, end);
+    const Index begin = dual.begin(group), size = dual.end(group) - begin;
+    scores.resize(size);
+    for (const auto& [sign, bounds] : {std::pair{1.0, dual.upper}, {-1.0, dual.lower}}) {
+      for (Index i = begin; i < begin + size; ++i) {
+        const double score = sign * dual.residual[i];
+        scores[i - begin] = sign * dual.beta[i] < sign * bounds[i] ? score : -kInfinity;
+      }
+      mark_best(scores, each, listed.data(), marks.data() + begin);
+    }
   }
-  std::sort(out.data(), end);
-  return std::unique(out.data(), end) - out.data();
+  return list_where(0, dual.size, out.data(), [&](Index i) { return marks[i]; });
 }
 
 Index unsettled(Matrix<const double> table, Index split, double slack, Vector<Index> out) {

@@ -75,12 +75,17 @@ inline Index list_unsettled(const DualVariables& dual, double slack, Index* out)
   Index count = 0;
   for (int group = 0; group < dual.n_groups(); ++group) {
     const Thresholds found = thresholds(dual, group);
-    for (Index i = dual.begin(group); i < dual.end(group); ++i) {
-      out[count] = i;
-      const bool rises = dual.can_rise(i) & (dual.residual[i] >= found.low - slack);
-      const bool falls = dual.can_fall(i) & (dual.residual[i] <= found.high + slack);
-      count += rises | falls;
-    }
+    const Doubles one = broadcast(1.0), zero{};
+    Index first = dual.begin(group);
+    for_each_vector(dual, group, [&](auto read) {
+      const Doubles beta = read(dual.beta), residual = read(dual.residual);
+      const Doubles high = residual >= found.low - slack ? one : zero;
+      const Doubles low = residual <= found.high + slack ? one : zero;
+      const std::uint64_t bits = positive_lanes<double>(beta < read(dual.upper) ? high : zero) |
+                                 positive_lanes<double>(beta > read(dual.lower) ? low : zero);
+      for (auto left = bits; left; left &= left - 1) out[count++] = first + std::countr_zero(left);
+      first += kLanes<double>;
+    });
   }
   return count;
 }

@@ -4,6 +4,11 @@
 // residual, and its partner promises the largest gain (Fan, Chen and Lin, "Working set selection
 // using second order information for training support vector machines", JMLR 2005). Residuals are
 // kept in the kernel's type; the caller recomputes them in float64 from the changes in beta.
+//
+// Where no bound is in the way, a step also takes a multiple of the last direction, so that it does
+// not undo the last step (Torres-Barran, Alaiz and Dorronsoro, "Faster SVM training via conjugate
+// SMO", Pattern Recognition 2021). The direction starts afresh after a few steps. That keeps most
+// of the gain, and only a few variables then move in each step.
 #pragma once
 
 #include <bit>
@@ -16,6 +21,60 @@ namespace hingemix {
 
 // A search carries each candidate's position in the lowest bits of its score.
 inline constexpr int kMaxWorkingSet = 8192;
+
+// A direction in which a few free variables move. It holds their values while they do.
+class Direction {
+ public:
+  bool is_empty() const { return size_ == 0; }
+  bool is_full() const { return size_ + 2 > kMost; }
+
+  // Returns the variable's place.
+  int include(Index variable, double value, double lower, double upper) {
+    int place = size_;
+    for (int at = 0; at < kMost; ++at)
+      place = std::min(place, variables_[at] == variable ? at : kMost);
+    if (place < size_) return place;
+    variables_[size_] = variable, values_[size_] = value;
+    lower_[size_] = lower, upper_[size_] = upper;
+    return size_++;
+  }
+
+  // Turns to `factor` times itself plus the pair's direction, and moves `length` along that. If a
+  // variable would come near a bound, nothing moves, and the direction must then be cleared.
+  bool turn_and_move(double factor, int up, int down, double length) {
+    if (!std::isfinite(length)) return false;
+    const Vec<double> one = broadcast(1.0), zero{};
+    Vec<double> moved[kVectors], nearest = one, places{};
+    for (int lane = 0; lane < kLanes<double>; ++lane) places[lane] = lane;
+    HINGEMIX_UNROLL for (int v = 0; v < kVectors; ++v, places += kLanes<double>) {
+      const int at = v * kLanes<double>;
+      const Vec<double> pair =
+          (places == double(up) ? one : zero) - (places == double(down) ? one : zero);
+      const Vec<double> rates = factor * load(rates_ + at) + pair;
+      store(rates_ + at, rates);
+      moved[v] = load(values_ + at) + length * rates;
+      const Vec<double> room = lane_min(moved[v] - load(lower_ + at), load(upper_ + at) - moved[v]);
+      nearest = lane_min(nearest, places < double(size_) ? room - 1e-3 * length : one);
+    }
+    if (!(max_lanes(-nearest) < 0)) return false;
+    std::memcpy(values_, moved, sizeof moved);
+    return true;
+  }
+
+  // Writes the values back to their variables.
+  void clear(double* beta) {
+    if (is_empty()) return;
+    for (int at = 0; at < size_; ++at) beta[variables_[at]] = values_[at];
+    std::fill_n(rates_, kMost, 0.0);
+    size_ = 0;
+  }
+
+ private:
+  static constexpr int kMost = 16, kVectors = kMost / kLanes<double>;
+  alignas(kCacheLine) double rates_[kMost] = {}, values_[kMost] = {}, lower_[kMost] = {},
+                             upper_[kMost] = {};
+  int variables_[kMost] = {}, size_ = 0;
+};
 
 // `Gram` gives row(k) and diagonal(k) of the members' kernel matrix. A row is read up to a whole
 // number of vectors, and must be finite that far.
@@ -37,9 +96,9 @@ class Smo {
         gram_(gram),
         padded_(round_up(members.size(), kStep)),
         beta_(beta),
-        memory_(6 * padded_) {
-    std::fill_n(memory_.data(), 2 * padded_, T(0));
-    std::fill_n(&memory_[2 * padded_], 4 * padded_, kFar);
+        memory_(7 * padded_) {
+    std::fill_n(memory_.data(), 3 * padded_, T(0));
+    std::fill_n(&memory_[3 * padded_], 4 * padded_, kFar);
     // Only differences within a group matter, and they are most exact near zero.
     double centres[2] = {};
     for (Index k = 0; k < std::ssize(members); ++k) {
@@ -56,22 +115,22 @@ class Smo {
   }
 
   Index run(double tolerance, Index max_steps) {
-    Index riser = find_riser<false>(0, 0);
-    for (Index steps = 0; steps < max_steps; ++steps) {
+    Index riser = find_riser(0, 0), steps = 0;
+    for (; steps < max_steps; ++steps) {
+      if (direction_.is_full()) direction_.clear(beta_);
       Pair pair = find_partner(0, riser);
       bool goes_on = violates(0, riser, tolerance);
       if (dual_.n_groups() == 2) {
-        const Pair other = find_partner(1, find_riser<false>(1, second_reference_));
+        const Pair other = find_partner(1, find_riser(1, second_reference_));
         second_reference_ = residual()[other.riser];
         goes_on = goes_on || violates(1, other.riser, tolerance);
         if (other.gain > pair.gain) pair = other;
       }
-      if (!goes_on || pair.gain == 0) return steps;
-      const T reference = residual()[riser];
-      const T amount = move(pair.riser, pair.faller);
-      riser = find_riser<true>(0, reference, amount, row(pair.riser), row(pair.faller));
+      if (!goes_on || pair.gain == 0) break;
+      riser = step(pair.riser, pair.faller, residual()[riser]);
     }
-    return max_steps;
+    direction_.clear(beta_);
+    return steps;
   }
 
  private:
@@ -82,9 +141,11 @@ class Smo {
 
   T* residual() const { return memory_.data(); }
   T* diagonal() const { return &memory_[padded_]; }
+  // How fast each residual falls along the direction: the Hessian times that direction.
+  T* slope() const { return &memory_[2 * padded_]; }
   // Zero where a variable of the group may move that way, and otherwise kFar.
-  T* rise_barrier(int group) const { return &memory_[(2 + 2 * group) * padded_]; }
-  T* fall_barrier(int group) const { return &memory_[(3 + 2 * group) * padded_]; }
+  T* rise_barrier(int group) const { return &memory_[(3 + 2 * group) * padded_]; }
+  T* fall_barrier(int group) const { return &memory_[(4 + 2 * group) * padded_]; }
   const T* row(Index k) const { return gram_.row(k); }
   int group_of(Index k) const { return members_[k] >= dual_.split; }
 
@@ -135,21 +196,20 @@ class Smo {
     return highest<1>(begin, std::min(begin + width, padded_), reference, again);
   }
 
-  // Also applies the last move to the residuals, if kUpdate. Scores are taken from a `reference`
-  // near the highest residual, so that the bits given up to the position matter little.
-  template <bool kUpdate>
-  Index find_riser(int group, T reference, T amount = 0, const T* up = nullptr,
-                   const T* down = nullptr) {
+  // Scores are taken from a `reference` near the highest residual, so that the bits given up to the
+  // position matter little. On the way, the residuals fall by `fall(k)`, which reads `next_row`.
+  template <class Fall = std::nullptr_t>
+  Index find_riser(int group, T reference, const T* next_row = nullptr, Fall fall = nullptr) {
     T* residuals = residual();
     const T* barrier = rise_barrier(group);
     const auto score = [=](Index k) { return load(residuals + k) - load(barrier + k); };
     const auto update_and_score = [=](Index k) {
       Vec<T> r = load(residuals + k);
-      if constexpr (kUpdate) store(residuals + k, r -= amount * (load(up + k) - load(down + k)));
+      if constexpr (!std::is_null_pointer_v<Fall>) store(residuals + k, r -= fall(k));
       return r - load(barrier + k);
     };
     const Index found =
-        search(reference, kUpdate ? down : residuals, update_and_score, score) & kPositionMask;
+        search(reference, next_row ? next_row : residuals, update_and_score, score) & kPositionMask;
     return found < std::ssize(members_) ? found : 0;
   }
 
@@ -170,19 +230,27 @@ class Smo {
     const auto best_by = [&](auto curvature) __attribute__((always_inline)) {
       const auto score = [&](Index k) {
         const Vec<T> excess = (high - load(residuals + k)) - load(barrier + k);
-        return excess * rough_inverse_root(curvature(k));
+        return excess * rough_inverse_root(lane_max(curvature(k), flattest));
       };
       return search(0, kernel, score, score);
     };
+    // `curvature` gives `share` times each pair's own. A conjugate direction has less. A hundredth
+    // is left, or a pair that repeats the last direction would seem to gain without limit.
+    const auto best = [&](T share, auto curvature) __attribute__((always_inline)) {
+      if (direction_.is_empty()) return best_by(curvature);
+      const T* slopes = slope();
+      const T factor = T(std::sqrt(0.99 * share / curvature_)), first = factor * slopes[riser];
+      return best_by([&](Index k) {
+        const Vec<T> overlap = first - factor * load(slopes + k);
+        return curvature(k) - overlap * overlap;
+      });
+    };
     const auto of_any_kernel = [&](Index k) {
-      return lane_max((own + load(diagonals + k)) - T(2) * load(kernel + k), flattest);
+      return (own + load(diagonals + k)) - T(2) * load(kernel + k);
     };
-    // Half the curvature, which chooses the same partner.
-    const auto of_constant_diagonal = [&](Index k) {
-      return lane_max(own - load(kernel + k), flattest);
-    };
+    const auto of_constant_diagonal = [&](Index k) { return own - load(kernel + k); };
     const IntLike<T> found =
-        is_diagonal_constant_ ? best_by(of_constant_diagonal) : best_by(of_any_kernel);
+        is_diagonal_constant_ ? best(0.5, of_constant_diagonal) : best(1, of_any_kernel);
     const Index faller = found & kPositionMask;
     const bool can_gain = found > 0 && faller < std::ssize(members_);
     return {riser, faller, can_gain ? found & ~kPositionMask : 0};
@@ -213,13 +281,53 @@ class Smo {
     return is_rounding(std::abs(bound - value), value, amount) ? bound : value;
   }
 
-  // Takes the best step for the pair within its bounds, and returns its length.
-  T move(Index up, Index down) {
-    const Index i = members_[up], j = members_[down];
+  // Moves the pair, updates the residuals, and returns the first group's next riser.
+  Index step(Index up, Index down, T reference) {
+    const T *rising = row(up), *falling = row(down);
     const double sizes = std::abs(double(diagonal()[up])) + std::abs(double(diagonal()[down]));
-    const double curvature = double(diagonal()[up]) + diagonal()[down] - 2.0 * row(up)[down];
-    const double ideal =
-        (double(residual()[up]) - residual()[down]) / std::max(curvature, sizes * kEpsilon + kTiny);
+    const double curvature = std::max(
+        double(diagonal()[up]) + diagonal()[down] - 2.0 * rising[down], sizes * kEpsilon + kTiny);
+    const double excess = double(residual()[up]) - residual()[down];
+    const double shift_up = dual_.shift[members_[up]], shift_down = dual_.shift[members_[down]];
+    const auto shift_residuals = [&](T amount) {
+      residual()[up] -= T(amount * shift_up), residual()[down] += T(amount * shift_down);
+    };
+    const double overlap = direction_.is_empty() ? 0 : double(slope()[up]) - slope()[down];
+    const T factor = T(-overlap / curvature_);
+    const double left = curvature + factor * overlap, length = excess / left;
+    // Most steps of an easy problem meet a bound, and a direction would only cost time there.
+    const bool is_worth_it = n_free_steps_ >= 2;
+    // A curvature that has nearly cancelled is mostly rounding.
+    if (is_worth_it && left > 1e-3 * curvature &&
+        direction_.turn_and_move(factor, include(up), include(down), length)) {
+      curvature_ = left;
+      rise_barrier(group_of(down))[down] = fall_barrier(group_of(up))[up] = 0;
+      const T amount = T(length);
+      T* slopes = slope();
+      shift_residuals(amount);
+      const Index riser = find_riser(0, reference, falling, [=](Index k) {
+        const Vec<T> turned = (load(rising + k) - load(falling + k)) + factor * load(slopes + k);
+        store(slopes + k, turned);
+        return amount * turned;
+      });
+      slopes[up] += T(shift_up), slopes[down] -= T(shift_down);
+      return riser;
+    }
+    direction_.clear(beta_);
+    const T amount = move(up, down, excess / curvature);
+    n_free_steps_ = amount == T(excess / curvature) ? n_free_steps_ + 1 : 0;
+    shift_residuals(amount);
+    return find_riser(0, reference, falling,
+                      [=](Index k) { return amount * (load(rising + k) - load(falling + k)); });
+  }
+
+  int include(Index k) {
+    return direction_.include(k, beta_[k], dual_.lower[members_[k]], dual_.upper[members_[k]]);
+  }
+
+  // Moves the pair alone, by `ideal` or up to a bound. Returns how far.
+  T move(Index up, Index down, double ideal) {
+    const Index i = members_[up], j = members_[down];
     const double room_up = dual_.upper[i] - beta_[up], room_down = beta_[down] - dual_.lower[j];
     const double room = std::min(room_up, room_down);
     // If one variable is taken on to its bound, the other must follow, or their sum would drift.
@@ -227,8 +335,6 @@ class Smo {
     const double amount = is_rounding(room - ideal, nearer, ideal) ? room : ideal;
     beta_[up] = arrive(beta_[up] + amount, dual_.upper[i], amount);
     beta_[down] = arrive(beta_[down] - amount, dual_.lower[j], amount);
-    residual()[up] -= T(amount * dual_.shift[i]);
-    residual()[down] += T(amount * dual_.shift[j]);
     update_barriers(up);
     update_barriers(down);
     return T(amount);
@@ -240,6 +346,11 @@ class Smo {
   Index padded_;
   double* beta_;
   Buffer<T> memory_;
+  Direction direction_;
+  // The objective's curvature along the direction.
+  double curvature_ = 1;
+  // The steps since one met a bound.
+  Index n_free_steps_ = 0;
   T second_reference_ = 0;
   Index lowest_[2] = {};
   // All values on the diagonal are equal, as those of the RBF kernel are.

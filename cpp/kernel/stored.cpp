@@ -68,11 +68,14 @@ void gather_stored(Matrix<const T> values, Vector<const Index> row_indices,
 // same numbers. The listed rows themselves are not written, so threads may take other ranges.
 template <class T>
 void mirror_rows(Matrix<T> square, Vector<const Index> indices, Index begin, Index end) {
-  constexpr int lanes = kLanes<T>, band = 2 * kCacheLine / sizeof(T), ahead = 8;
+  constexpr int lanes = kLanes<T>, line_values = kCacheLine / sizeof(T);
+  constexpr int band = 2 * line_values, ahead = 16;
   const Index stride = square.shape(1), limit = std::min<Index>(square.shape(0), stride);
   require(0 <= begin && begin <= end && end <= limit, "shapes differ");
   const RowList rows = checked(indices, limit);
   const Index count = rows.size();
+  // The hardware cannot fetch ahead in all rows of a band. That matters once they leave the cache.
+  const bool fetches_targets = count > 100 && rows.back() * rows.back() * sizeof(T) > (8 << 20);
   T* values = square.data();
   auto listed = std::lower_bound(rows.begin(), rows.end(), begin);
   for (Index start = begin; start < end; start += band) {
@@ -94,8 +97,14 @@ void mirror_rows(Matrix<T> square, Vector<const Index> indices, Index begin, Ind
         at += lanes - 1;
         continue;
       }
-      if (at + ahead < count)
-        prefetch_bytes(values + rows[at + ahead] * stride + start, sizeof(T[band]));
+      if (at + ahead < count) {
+        const Index later = rows[at + ahead];
+        prefetch_bytes(values + later * stride + start, sizeof(T[band]));
+        if (fetches_targets && later / line_values != rows[at + ahead - 1] / line_values) {
+          for (Index k = 0; k < n_targets; ++k)
+            __builtin_prefetch(values + targets[k] * stride + later, 1);
+        }
+      }
       const T* line = values + i * stride;
       for (Index k = 0; k < n_targets; ++k) values[targets[k] * stride + i] = line[targets[k]];
     }

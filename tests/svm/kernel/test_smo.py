@@ -1,4 +1,4 @@
-"""One step of the native SMO against NumPy, at sizes on both sides of its grouped search."""
+"""The native SMO and its choice of variables against NumPy."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hingemix._compute.native import core
-from hingemix.svm._kernel.problem import BETA, RESIDUAL, table_at_zero
+from hingemix.svm._kernel.problem import BETA, RESIDUAL, SHIFT, DualProblem, table_at_zero
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -42,6 +42,81 @@ def test_a_step_moves_the_highest_riser_and_a_nearly_best_partner(
 
     assert core().smo(table, size, members, gram, 0.999 * excess.max(), 1, values) == 1
     assert core().smo(table, size, members, gram, excess.max() + 0.02, 1, values) == 0
+
+
+def ill_conditioned(seed, size, dtype, bound):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(size, 3))
+    gram = np.zeros((size, size + 16), dtype)
+    gram[:, :size] = np.exp(-np.square(X[:, None] - X).sum(axis=2))
+    return table_at_zero(random.normal(size=size), -bound, bound), gram
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@given(
+    seed=st.integers(0, 10**6),
+    size=st.sampled_from([4, 23, 60]),
+    bound=st.sampled_from([0.5, 5, 50]),
+    shift=st.sampled_from([0, 0.1]),
+    has_two_groups=st.booleans(),
+)
+def test_every_step_gains_and_the_last_is_optimal(
+    level, dtype, seed, size, bound, shift, has_two_groups
+):
+    table, gram = ill_conditioned(seed, size, dtype, bound)
+    table[SHIFT] = shift * (1 + np.arange(size) % 3)
+    hessian, target = gram[:, :size] + np.diag(table[SHIFT]), table[RESIDUAL]
+    split, beta, objectives = size // 2 if has_two_groups else size, np.empty(size), []
+    for most_steps in [*range(40), 10**6]:
+        core().smo(table, split, np.arange(size), gram, 1e-2, most_steps, beta)
+        objectives.append(beta @ (target - hessian @ beta / 2))
+        assert np.abs(beta).max() <= bound
+        assert abs(beta[:split].sum()) + abs(beta[split:].sum()) <= 1e-11 * bound
+    assert np.diff(objectives).min() >= -1e-6 * objectives[-1]
+    for group in filter(len, np.split(np.arange(size), [split])):
+        residual = (target - hessian @ beta)[group]
+        highest, lowest = residual[beta[group] < bound].max(), residual[beta[group] > -bound].min()
+        assert highest - lowest <= 1.1e-2
+
+
+@pytest.mark.parametrize("shift", [0, 0.01])
+def test_conjugate_steps_are_fewer_than_steps_of_pairs(level, shift):
+    table, gram = ill_conditioned(0, 80, np.float64, np.inf)
+    table[SHIFT] = shift
+    hessian, residual, n_plain = gram[:, :80] + shift * np.eye(80), table[RESIDUAL].copy(), 0
+    while np.ptp(residual) > 1e-3:
+        up = residual.argmax()
+        excess, curvature = residual[up] - residual, 2 * (1 + shift - hessian[up]) + 1e-12
+        down = (excess**2 / curvature).argmax()
+        residual -= excess[down] / curvature[down] * (hessian[up] - hessian[down])
+        n_plain += 1
+    assert core().smo(table, 80, np.arange(80), gram, 1e-3, 10**6, np.empty(80)) < 0.7 * n_plain
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    size=st.integers(2, 700),
+    each=st.integers(1, 60),
+    decimals=st.sampled_from([0, 9]),
+    has_two_groups=st.booleans(),
+)
+def test_violators_and_unsettled_variables(level, seed, size, each, decimals, has_two_groups):
+    random = np.random.default_rng(seed)
+    table = table_at_zero(random.normal(size=size).round(decimals), -1, 1)
+    beta, residual = table[BETA], table[RESIDUAL]
+    beta[:] = random.choice([-1, 0, 1], size, p=random.dirichlet([1, 1, 1]))
+    residual += 3 * beta
+    problem = DualProblem(table, size // 2 if has_two_groups else size)
+    groups = list(filter(len, np.split(np.arange(size), [problem.split])))
+    worst, unsettled = set(), set()
+    for group in groups:
+        risers, fallers = group[beta[group] < 1], group[beta[group] > -1]
+        for sign, own, others in ((1, risers, fallers), (-1, fallers, risers)):
+            worst.update(own[np.argsort(-sign * residual[own], kind="stable")[:each]])
+            bar = (sign * residual[others]).min(initial=np.inf) - 0.25
+            unsettled.update(own[sign * residual[own] >= bar])
+    assert problem.worst_violators(2 * each * len(groups)).tolist() == sorted(worst)
+    assert problem.unsettled(0.25).tolist() == sorted(unsettled)
 
 
 def test_a_negative_curvature_takes_a_step_to_the_bounds(level):
