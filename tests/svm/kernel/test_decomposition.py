@@ -1,5 +1,6 @@
 """The parts that the dual solver chooses when the free variables overflow its working set."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -47,6 +48,18 @@ def test_neighbourhoods_reach_the_optimum_of_a_narrow_kernel(machine):
         model.fit(X, y)
     assert 200 < max(sizes) <= 256
     assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("machine", ["SVC", "NuSVC", "SVR"])
+def test_over_relaxation_reaches_the_optimum_in_fewer_steps(machine, monkeypatch):
+    X, y = noisy_rows(1200, 12)
+    y = y if machine == "SVR" else np.random.default_rng(0).integers(0, 2, len(y))
+    options = {"nu": 0.4} if machine == "NuSVC" else {"C": 100}
+    make = partial(getattr(hingemix, machine), gamma=0.04, cache_size=SMALL_CACHE, **options)
+    relaxed = make().fit(X, y)
+    assert_optimal(relaxed, X, y)
+    monkeypatch.setattr(solver, "_MOST_RELAXATION", 1)
+    assert relaxed.n_iter_ < 0.9 * make().fit(X, y).n_iter_
 
 
 def test_a_part_that_takes_over_the_cache_leaves_the_fit_right():

@@ -91,6 +91,18 @@ class DualProblem:
         split = int(np.searchsorted(variables, self.split))
         return DualProblem(self.table.take(variables, axis=1), split)
 
+    def steeper(self, factor: float) -> "DualProblem":
+        """The same point, with ``factor`` times the residuals.
+
+        For a factor under 2, the optimum of any of its parts also improves this problem.
+        """
+        if factor == 1:
+            return self
+        table = self.table.copy()
+        table[TARGET] += (factor - 1) * self.residual
+        table[RESIDUAL] *= factor
+        return DualProblem(table, self.split)
+
     def move(self, variables: Indices, values: Floats, view: KernelView) -> int:
         """Give variables new values and update every residual. Returns how many changed."""
         fall = self.beta[variables] - values

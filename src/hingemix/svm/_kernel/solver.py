@@ -9,9 +9,10 @@ Method
     the worst violators or, once most variables have settled at a bound, all the others. The second
     choice is called shrinking; if those variables are too many for a working set, this same method
     solves them. If the kernel is narrow and the free variables overflow the working set, the part
-    is the neighbourhood of the worst violator, as in domain decomposition. A part is solved by
-    sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and by Newton's method (newton.py)
-    where SMO is slow.
+    is the neighbourhood of the worst violator, as in domain decomposition. With another kernel,
+    rounds that gain little go past their part's optimum, as in successive over-relaxation. A part
+    is solved by sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and by Newton's method
+    (newton.py) where SMO is slow.
 
 Stopping rule
     The KKT violation is at most ``tol``, and the relative duality gap at most ``max_gap``; see
@@ -21,7 +22,8 @@ Papers
     Joachims, "Making large-scale SVM learning practical", 1999. Fan, Chen and Lin, "Working set
     selection using second order information for training support vector machines", JMLR 2005.
     Wen et al., "ThunderSVM", JMLR 2018. Beatson, Light and Billings, "Fast solution of the radial
-    basis function interpolation equations: domain decomposition methods", SISC 2001.
+    basis function interpolation equations: domain decomposition methods", SISC 2001. Mangasarian and
+    Musicant, "Successive overrelaxation for support vector machines", IEEE TNN 1999.
 """
 
 import itertools
@@ -71,7 +73,7 @@ _NEAR_THE_END, _LAST_SHARE = 40, 0.5
 # A working set of at least this size shrinks too, and each of its parts is solved to this share.
 _FEWEST_TO_SHRINK, _SHRUNK_SHARE = 200, 0.1
 # A kernel is narrow if its values outside a neighbourhood are under this share of their mean.
-_NARROW = 0.25
+_NARROW, _ROUNDS_PER_TEST = 0.25, 5
 # These join a neighbourhood wherever they are, so that the sum of β can move between places.
 _DISTANT_VIOLATORS = 32
 # A variable that moves costs a row of the kernel even if it returns to zero, so few are taken in
@@ -79,6 +81,9 @@ _DISTANT_VIOLATORS = 32
 _LEAST_INTAKE, _USUAL_INTAKE = 128, 384
 # Every step of the inner solver reads all members, so idle ones go once the rest are this few.
 _BUSY_SHARE = 0.75
+# A sweep moves as many variables as are free. Between these numbers of sweeps, the factor of
+# over-relaxation rises from 1 to its largest value. A quicker fit would only be slowed by it.
+_SLOW_SWEEPS, _MOST_RELAXATION = (5, 10), 1.45
 
 
 @dataclass(frozen=True)
@@ -195,12 +200,19 @@ class Solver:
         budget: Budget,
     ) -> int:
         """Returns how many variables moved."""
-        variables, share = self._choose(problem, working)
+        free = np.flatnonzero(problem.is_free())
+        variables, share = self._choose(problem, working, free)
         tolerance, view = max(sought, share * found.violation), working.view
         if len(variables) <= working.capacity:
             working.take_in(problem, variables)
-            values = self._optimise(problem, working.members, working.gram, tolerance, budget)
-            return problem.move(working.members, values, view)
+            is_sweeping = len(free) > working.capacity and share != _NEIGHBOURS_SHARE
+            factor = working.relaxation() if is_sweeping and tolerance > sought else 1.0
+            values = self._optimise(
+                problem.steeper(factor), working.members, working.gram, factor * tolerance, budget
+            )
+            n_moved = problem.move(working.members, values, view)
+            working.n_sweeps += n_moved / len(free) if is_sweeping else 0
+            return n_moved
         if view.source.cost >= LEAST_COST_TO_CACHE and tolerance < _NEAR_THE_END * sought:
             tolerance = _LAST_SHARE * sought
         working.clear()
@@ -213,9 +225,11 @@ class Solver:
             return problem.move(variables, part.beta, view)
         return problem.take_over(variables, part, view)
 
-    def _choose(self, problem: DualProblem, working: "_WorkingSet") -> tuple[Indices, float]:
+    def _choose(
+        self, problem: DualProblem, working: "_WorkingSet", free: Indices
+    ) -> tuple[Indices, float]:
         """The next part, and the share of the violation to solve it to."""
-        unsettled, free = problem.unsettled(), np.flatnonzero(problem.is_free())
+        unsettled = problem.unsettled()
         if self.shrinking:
             count, affordable = len(unsettled), min(working.capacity, 2 * len(working.members))
             few = self._most_to_solve_apart(working.view, len(free))
@@ -326,6 +340,14 @@ class _WorkingSet:
         self._last_chosen = np.zeros(len(view.rows), np.int64)
         self._is_member = np.zeros(len(view.rows), bool)
         self._round = 0
+        # The requests for a neighbourhood since one was found.
+        self._n_requests = 0
+        #: The sweeps made while the free variables were too many for this set.
+        self.n_sweeps = 0.0
+
+    def relaxation(self) -> float:
+        """How many times further than to its optimum a part should move."""
+        return float(np.interp(self.n_sweeps, _SLOW_SWEEPS, (1, _MOST_RELAXATION)))
 
     def clear(self) -> None:
         """Drop all members, so that the memory of their matrix can be used for something else."""
@@ -347,6 +369,10 @@ class _WorkingSet:
         Similar rows have nearly equal columns of K. Unless they move together, each one's step
         mostly undoes those of the others.
         """
+        self._n_requests += 1
+        # The test costs a row of the kernel, so after two failures in a row it is made less often.
+        if self._n_requests > 2 and self._n_requests % _ROUNDS_PER_TEST:
+            return candidates[:0]
         worst = problem.worst_violators(_DISTANT_VIOLATORS)
         levels = np.take(problem.optimality().levels, worst >= problem.split)
         centre = worst[[np.abs(problem.residual[worst] - levels).argmax()]]
@@ -356,6 +382,7 @@ class _WorkingSet:
         near, far = np.split(np.argpartition(-similarity, size), [size])
         if not similarity[far].mean() < _NARROW * similarity.mean():
             return worst[:0]
+        self._n_requests = 0
         return np.union1d(candidates[near], worst)
 
     def take_in(self, problem: DualProblem, chosen: Indices) -> None:
