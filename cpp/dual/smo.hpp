@@ -90,12 +90,14 @@ class Smo {
   static constexpr int kAhead = 1024 / sizeof(T);
 
  public:
-  Smo(const DualVariables& dual, RowList members, Gram& gram, double* beta)
+  Smo(const DualVariables& dual, RowList members, Gram& gram, double* beta,
+      bool is_conjugate = true)
       : dual_(dual),
         members_(members),
         gram_(gram),
         padded_(round_up(members.size(), kStep)),
         beta_(beta),
+        is_conjugate_(is_conjugate),
         memory_(7 * padded_) {
     std::fill_n(memory_.data(), 3 * padded_, T(0));
     std::fill_n(&memory_[3 * padded_], 4 * padded_, kFar);
@@ -296,11 +298,12 @@ class Smo {
     const T factor = T(-overlap / curvature_);
     const double left = curvature + factor * overlap, length = excess / left;
     // Most steps of an easy problem meet a bound, and a direction would only cost time there.
-    const bool is_worth_it = n_free_steps_ >= 2;
+    const bool is_worth_it = is_conjugate_ && n_free_steps_ >= 2;
     // A curvature that has nearly cancelled is mostly rounding.
-    if (is_worth_it && left > 1e-3 * curvature &&
+    const double noise = sizes * kEpsilon + double(factor) * factor * noise_;
+    if (is_worth_it && left > std::max(1e-3 * curvature, 16 * noise) &&
         direction_.turn_and_move(factor, include(up), include(down), length)) {
-      curvature_ = left;
+      curvature_ = left, noise_ = noise;
       rise_barrier(group_of(down))[down] = fall_barrier(group_of(up))[up] = 0;
       const T amount = T(length);
       T* slopes = slope();
@@ -345,10 +348,11 @@ class Smo {
   Gram& gram_;
   Index padded_;
   double* beta_;
+  bool is_conjugate_;
   Buffer<T> memory_;
   Direction direction_;
-  // The objective's curvature along the direction.
-  double curvature_ = 1;
+  // The objective's curvature along the direction, and the usual rounding error of that.
+  double curvature_ = 1, noise_ = 0;
   // The steps since one met a bound.
   Index n_free_steps_ = 0;
   T second_reference_ = 0;

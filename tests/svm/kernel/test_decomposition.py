@@ -62,6 +62,13 @@ def test_over_relaxation_reaches_the_optimum_in_fewer_steps(machine, monkeypatch
     assert relaxed.n_iter_ < 0.9 * make().fit(X, y).n_iter_
 
 
+def test_a_huge_cost_on_a_linear_kernel_takes_few_more_steps_than_a_large_one():
+    X, y = noisy_rows(2000, 5)
+    large, huge = (hingemix.SVC(kernel="linear", C=C).fit(X, y > 0) for C in (1e4, 1e8))
+    assert huge.certificate_.converged
+    assert huge.n_iter_ < 1.6 * large.n_iter_
+
+
 def test_a_part_that_takes_over_the_cache_leaves_the_fit_right():
     X, y = noisy_rows(2500, 50)
     y = (y + X[:, 0] > 2.5).astype(int)

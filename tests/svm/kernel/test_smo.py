@@ -119,6 +119,17 @@ def test_violators_and_unsettled_variables(level, seed, size, each, decimals, ha
     assert problem.unsettled(0.25).tolist() == sorted(unsettled)
 
 
+def test_steps_gain_on_a_matrix_that_rounding_has_made_indefinite(level):
+    signs, beta = np.resize([1.0, -1], 8), np.empty(8)
+    table = table_at_zero(signs, np.minimum(1e6 * signs, 0), np.maximum(1e6 * signs, 0))
+    for seed in range(1000):
+        X = np.random.default_rng(seed).normal(size=(8, 2)) * [100, 1]
+        gram = np.zeros((8, 16), np.float32)
+        gram[:, :8] = X @ X.T
+        core().smo(table, 8, np.arange(8), gram, 1e-3, 2000, beta)
+        assert beta @ (signs - gram[:, :8] @ beta / 2) > 0
+
+
 def test_a_negative_curvature_takes_a_step_to_the_bounds(level):
     gram, values = np.eye(2, 16), np.empty(2)
     gram[0, 1] = gram[1, 0] = 3

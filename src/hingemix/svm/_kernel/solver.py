@@ -22,8 +22,8 @@ Papers
     Joachims, "Making large-scale SVM learning practical", 1999. Fan, Chen and Lin, "Working set
     selection using second order information for training support vector machines", JMLR 2005.
     Wen et al., "ThunderSVM", JMLR 2018. Beatson, Light and Billings, "Fast solution of the radial
-    basis function interpolation equations: domain decomposition methods", SISC 2001. Mangasarian and
-    Musicant, "Successive overrelaxation for support vector machines", IEEE TNN 1999.
+    basis function interpolation equations: domain decomposition methods", SISC 2001. Mangasarian
+    and Musicant, "Successive overrelaxation for support vector machines", IEEE TNN 1999.
 """
 
 import itertools
@@ -263,17 +263,21 @@ class Solver:
         allowed = int(min(usual, most_steps, budget.steps_left))
         may_shrink = self.shrinking and size >= _FEWEST_TO_SHRINK
         first_run = min(size, allowed) if may_shrink else allowed
-        values, steps = _smo(problem, members, gram, tolerance, first_run)
+        is_conjugate = budget.takes_conjugate_steps
+        values, steps = _smo(problem, members, gram, tolerance, first_run, is_conjugate)
         if steps < first_run or steps == allowed < usual:
             budget.spend(steps)
             return values
         part = _StoredPart(problem, members, gram)
+        first_violation = part.problem.optimality().violation
         part.move(part.slots, values[part.slots])
-        steps += part.smo_with_shrinking(tolerance, allowed - steps)
+        steps += part.smo_with_shrinking(tolerance, allowed - steps, is_conjugate)
         budget.spend(steps)
         if steps >= usual:
             # Newton's method waits until SMO has used as much time as it will take.
             budget.slow_steps += steps
+            if part.problem.optimality().violation >= first_violation:
+                budget.takes_conjugate_steps = False
             newton_work = int(np.count_nonzero(part.problem.is_free())) ** 3 // (2 * size)
             if budget.slow_steps >= newton_work:
                 budget.slow_steps, budget.work = 0, budget.work + min(newton_work, budget.work)
@@ -282,11 +286,18 @@ class Solver:
 
 
 def _smo(
-    problem: DualProblem, members: Indices, gram: NDArray, tolerance: float, most_steps: int
+    problem: DualProblem,
+    members: Indices,
+    gram: NDArray,
+    tolerance: float,
+    most_steps: int,
+    is_conjugate: bool,
 ) -> tuple[Floats, int]:
     """The members' new values, and the steps that they took."""
     values = np.empty(len(members))
-    steps = core().smo(problem.table, problem.split, members, gram, tolerance, most_steps, values)
+    steps = core().smo(
+        problem.table, problem.split, members, gram, tolerance, most_steps, values, is_conjugate
+    )
     return values, steps
 
 
@@ -308,7 +319,7 @@ class _StoredPart:
         problem.residual[variables] += problem.shift[variables] * fall
         problem.beta[variables] = values
 
-    def smo_with_shrinking(self, tolerance: float, most_steps: int) -> int:
+    def smo_with_shrinking(self, tolerance: float, most_steps: int, is_conjugate: bool) -> int:
         """Each step reads all the variables that it may choose, so leave out the settled ones."""
         problem, steps = self.problem, 0
         while steps < most_steps and (violation := problem.optimality().violation) > tolerance:
@@ -321,7 +332,7 @@ class _StoredPart:
             else:
                 slots, gram, sought = np.arange(len(problem)), self.gram, tolerance
                 left = min(left, len(problem) + steps)
-            values, taken = _smo(problem, self.variables[slots], gram, sought, left)
+            values, taken = _smo(problem, self.variables[slots], gram, sought, left, is_conjugate)
             self.move(slots, values)
             steps += taken
             # SMO judges by its own residuals, which in float32 may differ from ours.
