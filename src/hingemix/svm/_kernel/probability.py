@@ -22,6 +22,10 @@ N_FOLDS = 5
 LEAST_PROBABILITY = 1e-7
 # A fold's decisions only place a sigmoid, so its `tol` may be this many times larger.
 _FOLD_TOLERANCE = 10
+# A pair with fewer rows cannot show that its model has learnt nothing.
+_FEWEST_ROWS_TO_TRUST = 30
+# It keeps probabilities in the order of the decisions.
+_LEAST_SLOPE = 1e-3
 # From about this size on, the BLAS would start threads that compete with ours.
 _FEWEST_THREADED_CLASSES = 32
 # Added to the Hessian's diagonal.
@@ -67,13 +71,27 @@ class Calibration:
             if (is_late := without.outcomes[:, STOP] == Stop.MAX_TIME).any():
                 outcomes[is_late, STOP], held_out = Stop.MAX_TIME, decisions
                 break
-        sigmoids = fit_sigmoids(held_out, batch.y, sample_weights, batch.starts)
-        # On a few rows, held-out decisions can slope the wrong way by chance.
-        if (is_wrong := sigmoids[:, 0] >= 0).any():
-            sigmoids[is_wrong] = fit_sigmoids(decisions, batch.y, sample_weights, batch.starts)[
-                is_wrong
-            ]
-        outcomes[:, [SLOPE, OFFSET]] = sigmoids
+        outcomes[:, [SLOPE, OFFSET]] = rising_sigmoids(
+            held_out, decisions, batch.y, sample_weights, batch.starts
+        )
+
+
+def rising_sigmoids(
+    held_out: Floats, own: Floats, signs: Floats, weights: Floats, starts: Indices
+) -> Floats:
+    """``fit_sigmoids`` on held-out decisions, but never with a slope that contradicts the model.
+
+    On a few rows such a slope is chance, and the model's own decisions are used. On more, it shows
+    that the model has learnt nothing, so the probability is nearly the class's share everywhere.
+    """
+    sigmoids = fit_sigmoids(held_out, signs, weights, starts)
+    if (is_wrong := sigmoids[:, 0] >= 0).any():
+        flat = fit_sigmoids(np.zeros(len(own)), signs, weights, starts)
+        flat[:, 0] = -_LEAST_SLOPE / np.maximum.reduceat(np.abs(own), starts[:-1]).clip(1)
+        is_small = np.add.reduceat(np.sign(weights), starts[:-1]) < _FEWEST_ROWS_TO_TRUST
+        others = np.where(is_small[:, None], fit_sigmoids(own, signs, weights, starts), flat)
+        sigmoids[is_wrong] = others[is_wrong]
+    return sigmoids
 
 
 def fit_sigmoids(decisions: Floats, signs: Floats, weights: Floats, starts: Indices) -> Floats:

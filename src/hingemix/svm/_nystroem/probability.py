@@ -12,7 +12,7 @@ from hingemix._compute.rows import Floats
 from hingemix._compute.threads import spans as runs
 from hingemix._progress import gap_bar
 from hingemix.svm._kernel.model import OneVsOneModel, class_pairs
-from hingemix.svm._kernel.probability import N_FOLDS, fit_sigmoids
+from hingemix.svm._kernel.probability import N_FOLDS, rising_sigmoids
 from hingemix.svm._nystroem.centres import kernel_block
 from hingemix.svm._nystroem.passes import Function
 from hingemix.svm._nystroem.rows import Rows, TrainingRows
@@ -72,11 +72,8 @@ def calibrate(
         np.where(scored.groups[positions] == first, 1.0, -1.0),
         scored.weights[positions],
     )
-    found_sigmoids = fit_sigmoids(np.concatenate(list(held_out.values())), signs, weights, starts)
-    # On a few rows, held-out decisions can slope the wrong way by chance.
-    if (is_wrong := found_sigmoids[:, 0] >= 0).any():
-        on_own = fit_sigmoids(np.concatenate(list(own.values())), signs, weights, starts)
-        found_sigmoids[is_wrong] = on_own[is_wrong]
+    all_held_out, all_own = (np.concatenate(list(each.values())) for each in (held_out, own))
+    found_sigmoids = rising_sigmoids(all_held_out, all_own, signs, weights, starts)
     slopes, offsets = np.zeros((2, len(model.intercepts)))
     slopes[list(members)], offsets[list(members)] = found_sigmoids.T
     return replace(model, slopes=slopes, offsets=offsets), outcomes
