@@ -48,6 +48,8 @@ def test_auto_moves_to_centres_only_if_the_exact_fit_is_long(target, name, run, 
     score = "cv_auc" if name == "SVC" else "cv_r2"
     assert found[score] >= exact[score] - 0.02
     assert run("fit", *rings, *options, "--model", name)["model"] == name
+    run("fit", *rings, *options, "--components", 9)
+    assert len(load("model.hmx").estimator_.support_) == 9
 
 
 class Terminal(io.StringIO):

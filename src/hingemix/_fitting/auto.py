@@ -93,6 +93,8 @@ def fit_automatically(data: Dataset, settings: Settings, notify: Callable[[str],
 
     data = _without_identifiers(data, settings.chosen, say)
     kinds = [settings.kind] if settings.kind else _kinds_for(data, say)
+    if not settings.kind and "n_components" in settings.parameters:
+        kinds = [f"nystroem-{kinds[-1]}"]
     candidates, scoring, preparation = _check_and_prepare(kinds, data, settings, say)
     first = next(iter(candidates.values()))
     if is_regressor(first):

@@ -1,11 +1,15 @@
 """Machines on centres as estimators: scikit-learn's checks, limits, probabilities and memory."""
 
+import re
+import warnings
+
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -47,6 +51,60 @@ def test_too_many_centres_are_refused_with_the_number_that_fits(monkeypatch):
     with pytest.raises(ValueError, match=r"at most 50\."):
         NystroemSVR(51).fit(X[:500], y[:500])
     assert NystroemSVR(50).fit(X[:500], y[:500]).certificate_.converged
+
+
+def test_the_number_that_fits_allows_for_unequal_classes(monkeypatch):
+    monkeypatch.setattr(centres, "ALWAYS_AVAILABLE", 0)
+    monkeypatch.setattr(centres, "memory_limit", lambda: 48 * 200**2)
+    X, y = classes(3000, 4)[0], np.where(np.arange(3000) < 2900, 0, 1 + np.arange(3000) % 20)
+    with pytest.raises(ValueError, match="at most") as refusal:
+        NystroemSVC(3000).fit(X, y)
+    most = int(re.findall(r"at most (\d+)", str(refusal.value))[0])
+    assert 50 < most < 200
+    assert NystroemSVC(most).fit(X, y).certificate_.converged
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("n_distinct", [20, 150])
+def test_a_table_of_copies_still_gets_its_centres(convert, n_distinct, monkeypatch):
+    random = np.random.default_rng(0)
+    X, rare = np.tile(np.eye(2, 5), (15_000, 1)), random.choice(30_000, n_distinct, replace=False)
+    X[rare] = random.normal(size=(n_distinct, 5))
+    y = X[:, 0] * X[:, 1]
+    model = NystroemSVR(100, gamma=0.2).fit(convert(X), y)
+    assert model.n_support_ == min(100, n_distinct + 2)
+    assert model.score(convert(X[rare]), y[rare]) > 0.7
+    monkeypatch.setattr(passes, "_ROWS_PER_TASK", (512, 512))
+    assert (clone(model).fit(convert(X), y).support_ == model.support_).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "offset", "advice"),
+    [
+        ({"kernel": "linear"}, 1e6, "Scale the data"),
+        ({"kernel": "poly", "gamma": 1e-18}, 1.7e9, "Scale the data"),
+        ({"kernel": "sigmoid", "gamma": 0.01, "coef0": -1}, 0, "not positive definite"),
+        ({"kernel": "linear"}, 0, None),
+        ({"kernel": "rbf"}, 1.7e9, None),
+    ],
+)
+def test_centres_too_few_for_the_features_get_a_warning(options, offset, advice):
+    X, y = classes(1000, 5)
+    # A repeated column has no direction of its own, and so is no loss.
+    X = np.column_stack([X[:, 0] + offset, X[:, 1:], X[:, 1]])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        NystroemSVC(100, **{"gamma": 0.2} | options).fit(X, y)
+    assert [advice in str(one.message) for one in caught] == [True] * bool(advice)
+
+
+@pytest.mark.parametrize("model", [NystroemSVC(300, C=100), hm.SVC(C=100)])
+@pytest.mark.parametrize("seed", range(6))
+def test_probabilities_of_coin_flips_are_their_share(model, seed):
+    random = np.random.default_rng(seed)
+    X, y = random.normal(size=(2400, 20)), random.random(2400) < 0.4
+    model = clone(model).set_params(probability=True, random_state=0).fit(X[:400], y[:400])
+    assert model.probA_ < 0
+    assert log_loss(y[400:], model.predict_proba(X[400:])) < 0.7
 
 
 def test_a_warm_start_saves_passes_and_reaches_the_same_optimum():

@@ -1,22 +1,26 @@
 """Chooses the centres among the training rows, and gives the kernel between them and any rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import lapack
+from sklearn.preprocessing import maxabs_scale
+from sklearn.utils.extmath import safe_sparse_dot
 
 from hingemix._compute.memory import ALWAYS_AVAILABLE, TooLargeError, memory_limit
-from hingemix._compute.rows import Floats, Indices, Matrix
+from hingemix._compute.rows import Floats, Indices, Matrix, row_spans
 from hingemix._compute.threads import Workers, spans
 from hingemix.svm._kernel.arithmetic import Features, FeatureSource, feature_source
 from hingemix.svm._kernel.kernels import Kernel
 from hingemix.svm._kernel.model import class_pairs
 from hingemix.svm._kernel.sources import FLOAT32, CallableSource, KernelSource
-from hingemix.svm._nystroem.rows import Rows
+from hingemix.svm._nystroem.rows import Rows, Sample, TrainingRows
 
 #: A centre is left out if the others span it, up to this share of its squared length.
 LEAST_PIVOT = 1e-8
@@ -26,6 +30,8 @@ _BYTES_PER_PAIR_OF_CENTRES = 48
 _ROUNDS_OF_K_MEANS, _ROWS_PER_TASK = 4, 256
 # The means are dense. Sparse rows that would make a larger matrix are chosen at random.
 _MOST_DENSE_VALUES = 1 << 23
+# An odd number whose bits follow no pattern: 2⁶⁴ over the golden ratio.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,14 +113,21 @@ def problem_groups(n_groups: int) -> Indices:
     return class_pairs(n_groups) if n_groups > 1 else np.zeros((1, 1), np.int64)
 
 
-def check_room(n_centres: int, quotas: Indices | None = None) -> None:
+def check_room(n_centres: int, quotas_of: Callable[[int], Indices] | None = None) -> None:
     """Refuse more centres than the memory can hold. Unequal classes may need more of it."""
-    size = _BYTES_PER_PAIR_OF_CENTRES * n_centres**2
-    if quotas is not None:
+
+    def bytes_for(count: int) -> int:
+        size = _BYTES_PER_PAIR_OF_CENTRES * count**2
+        if quotas_of is None or (size > ALWAYS_AVAILABLE and size > memory_limit()):
+            return size
+        quotas = quotas_of(count)
         widths = quotas[problem_groups(len(quotas))].sum(axis=1).astype(float)
-        size = max(size, int(_BYTES_PER_PAIR_OF_CENTRES / 2 * (widths @ widths)))
-    if size > ALWAYS_AVAILABLE and size > (limit := memory_limit()):
-        most = int(n_centres * math.sqrt(limit / size))
+        return max(size, int(_BYTES_PER_PAIR_OF_CENTRES / 2 * (widths @ widths)))
+
+    if (size := bytes_for(n_centres)) > ALWAYS_AVAILABLE and size > (limit := memory_limit()):
+        most = n_centres
+        while most > 1 and (needed := bytes_for(most)) > limit:
+            most = int(most * math.sqrt(limit / needed))
         raise TooLargeError(
             f"The matrices of {n_centres:,} centres would take {size / 1e9:,.1f} GB, and "
             f"{limit / 1e9:,.1f} GB are available. Set n_components to at most {most:,}."
@@ -134,13 +147,62 @@ def share_out(n_centres: int, available: Indices, weights: Floats) -> Indices:
     return (available > 0) + np.bincount(chosen, minlength=len(available))
 
 
+def distinct_candidates(
+    rows: TrainingRows, sample: Sample, sizes: Floats, quotas: Indices
+) -> tuple[Rows, list[Indices]]:
+    """Random rows, and for each group the positions of its distinct ones, in a random order.
+
+    They are the first ``sizes`` of the sample. If too many are copies, a larger sample is drawn.
+    """
+    is_in = sample.keys < rows.key_limits(sizes)[sample.rows.groups]
+    candidates, keys, first_sizes = sample.rows.take(is_in), sample.keys[is_in], sizes
+    while True:
+        order = np.argsort(keys, kind="stable")
+        known, firsts = np.unique(_row_hashes(candidates)[order], return_index=True)
+        order = order[np.sort(firsts)]
+        own = [order[candidates.groups[order] == group] for group in range(len(sizes))]
+        counts = np.array([len(each) for each in own])
+        is_short = (counts < quotas) & (sizes < rows.counts)
+        if not is_short.any():
+            return candidates, own
+        # Rows of a new kind are about as rare as the distinct ones were, so few are drawn.
+        sizes = np.where(is_short, sizes * first_sizes / (counts + 1), sizes)
+        more = rows.draw(sizes, partial(_is_new, known))
+        candidates = Rows.joined([candidates.take(order), more.rows])
+        keys = np.append(keys[order], more.keys)
+
+
+def _row_hashes(rows: Rows) -> NDArray[np.uint64]:
+    """Equal rows of one group have the same hash."""
+
+    def terms(values: NDArray, columns: Indices) -> NDArray[np.uint64]:
+        bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
+        for factor in (2 * columns.astype(np.uint64) + 1, _MIXER, _MIXER):
+            bits = (bits ^ (bits >> 32)) * factor
+        return bits
+
+    X, hashes = rows.X, rows.groups.astype(np.uint64)
+    if sparse.issparse(X):
+        sums = np.insert(terms(X.data, X.indices).cumsum(), 0, 0)
+        return hashes + np.diff(sums[X.indptr])
+    for span in row_spans(X):
+        hashes[span] += terms(X[span], np.arange(X.shape[1])).sum(axis=1)
+    return hashes
+
+
+def _is_new(known: NDArray[np.uint64], rows: Rows) -> NDArray[np.bool_]:
+    return ~np.isin(_row_hashes(rows), known)
+
+
 def choose_centres(
-    kernel: Any, candidates: Rows, keys: Floats, n_centres: int, weights: Floats, workers: Workers
+    kernel: Any,
+    candidates: Rows,
+    own: list[Indices],
+    n_centres: int,
+    weights: Floats,
+    workers: Workers,
 ) -> Centres:
-    """Distinct rows that cover each group. ``keys`` puts the candidates in a random order."""
-    order = np.argsort(keys, kind="stable")
-    own = [order[candidates.groups[order] == group] for group in range(len(weights))]
-    own = [_without_copies(candidates.X, rows) for rows in own]
+    """Rows that cover each group, out of those that ``distinct_candidates`` gave."""
     quotas = share_out(n_centres, np.array([len(rows) for rows in own]), weights)
     chosen = np.concatenate(
         [
@@ -182,19 +244,6 @@ def _spread_out(X: Matrix, count: int, workers: Workers) -> Indices:
     return np.append(nearest, np.setdiff1d(np.arange(count), nearest))[:count]
 
 
-def _without_copies(X: Matrix, rows: Indices) -> Indices:
-    def content(i: int) -> bytes:
-        if isinstance(X, np.ndarray):
-            return X[i].tobytes()
-        stored = slice(X.indptr[i], X.indptr[i + 1])
-        return X.indices[stored].tobytes() + X.data[stored].tobytes()
-
-    firsts: dict[bytes, int] = {}
-    for i in rows.tolist():
-        firsts.setdefault(content(i), i)
-    return np.array(list(firsts.values()), np.int64)
-
-
 def independent_centres(matrix: Floats) -> tuple[Indices, Floats]:
     """Centres that span the others, and the Cholesky factor L of their kernel matrix.
 
@@ -213,3 +262,9 @@ def independent_centres(matrix: Floats) -> tuple[Indices, Floats]:
     kept, factor = order[:rank].astype(np.int64) - 1, np.tril(factor[:rank, :rank])
     factor *= lengths[kept, None]
     return kept, factor
+
+
+def count_directions(vectors: Matrix) -> int:
+    """The rank of some rows, once all their columns have the same size."""
+    scaled = maxabs_scale(vectors.astype(np.float64))
+    return len(independent_centres(safe_sparse_dot(scaled, scaled.T, dense_output=True))[0])

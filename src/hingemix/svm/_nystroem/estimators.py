@@ -56,6 +56,8 @@ from hingemix.svm._nystroem.centres import (
     Centres,
     check_room,
     choose_centres,
+    count_directions,
+    distinct_candidates,
     problem_groups,
     share_out,
 )
@@ -102,7 +104,7 @@ class NystroemMachine(KernelMachine):
         y : array-like of shape (n_samples,)
             Their classes, or their targets in regression.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of 2 counts as two copies of the row.
+            In the loss, a weight of 2 counts as two copies of the row.
 
         Returns
         -------
@@ -115,17 +117,20 @@ class NystroemMachine(KernelMachine):
         open_pass, earlier = self._choose_pass(X), vars(self).copy()
         with Workers(self.n_jobs) as workers, single_threaded_blas():
             blocks, classes = self._check_data(X, y, sample_weight, workers)
-            check_room(min(int(self.n_components), blocks.shape[0]))
+            if not isinstance(blocks, MemoryBlocks):
+                # The census of a large file would delay the refusal.
+                check_room(min(int(self.n_components), blocks.shape[0]))
             census = take_census(
                 blocks, has_classes=is_classifier(self), with_variance=self.gamma == "scale"
             )
             costs = self._group_costs(census, classes)
             reader = Reader(census.classes if classes is None else None, costs, self._seed())
             rows = TrainingRows(blocks, reader, census.counts * (costs > 0), census.weights)
-            centres, sample, sizes = self._draw_centres(
+            chosen, sample, sizes = self._draw_centres(
                 rows, census, workers, is_on_cluster=is_dask(X)
             )
-            centres, spans = find_spans(centres, workers)
+            centres, spans = find_spans(chosen, workers)
+            self._warn_of_lost_directions(chosen, spans)
             start = self._cold_start(centres, rows, census)
             is_warm = self._move_to_earlier_fit(start, earlier, centres, spans)
             solver = Solver(centres, self._epsilon, sizes, limits, workers, open_pass)
@@ -198,18 +203,31 @@ class NystroemMachine(KernelMachine):
         """The centres, a sample for the preconditioner, and its size for each group."""
         n_centres = min(int(self.n_components), int(rows.counts.sum()))
         importance = rows.weights * rows.reader.costs
-        quotas = share_out(n_centres, rows.counts, importance)
-        check_room(n_centres, quotas)
+        quotas_of = partial(share_out, available=rows.counts, weights=importance)
+        check_room(n_centres, quotas_of)
+        quotas = quotas_of(n_centres)
         fewest, enough = sample_sizes(rows, quotas)
         # On a cluster the passes are shared out, and the work on the sample is not.
         sizes = fewest if is_on_cluster else enough
         sample = rows.draw(sizes)
         # The centres come from the smallest sample, so they do not depend on where the rows are.
-        is_candidate = sample.keys < rows.key_limits(fewest)[sample.rows.groups]
-        candidates, keys = sample.rows.take(is_candidate), sample.keys[is_candidate]
+        candidates, own = distinct_candidates(rows, sample, fewest, quotas)
         kernel = resolve_kernel(self.kernel, self._resolve_gamma(census), self.coef0, self.degree)
-        centres = choose_centres(kernel, candidates, keys, n_centres, importance, workers)
+        centres = choose_centres(kernel, candidates, own, n_centres, importance, workers)
         return centres, sample.rows, sizes
+
+    def _warn_of_lost_directions(self, chosen: Centres, spans: list[Span]) -> None:
+        """A model with fewer centres than its rows have directions cannot use all the features."""
+        span = max(spans, key=lambda one: len(one.columns))
+        own, n_kept = np.flatnonzero(np.isin(chosen.groups, span.groups)), len(span.columns)
+        if callable(self.kernel) or n_kept >= min(len(own) / 2, self.n_features_in_):
+            return
+        if n_kept < count_directions(chosen.vectors[own]):
+            advice = "Scale the data, for example with StandardScaler, and check gamma."
+            if self.kernel == "sigmoid" or (self.kernel == "poly" and self.coef0 < 0):
+                advice = "This kernel is not positive definite. Use 'rbf', or the exact SVM."
+            message = f"can use only {n_kept} of {len(own):,} centres, so it ignores some features."
+            warnings.warn(f"{type(self).__name__} {message} {advice}", stacklevel=4)
 
     def _resolve_gamma(self, census: Census) -> float:
         if not isinstance(self.gamma, str):

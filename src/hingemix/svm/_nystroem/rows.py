@@ -4,7 +4,7 @@ A row's random numbers follow from the seed and from the row's position alone. S
 same whether the rows are in memory, in a file or on a cluster, and whatever the blocks are.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -119,6 +119,10 @@ class Rows(NamedTuple):
     #: The factor of each row's loss: C times its weight, times that of its class.
     costs: Floats
 
+    @classmethod
+    def joined(cls, parts: Iterable["Rows"]) -> "Rows":
+        return cls(*map(_join, zip(*parts, strict=True)))
+
     def take(self, positions: Any) -> "Rows":
         return Rows(*(column[positions] for column in self))
 
@@ -205,8 +209,7 @@ class TrainingRows:
         limits = self.key_limits(sizes)
         parts = self.sum(partial(_draw, self.reader, self.counts, self.weights, limits, keep))
         rows, keys, folds = zip(*parts, strict=True)
-        joined = Rows(*map(_join, zip(*rows, strict=True)))
-        return Sample(joined, np.concatenate(keys), np.concatenate(folds))
+        return Sample(Rows.joined(rows), np.concatenate(keys), np.concatenate(folds))
 
     def key_limits(self, sizes: Floats) -> Floats:
         """A group that is no larger than its size is taken whole."""
