@@ -69,6 +69,17 @@ def test_a_huge_cost_on_a_linear_kernel_takes_few_more_steps_than_a_large_one():
     assert huge.n_iter_ < 1.6 * large.n_iter_
 
 
+@pytest.mark.parametrize("is_one_hot", [True, False])
+def test_a_short_fit_caches_no_rows_of_one_hot_columns(is_one_hot):
+    X, y = noisy_rows(3000, 120)
+    if is_one_hot:
+        X = np.column_stack([X[:, :3], *(np.eye(40)[X[:, k].argsort() % 40] for k in (4, 5, 6))])
+    with spy(cache.RowCache, "fetch") as fetch:
+        model = hingemix.SVC().fit(X, y > 0)
+    assert fetch.called != is_one_hot
+    assert_optimal(model, X, y > 0)
+
+
 def test_a_part_that_takes_over_the_cache_leaves_the_fit_right():
     X, y = noisy_rows(2500, 50)
     y = (y + X[:, 0] > 2.5).astype(int)

@@ -39,6 +39,8 @@ _SMALL_SIZE = 1 << 17
 _CONSTANT = 1e-28
 # The dense loops restart their sums after this many terms.
 _STRETCH = 64
+# They skip a feature that equals the centre in all rows of a tile. A sample shows how often.
+_ROWS_PER_TILE, _TILE_SAMPLE = 6, 128
 
 
 class Features:
@@ -200,6 +202,16 @@ class FeatureSource:
     @cached_property
     def origin(self) -> Floats:
         return np.zeros(self.left.n_columns) if self.centre is None else self.centre
+
+    @cached_property
+    def cost_in_tiles(self) -> float:
+        """``cost`` without the features that a tile skips, as it does most one-hot columns."""
+        if self.arithmetic != "Float" or self.by_differences:
+            return self.cost
+        X = self.features.X
+        sample = X[:: X.shape[0] // _TILE_SAMPLE + 1]
+        sample = sample.toarray() if sparse.issparse(sample) else sample
+        return float((1 - (sample == self.origin).mean(axis=0) ** _ROWS_PER_TILE).sum())
 
     @cached_property
     def rounding(self) -> Floats:

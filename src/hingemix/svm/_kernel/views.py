@@ -117,9 +117,10 @@ class KernelView:
         self._distinct, self._was_asked = rows, np.zeros(len(rows), bool)
         self._columns = PackedColumns(source, rows, workers, min(len(rows), 256))
         self._most_cheap_rows = bytes_for_cheap_rows // padded_bytes(len(rows), source.dtype)
-        is_worth_it = (
-            source.cost >= LEAST_COST_TO_CACHE or self._most_cheap_rows >= _FEWEST_CHEAP_ROWS
+        self._is_cheap = source.cost < LEAST_COST_TO_CACHE or (
+            isinstance(source, FeatureSource) and source.cost_in_tiles < LEAST_COST_TO_CACHE
         )
+        is_worth_it = not self._is_cheap or self._most_cheap_rows >= _FEWEST_CHEAP_ROWS
         if arena is not None and is_worth_it:
             self._cache = RowCache(len(rows), source.dtype, arena, spare_bytes)
 
@@ -201,7 +202,7 @@ class KernelView:
     def _add_distinct(
         self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
     ) -> None:
-        if self.source.cost < LEAST_COST_TO_CACHE or self._cache is None:
+        if self._is_cheap or self._cache is None:
             recurs, self._was_asked[positions] = recurs & self._was_asked[positions], True
             count = int(np.count_nonzero(recurs))
             self._n_recurrences += count
