@@ -77,7 +77,7 @@ def test_a_short_fit_caches_no_rows_of_one_hot_columns(is_one_hot):
     with spy(cache.RowCache, "fetch") as fetch:
         model = hingemix.SVC().fit(X, y > 0)
     assert fetch.called != is_one_hot
-    assert_optimal(model, X, y > 0)
+    assert hingemix.certify(model, X, y > 0).converged
 
 
 def test_a_part_that_takes_over_the_cache_leaves_the_fit_right():
