@@ -177,7 +177,8 @@ CAPPED_MODELS = {
     "LinearSVC": {},
     "NystroemSVC": {"n_components": 100, "gamma": 0.02},
     "PegasosClassifier": {"epochs": 2, "average": True, "random_state": 0},
-    "GaussianMixture": {"n_components": COMPONENTS, "random_state": 0},
+    # The file and its part get different starts, and one start may end in a lower local optimum.
+    "GaussianMixture": {"n_components": COMPONENTS, "n_init": 3, "random_state": 0},
 }
 
 
