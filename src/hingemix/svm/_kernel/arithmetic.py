@@ -102,11 +102,15 @@ class Features:
         """The largest squared length of a row."""
         return float(self.squared_norms.max())
 
+    def sample(self, most: int) -> NDArray:
+        """Up to ``most`` evenly spaced rows, as a dense array."""
+        rows = self.X[:: self.X.shape[0] // most + 1]
+        return rows.toarray() if sparse.issparse(rows) else rows
+
     @cached_property
     def centre(self) -> Floats:
         """The median of a sample: distances from it lose less to rounding than from the origin."""
-        sample = self.X[:: self.X.shape[0] // _CENTRE_SAMPLE + 1]
-        sample = sample.toarray() if sparse.issparse(sample) else sample
+        sample = self.sample(_CENTRE_SAMPLE)
         return np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
 
     @cached_property
@@ -208,9 +212,7 @@ class FeatureSource:
         """``cost`` without the features that a tile skips, as it does most one-hot columns."""
         if self.arithmetic != "Float" or self.by_differences:
             return self.cost
-        X = self.features.X
-        sample = X[:: X.shape[0] // _TILE_SAMPLE + 1]
-        sample = sample.toarray() if sparse.issparse(sample) else sample
+        sample = self.features.sample(_TILE_SAMPLE)
         return float((1 - (sample == self.origin).mean(axis=0) ** _ROWS_PER_TILE).sum())
 
     @cached_property

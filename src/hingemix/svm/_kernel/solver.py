@@ -73,7 +73,9 @@ _NEAR_THE_END, _LAST_SHARE = 40, 0.5
 # A working set of at least this size shrinks too, and each of its parts is solved to this share.
 _FEWEST_TO_SHRINK, _SHRUNK_SHARE = 200, 0.1
 # A kernel is narrow if its values outside a neighbourhood are under this share of their mean.
-_NARROW, _ROUNDS_PER_TEST = 0.25, 5
+_NARROW = 0.25
+# A kernel that keeps proving wide is tested once in this many rounds.
+_ROUNDS_PER_TEST = 5
 # These join a neighbourhood wherever they are, so that the sum of β can move between places.
 _DISTANT_VIOLATORS = 32
 # A variable that moves costs a row of the kernel even if it returns to zero, so few are taken in
@@ -201,11 +203,10 @@ class Solver:
     ) -> int:
         """Returns how many variables moved."""
         free = np.flatnonzero(problem.is_free())
-        variables, share = self._choose(problem, working, free)
+        variables, share, is_sweeping = self._choose(problem, working, free)
         tolerance, view = max(sought, share * found.violation), working.view
         if len(variables) <= working.capacity:
             working.take_in(problem, variables)
-            is_sweeping = len(free) > working.capacity and share != _NEIGHBOURS_SHARE
             factor = working.relaxation() if is_sweeping and tolerance > sought else 1.0
             values = self._optimise(
                 problem.steeper(factor), working.members, working.gram, factor * tolerance, budget
@@ -227,19 +228,23 @@ class Solver:
 
     def _choose(
         self, problem: DualProblem, working: "_WorkingSet", free: Indices
-    ) -> tuple[Indices, float]:
-        """The next part, and the share of the violation to solve it to."""
+    ) -> tuple[Indices, float, bool]:
+        """The next part, the share of the violation to solve it to, and whether it is sweeping.
+
+        A sweep takes the worst violators in turn, because the free variables do not all fit.
+        """
         unsettled = problem.unsettled()
         if self.shrinking:
             count, affordable = len(unsettled), min(working.capacity, 2 * len(working.members))
             few = self._most_to_solve_apart(working.view, len(free))
             if 0 < count <= affordable or working.capacity < count < few:
-                return unsettled, _UNSETTLED_SHARE
-        if len(free) > working.capacity and len(near := working.neighbourhood(problem, unsettled)):
-            return near, _NEIGHBOURS_SHARE
+                return unsettled, _UNSETTLED_SHARE, False
+        overflows = len(free) > working.capacity
+        if overflows and len(near := working.neighbourhood(problem, unsettled)):
+            return near, _NEIGHBOURS_SHARE, False
         is_rough = len(free) < _FEW_FREE * np.count_nonzero(problem.beta)
         share = _ROUGH_SHARE if is_rough else _VIOLATORS_SHARE
-        return working.worst_violators(problem, free), share
+        return working.worst_violators(problem, free), share, overflows
 
     def _most_to_solve_apart(self, view: KernelView, n_free: int) -> float:
         n_rows = len(view.rows) // view.copies

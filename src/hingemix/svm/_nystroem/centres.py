@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -115,22 +115,26 @@ def problem_groups(n_groups: int) -> Indices:
 
 def check_room(n_centres: int, quotas_of: Callable[[int], Indices] | None = None) -> None:
     """Refuse more centres than the memory can hold. Unequal classes may need more of it."""
+    limit = cache(memory_limit)
+
+    def fits(size: int) -> bool:
+        return size <= ALWAYS_AVAILABLE or size <= limit()
 
     def bytes_for(count: int) -> int:
         size = _BYTES_PER_PAIR_OF_CENTRES * count**2
-        if quotas_of is None or (size > ALWAYS_AVAILABLE and size > memory_limit()):
+        if quotas_of is None or not fits(size):
             return size
         quotas = quotas_of(count)
         widths = quotas[problem_groups(len(quotas))].sum(axis=1).astype(float)
         return max(size, int(_BYTES_PER_PAIR_OF_CENTRES / 2 * (widths @ widths)))
 
-    if (size := bytes_for(n_centres)) > ALWAYS_AVAILABLE and size > (limit := memory_limit()):
+    if not fits(size := bytes_for(n_centres)):
         most = n_centres
-        while most > 1 and (needed := bytes_for(most)) > limit:
-            most = int(most * math.sqrt(limit / needed))
+        while most > 1 and (needed := bytes_for(most)) > limit():
+            most = int(most * math.sqrt(limit() / needed))
         raise TooLargeError(
             f"The matrices of {n_centres:,} centres would take {size / 1e9:,.1f} GB, and "
-            f"{limit / 1e9:,.1f} GB are available. Set n_components to at most {most:,}."
+            f"{limit() / 1e9:,.1f} GB are available. Set n_components to at most {most:,}."
         )
 
 
