@@ -42,6 +42,16 @@ void append_wide_levels([[maybe_unused]] nanobind::list& levels) {
 #endif
 }
 
+// AMD's cores have two vector adders beside their two multipliers. Intel's share the ports.
+bool has_separate_adders() {
+#if defined(__x86_64__)
+  unsigned a, b, c, d;
+  return __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 NB_MODULE(_cpu, module) {
@@ -51,4 +61,5 @@ NB_MODULE(_cpu, module) {
     append_wide_levels(levels);
     return levels;
   });
+  module.def("has_separate_adders", &has_separate_adders);
 }

@@ -5,6 +5,7 @@
 #include "kernel/float_columns.hpp"
 #include "kernel/function.hpp"
 #include "kernel/indices.hpp"
+#include "kernel/paired_columns.hpp"
 #include "kernel/sparse_columns.hpp"
 #include "kernel/squared_losses.hpp"
 #include "kernel/weights.hpp"
@@ -17,7 +18,7 @@ template <class Columns>
 class KernelColumns {
   using T = typename Columns::Value;
   static constexpr int kRows = Columns::kRows, kWidth = Columns::kWidth;
-  static constexpr int kStripRows = 4 * kRows;
+  static_assert(kStripRows % kRows == 0);
 
  public:
   KernelColumns(const Rows& source, Vector<const Index> columns, Vector<const double> centre,
@@ -229,6 +230,8 @@ const Bindings bindings([](nb::module_& module) {
   bind_columns<ByteColumns<double>>(module, "ByteColumns64");
   bind_columns<FloatColumns<float>>(module, "FloatColumns32");
   bind_columns<FloatColumns<double>>(module, "FloatColumns64");
+  bind_columns<PairedColumns<float>>(module, "PairedColumns32");
+  bind_columns<PairedColumns<double>>(module, "PairedColumns64");
   bind_columns<SparseColumns<float>>(module, "SparseColumns32");
   bind_columns<SparseColumns<double>>(module, "SparseColumns64");
 });

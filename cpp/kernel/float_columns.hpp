@@ -4,13 +4,15 @@
 // do. Those terms are zero, so no value changes, even in its last bit.
 #pragma once
 
-#include "kernel/tile.hpp"
-#include "transpose.hpp"
+#include "kernel/float_panels.hpp"
 
 namespace hingemix {
 
 template <class T>
-class FloatColumns {
+class FloatColumns : public FloatPanels<T, FloatColumns<T>> {
+  using Panels = FloatPanels<T, FloatColumns>;
+  using Panels::depth_, Panels::padded_, Panels::panels_, Panels::norms_;
+
   // The features in which some of a few rows is not zero, and the rows' values there.
   struct NonZeros {
     // In order, and followed by the number of all features. Null if too few are left out.
@@ -20,29 +22,13 @@ class FloatColumns {
   };
 
  public:
-  using Value = T;
-  static constexpr int kRows = 6, kWidth = kTileVectors * kLanes<T>;
+  using Panels::kWidth, Panels::Panels;
+  static constexpr int kRows = 6;
+  static constexpr Index kStretch = 64;
 
-  FloatColumns(const Rows& source, RowList columns, const double* centre)
-      : depth_(source.n_columns()),
-        padded_(round_up(columns.size(), kWidth)),
-        centre_(centre, centre + depth_),
-        panels_(padded_ * depth_),
-        norms_(padded_) {
-    constexpr int lanes = kLanes<T>;
-    const Index stride = round_up(depth_, lanes);
-    const Buffer<T> rows(lanes * stride);
-    std::fill_n(rows.data(), lanes * stride, T(0));
-    for (Index first = 0; first < padded_; first += lanes) {
-      for (int lane = 0; lane < lanes; ++lane)
-        norms_[first + lane] = read_row(source, columns, first + lane, &rows[lane * stride]);
-      T* target = &panels_[first / kWidth * kWidth * depth_ + first % kWidth];
-      for (Index k = 0; k < depth_; k += lanes)
-        transpose_square<T, lanes>(&rows[k], stride, depth_ - k, target + k * kWidth, kWidth);
-    }
+  static double norm_of_stretch(const T* x, Index size) {
+    return DenseRows<T>{x, 1, size}.squared_norm(0);
   }
-
-  Index rows_per_block() const { return round_up(kBlockBytes / sizeof(T) / depth_ + 1, 4 * kRows); }
 
   // The number of values that `line` writes.
   Index padded() const { return padded_; }
@@ -95,9 +81,7 @@ class FloatColumns {
 
     void open(Index first_column) {
       first_column_ = first_column;
-      const Index depth = columns_.depth_, next = first_column + kWidth;
-      const Index bytes = next < columns_.padded_ ? kWidth * depth * sizeof(T) : 0;
-      lookahead_.aim(columns_.panels_.data() + next * depth, bytes, count_ / kRows);
+      lookahead_ = columns_.next_panel(first_column, count_ / kRows);
     }
 
     void tile(Index first_row, Measure measure, T* out) {
@@ -117,10 +101,6 @@ class FloatColumns {
   };
 
  private:
-  // A sum that restarts this often loses several times less to rounding than one long sum. The
-  // error bound in svm/_kernel/arithmetic.py counts on it.
-  static constexpr Index kStretch = 64;
-
   // Writes the lists to `features` and `values`, if that leaves out a quarter of the features.
   template <int kHeight>
   NonZeros list_non_zeros(const T* rows, Index* features, T* values) const {
@@ -162,18 +142,8 @@ class FloatColumns {
         sums[r][v] += term(x[row_of(r) * stride], z);
       });
     };
-    const auto add_up = [&](auto add_stretch) __attribute__((always_inline)) {
-      for (Index start = 0;; start += kStretch) {
-        for_each_sum<count>([&](int r, int v) { sums[r][v] = Vec<T>{}; });
-        const Index end = std::min(depth, start + kStretch);
-        add_stretch(start, end);
-        if (start) for_each_sum<count>([&](int r, int v) { sums[r][v] += load(place(r, v)); });
-        if (end == depth) break;
-        for_each_sum<count>([&](int r, int v) { store(place(r, v), sums[r][v]); });
-      }
-    };
     const auto add_all = [&](auto term) __attribute__((always_inline)) {
-      add_up([&](Index start, Index end) __attribute__((always_inline)) {
+      this->add_up(sums, out, [&](Index start, Index end) __attribute__((always_inline)) {
         for (Index k = start; k < end; ++k) add_feature(k, rows + k, depth, term);
       });
     };
@@ -183,7 +153,7 @@ class FloatColumns {
     }
     const auto product = [](T x, Vec<T> z) { return x * z; };
     if (listed.features) {
-      add_up([&](Index, Index end) __attribute__((always_inline)) {
+      this->add_up(sums, out, [&](Index, Index end) __attribute__((always_inline)) {
         for (; *listed.features < end; listed.values += kHeight)
           add_feature(*listed.features++, listed.values, 1, product);
       });
@@ -198,28 +168,6 @@ class FloatColumns {
       store(place(r, v), squared_distance<T>(sums[r][v], row_norms[row_of(r)], column_norms));
     });
   }
-
-  // Writes the centred row, or zeros past the end of the list, and returns its squared norm.
-  T read_row(const Rows& source, RowList rows, Index position, T* target) const {
-    const double* centre = centre_.data();
-    const Index depth = depth_;
-    if (position >= std::ssize(rows)) {
-      std::fill_n(target, depth, T(0));
-      return 0;
-    }
-    source.visit([&](const auto& view) {
-      if (position + 2 < std::ssize(rows)) view.prefetch(rows[position + 2]);
-      if (view.kSparse) {
-        for (Index k = 0; k < depth; ++k) target[k] = T(-centre[k]);
-      }
-      view.for_each(rows[position], [=](Index k, double x) { target[k] = T(x - centre[k]); });
-    });
-    return T(DenseRows<T>{target, 1, depth}.squared_norm(0));
-  }
-
-  Index depth_, padded_;
-  std::vector<double> centre_;
-  Buffer<T> panels_, norms_;
 };
 
 }  // namespace hingemix

@@ -1,4 +1,4 @@
-// What the three kinds of packed columns have in common.
+// What all kinds of packed columns have in common.
 //
 // The rows that index a kernel block's columns are packed once, into panels of kWidth. A `Block`
 // gathers some of the rows that index its rows. `Block::tile` then writes the dot products or
@@ -19,6 +19,9 @@ using RowList = std::span<const Index>;
 
 // With six rows, the sums fill three quarters of the registers.
 inline constexpr int kTileVectors = kVectorRegisters / 8;
+
+// Whole tiles of any kind make a strip of this many rows.
+inline constexpr int kStripRows = 24;
 
 // A gathered block of about this many bytes stays in the second-level cache beside a panel.
 inline constexpr Index kBlockBytes = 512 << 10;

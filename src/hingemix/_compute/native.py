@@ -8,13 +8,13 @@ from importlib.util import find_spec
 from types import ModuleType
 
 _MODULE_PREFIX = "hingemix._compute._native_"
+_cpu = import_module("hingemix._compute._cpu")
 
 #: The levels that were built and that this CPU runs, narrowest first.
 LEVELS: tuple[str, ...] = tuple(
-    name
-    for name in import_module("hingemix._compute._cpu").supported_levels()
-    if find_spec(_MODULE_PREFIX + name)
+    name for name in _cpu.supported_levels() if find_spec(_MODULE_PREFIX + name)
 )
+_HAS_SEPARATE_ADDERS: bool = _cpu.has_separate_adders()
 
 
 def _load(name: str) -> ModuleType:
@@ -36,6 +36,11 @@ def core() -> ModuleType:
 def level() -> str:
     """The name of the instruction set in use."""
     return _module.__name__.removeprefix(_MODULE_PREFIX)
+
+
+def adds_beside_products() -> bool:
+    """Whether a loop gains by trading multiplications for additions. That takes 32 registers."""
+    return _HAS_SEPARATE_ADDERS and level() == "avx512"
 
 
 @contextmanager

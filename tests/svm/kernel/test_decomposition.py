@@ -37,7 +37,8 @@ def assert_optimal(model, X, y):
 def test_neighbourhoods_reach_the_optimum_of_a_narrow_kernel(machine):
     X, y = noisy_rows(1500, 3)
     y = y if machine == "SVR" else (y > 0).astype(int)
-    model = getattr(hingemix, machine)(gamma=8, cache_size=SMALL_CACHE)
+    options = {} if machine == "NuSVC" else {"C": 30}
+    model = getattr(hingemix, machine)(gamma=8, cache_size=SMALL_CACHE, **options)
     sizes, neighbourhood = [], solver._WorkingSet.neighbourhood
 
     def recording(*arguments):

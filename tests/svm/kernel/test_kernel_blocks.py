@@ -10,6 +10,7 @@ from scipy import sparse
 
 from hingemix._compute.native import core
 from hingemix._compute.threads import OutOfTimeError, Workers
+from hingemix.svm._kernel import arithmetic
 from hingemix.svm._kernel.arithmetic import Features, feature_source
 from hingemix.svm._kernel.cache import Arena, RowCache
 from hingemix.svm._kernel.kernels import Kernel
@@ -18,6 +19,21 @@ from tests.svm.kernel.machines import in_storage, plain_kernel
 from tests.svm.kernel.oracle import exact_kernel
 
 STORAGES = ["float64", "float32", "bytes", "over 255", "sparse", "sparse bytes"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def without_pairs():
+    """So that a test meets the same loops on every CPU. ``in_pairs`` gives the others."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(arithmetic, "adds_beside_products", lambda: False)
+        yield
+
+
+def in_pairs(X, gamma):
+    features = Features(X, Workers(1), try_bytes=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(arithmetic, "adds_beside_products", lambda: True)
+        return feature_source(Kernel("rbf", gamma), features, features)
 
 
 @pytest.mark.parametrize("storage", STORAGES)
@@ -111,6 +127,45 @@ def test_every_value_is_within_its_error_bound(level, name, storage, seed):
         each.pack(rows).fill(rows, block, rows, 0)
         assert (np.abs(block - expected) <= np.outer(*[each.rounding[0]] * 2)).all()
     assert name != "rbf" or source.rounding[0].max() ** 2 <= 1e-10
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    n_features=st.sampled_from([12, 13, 14, 95, 96, 97, 98, 200]),
+    shape=st.sampled_from(["normal", "equal", "opposite", "far row", "wide feature"]),
+)
+def test_distances_in_pairs_of_features(level, seed, n_features, shape):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_rows := random.integers(20, 140), n_features))
+    if shape in ("equal", "opposite"):
+        X = X / 100 + X[:, :1] * (1 if shape == "equal" else -1) ** np.arange(n_features)
+    X[3] *= 5 if shape == "far row" else 1
+    X[:, 1] *= 5 if shape == "wide feature" else 1
+    X[-1] = X[0]
+    source, rows = in_pairs(X, 1 / n_features), np.arange(n_rows)
+    assert source.arithmetic == "Paired"
+    expected = exact_kernel(X, X, "rbf", 1 / n_features, 0, 3)
+    for each, tolerance in ((source, 1e-13), (source.in_float32(), 3e-5)):
+        block, shuffled = np.empty((2, n_rows, n_rows), each.dtype)
+        each.pack(rows).fill(rows, block, rows, 0)
+        errors = np.abs(block - expected)
+        assert errors.max() < tolerance
+        assert (errors <= np.outer(*[each.rounding[0]] * 2)).all()
+        # A cache relies on the same bits for a pair of rows, wherever they meet.
+        order = random.permutation(n_rows)
+        each.pack(order).fill(order, shuffled, order, 0)
+        np.testing.assert_array_equal(shuffled, block[:, order])
+        np.testing.assert_array_equal(block, block.T)
+        assert block[0, -1] == block[0, 0] == 1
+
+
+def test_pairs_are_left_out_where_they_would_be_slower_or_less_exact():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, 60))
+    assert in_pairs(X[:, :5].copy(), 0.1).arithmetic == "Float"
+    assert in_pairs(np.eye(60)[random.integers(60, size=200)], 0.1).arithmetic == "Float"
+    ways = [(one.arithmetic, one.by_differences) for one in (in_pairs(X, g) for g in (1, 20, 1e3))]
+    assert ways == [("Paired", False), ("Float", False), ("Float", True)]
 
 
 def test_an_unknown_kernel_is_refused_and_not_taken_for_another():

@@ -3,7 +3,8 @@
 Storage decides between exact integer products of bytes, dense floats and sparse floats. A distance
 is then quickest as ‖x‖² + ‖z‖² − 2x·z, but this cancels for rows that are far from the origin. So
 dense rows are centred first, and where the bound is still too large, distances come from direct
-differences. Last, a fit may try float32; see precision.py.
+differences. On some CPUs, dense distances take the features in pairs; see
+cpp/kernel/paired_columns.hpp. Last, a fit may try float32; see precision.py.
 """
 
 import math
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hingemix._compute.native import core
+from hingemix._compute.native import adds_beside_products, core
 from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores, native_rows, row_spans
 from hingemix._compute.threads import Workers
@@ -41,6 +42,8 @@ _CONSTANT = 1e-28
 _STRETCH = 64
 # They skip a feature that equals the centre in all rows of a tile. A sample shows how often.
 _ROWS_PER_TILE, _TILE_SAMPLE = 6, 128
+# Pairs skip no feature, but take this share of the time. With few features they gain nothing.
+_PAIRED_SHARE, _FEWEST_PAIRED_FEATURES = 0.75, 12
 
 
 class Features:
@@ -118,6 +121,19 @@ class Features:
         """Each row's squared distance from ``centre``."""
         return self._for_each_row(partial(core().squared_distances, self.native(), self.centre))
 
+    def used_in_tiles(self, origin: Floats) -> float:
+        """The mean number of features that a tile cannot skip, as it does most one-hot columns."""
+        sample = self.sample(_TILE_SAMPLE)
+        return float((1 - (sample == origin).mean(axis=0) ** _ROWS_PER_TILE).sum())
+
+    @cached_property
+    def suits_pairs(self) -> bool:
+        """Whether distances are quicker in pairs of features than by skipping some."""
+        width = self.X.shape[1]
+        if width < _FEWEST_PAIRED_FEATURES:
+            return False
+        return self.used_in_tiles(self.centre) > _PAIRED_SHARE * width
+
     def _for_each_row(self, compute: Callable[[int, Floats], None]) -> Floats:
         """``compute(first, out)`` writes a number for each row from ``first`` on."""
         values = np.empty(self.X.shape[0])
@@ -185,7 +201,7 @@ class FeatureSource:
     kernel: Kernel
     #: The left matrix. Error bounds are for its rows.
     features: Features
-    #: "Byte", "Float", "Sparse" or "Device".
+    #: "Byte", "Float", "Paired", "Sparse" or "Device".
     arithmetic: str
     #: The two matrices as the loops read them, and the function that they apply.
     left: Any
@@ -209,16 +225,26 @@ class FeatureSource:
 
     @cached_property
     def cost_in_tiles(self) -> float:
-        """``cost`` without the features that a tile skips, as it does most one-hot columns."""
+        """``cost`` without the features that a tile skips."""
         if self.arithmetic != "Float" or self.by_differences:
             return self.cost
-        sample = self.features.sample(_TILE_SAMPLE)
-        return float((1 - (sample == self.origin).mean(axis=0) ** _ROWS_PER_TILE).sum())
+        return self.features.used_in_tiles(self.origin)
 
     @cached_property
     def rounding(self) -> Floats:
         magnitudes = self.kernel.definition.magnitudes(self.kernel, self._lengths)
-        return np.sqrt((self._errors(self._lengths, self.depth + 12), magnitudes))
+        return np.sqrt((self._errors(self._lengths, self._n_roundings), magnitudes))
+
+    @property
+    def _n_roundings(self) -> int:
+        """Besides the sum's own, centring and norms take 12 roundings.
+
+        In pairs, the terms of a product add up to at most ½(‖x‖ + ‖z‖)², and a norm to twice its
+        usual size. The norms are summed in float64.
+        """
+        if self.arithmetic != "Paired":
+            return self.depth + 12
+        return (3 if self.dtype == FLOAT64 else 1) * (self.depth + 2) + 28
 
     @cached_property
     def usual_errors(self) -> Floats:
@@ -230,7 +256,7 @@ class FeatureSource:
         return self.features.squared_norms if self.centre is None else self.features.centred_norms
 
     def _errors(self, lengths: Any, n_roundings: float) -> Floats:
-        """The e(x) of kernels.py. Besides the sum's own, centring and norms take 12 roundings."""
+        """The e(x) of kernels.py."""
         roundoff, definition = _ROUNDOFF[self.dtype], self.kernel.definition
         kappa, has_no_cancellation = n_roundings * roundoff, self.by_differences
         if self.arithmetic == "Byte":
@@ -248,7 +274,7 @@ class FeatureSource:
         """Whether distances by products could leave too large an error."""
         if not self.kernel.definition.takes_distances:
             return False
-        return self._errors(float(self._lengths.max()), self.depth + 12) > LARGEST_ERROR  # type: ignore[return-value]
+        return self._errors(float(self._lengths.max()), self._n_roundings) > LARGEST_ERROR  # type: ignore[return-value]
 
     def in_float32(self) -> Self | None:
         """The same source in float32, unless that would leave its range or be far off."""
@@ -331,7 +357,12 @@ class _FeatureColumns:
 
 
 def feature_source(
-    kernel: Kernel, left: Features, right: Features, *, by_differences: bool = False
+    kernel: Kernel,
+    left: Features,
+    right: Features,
+    *,
+    by_differences: bool = False,
+    may_pair: bool = True,
 ) -> FeatureSource:
     """The quickest source in float64 whose distances are right."""
     takes_distances, width = kernel.definition.takes_distances, left.X.shape[1]
@@ -353,11 +384,14 @@ def feature_source(
         arithmetic, cost, depth = "Float", width, min(width, _STRETCH) + width // _STRETCH
         rows, columns = left.native(), right.native()
         centre = left.centre if takes_distances and not by_differences else None
+        if centre is not None and may_pair and adds_beside_products() and left.suits_pairs:
+            arithmetic = "Paired"
     source = FeatureSource(
         kernel, left, arithmetic, rows, columns, function, centre, by_differences, cost, depth
     )
     if not by_differences and source.cancels():
-        return feature_source(kernel, left, right, by_differences=True)
+        is_paired = arithmetic == "Paired"
+        return feature_source(kernel, left, right, by_differences=not is_paired, may_pair=False)
     return source
 
 

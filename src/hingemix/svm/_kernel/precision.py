@@ -174,7 +174,7 @@ class CertifiedSolver:
                 return found
             if left > error / 2:
                 break
-            corrected = np.union1d(corrected, problem.unsettled(4 * (error + goal.tol)))
+            corrected = problem.union(corrected, problem.unsettled(4 * (error + goal.tol)))
         return None
 
     def _measure(self, source: FeatureSource, variables: Indices) -> tuple[float, Floats]:
@@ -253,7 +253,7 @@ class CertifiedSolver:
             ):
                 return
             near = problem.unsettled(4 * float(self._bounds().max()) + self.goal.tol)
-            yield np.union1d(near, problem.beta.nonzero()[0]) if takes_support else near
+            yield problem.union(near, problem.beta.nonzero()[0]) if takes_support else near
 
     def _correct_in_extended_precision(self, source: FeatureSource, variables: Indices) -> None:
         problem, reference = self.problem, source.reference

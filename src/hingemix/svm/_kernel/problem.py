@@ -86,6 +86,12 @@ class DualProblem:
         found = np.empty(len(self), np.int64)
         return found[: core().unsettled_variables(self.table, self.split, slack, found)]
 
+    def union(self, some: Indices, others: Indices) -> Indices:
+        """The variables of both lists, in order. ``np.union1d`` takes many times longer."""
+        is_listed = np.zeros(len(self), bool)
+        is_listed[some] = is_listed[others] = True
+        return is_listed.nonzero()[0]
+
     def restricted_to(self, variables: Indices) -> "DualProblem":
         """The problem in some variables, given in order, while the others stay where they are."""
         split = int(np.searchsorted(variables, self.split))

@@ -122,7 +122,9 @@ class TrainingSamples:
         features = self.features.without_bytes()
         # On few values, differences take less time than choosing a centre and checking its bound.
         is_tiny = self.shape[0] ** 2 * self.shape[1] <= _MOST_TINY_PRODUCTS
-        return feature_source(self.kernel_at(gamma), features, features, by_differences=is_tiny)
+        return feature_source(
+            self.kernel_at(gamma), features, features, by_differences=is_tiny, may_pair=False
+        )
 
     def take(self, rows: Indices) -> Any:
         """What prediction needs of these rows."""

@@ -518,7 +518,7 @@ class _Run:
 
 
 def _rounded_once(source: KernelSource) -> KernelSource:
-    if not isinstance(source, FeatureSource) or source.arithmetic not in ("Float", "Sparse"):
+    if not isinstance(source, FeatureSource) or source.arithmetic in ("Byte", "Device"):
         return source
     return RoundedSource.of(source.in_float64()) if source.dtype == FLOAT32 else source
 

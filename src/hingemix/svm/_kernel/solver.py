@@ -8,11 +8,11 @@ Method
     then updates all residuals with one blocked kernel product. The part is either a working set of
     the worst violators or, once most variables have settled at a bound, all the others. The second
     choice is called shrinking; if those variables are too many for a working set, this same method
-    solves them. If the kernel is narrow and the free variables overflow the working set, the part
-    is the neighbourhood of the worst violator, as in domain decomposition. With another kernel,
-    rounds that gain little go past their part's optimum, as in successive over-relaxation. A part
-    is solved by sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and by Newton's method
-    (newton.py) where SMO is slow.
+    solves them. Rounds can be slow if the free variables overflow the working set. With a narrow
+    kernel, the part is then the neighbourhood of the worst violator, as in domain decomposition.
+    With another kernel, rounds go past their part's optimum, as in successive over-relaxation. A
+    part is solved by sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and by Newton's
+    method (newton.py) where SMO is slow.
 
 Stopping rule
     The KKT violation is at most ``tol``, and the relative duality gap at most ``max_gap``; see
@@ -83,9 +83,10 @@ _DISTANT_VIOLATORS = 32
 _LEAST_INTAKE, _USUAL_INTAKE = 128, 384
 # Every step of the inner solver reads all members, so idle ones go once the rest are this few.
 _BUSY_SHARE = 0.75
-# A sweep moves as many variables as are free. Between these numbers of sweeps, the factor of
-# over-relaxation rises from 1 to its largest value. A quicker fit would only be slowed by it.
-_SLOW_SWEEPS, _MOST_RELAXATION = (5, 10), 1.45
+# A sweep moves as many variables as are free. After the first number of sweeps a fit is slow, and
+# tries neighbourhoods. Up to the second, the factor of over-relaxation then rises from 1 to its
+# largest value. A quicker fit would only be slowed by either.
+_SLOW_SWEEPS, _MOST_RELAXATION = (4, 10), 1.45
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ class Solver:
             members, capacity = problem.unsettled(0.2 * found.violation), self.capacity(view.dtype)
             free = np.flatnonzero(problem.is_free())
             if len(members) > capacity >= len(free) + _LEAST_INTAKE:
-                members = np.union1d(free, problem.worst_violators(capacity - len(free)))
+                members = problem.union(free, problem.worst_violators(capacity - len(free)))
             if 0 < len(members) <= capacity:
                 working.take_in(problem, members)
                 tolerance = max(sought, _UNSETTLED_SHARE * found.violation)
@@ -377,14 +378,16 @@ class _WorkingSet:
         )
         if len(self.members):
             return chosen
-        return np.union1d(chosen, free[: self.capacity - len(chosen)])
+        return problem.union(chosen, free[: self.capacity - len(chosen)])
 
     def neighbourhood(self, problem: DualProblem, candidates: Indices) -> Indices:
         """The candidates that are most like the worst violator; none unless the kernel is narrow.
 
         Similar rows have nearly equal columns of K. Unless they move together, each one's step
-        mostly undoes those of the others.
+        mostly undoes those of the others. Where no rows are similar, a few sweeps end the fit.
         """
+        if self.n_sweeps < _SLOW_SWEEPS[0]:
+            return candidates[:0]
         self._n_requests += 1
         # The test costs a row of the kernel, so after two failures in a row it is made less often.
         if self._n_requests > 2 and self._n_requests % _ROUNDS_PER_TEST:
@@ -395,11 +398,12 @@ class _WorkingSet:
         row, size = np.zeros(len(problem)), self.capacity - len(worst)
         self.view.add_products(centre, np.ones(1), row)
         similarity = np.abs(row[candidates])
-        near, far = np.split(np.argpartition(-similarity, size), [size])
-        if not similarity[far].mean() < _NARROW * similarity.mean():
+        # The few least similar rows are far away under any kernel, so at least half are judged.
+        n_far = max(len(candidates) - size, len(candidates) // 2)
+        if not np.partition(similarity, n_far)[:n_far].mean() < _NARROW * similarity.mean():
             return worst[:0]
         self._n_requests = 0
-        return np.union1d(candidates[near], worst)
+        return problem.union(candidates[np.argpartition(-similarity, size)[:size]], worst)
 
     def take_in(self, problem: DualProblem, chosen: Indices) -> None:
         """Make the chosen variables members, in place of those that have long been at a bound."""
