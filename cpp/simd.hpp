@@ -105,6 +105,14 @@ HINGEMIX_INLINE Vec<To> load_as(const From* source) {
 
 template <class V>
 HINGEMIX_INLINE V lane_max(V a, V b) {
+#if defined(__AVX512F__)
+  // GCC may choose a comparison and a masked move, which take three times as long in a chain.
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm512_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm512_max_pd(a, b);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_max_pd(a, b);
+#endif
   return a > b ? a : b;
 }
 

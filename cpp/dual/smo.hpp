@@ -112,6 +112,7 @@ class Smo {
       residual()[k] = T(dual.residual[members[k]] - centres[group_of(k)]);
       diagonal()[k] = T(gram.diagonal(k) + dual.shift[members[k]]);
       is_diagonal_constant_ &= diagonal()[k] == diagonal()[0];
+      has_shift_ |= dual.shift[members[k]] != 0;
       update_barriers(k);
     }
   }
@@ -162,40 +163,25 @@ class Smo {
     return positions;
   }
 
-  // The highest of score(k) - reference, with its position in its lowest bits. Only the best of
-  // each kGroup vectors is given a position, which is then that in the group's first vector.
-  template <int kGroup, class Score>
-  static HINGEMIX_INLINE IntLike<T> highest(Index begin, Index end, T reference, Score score) {
+  // The highest of score(k) - reference, with its position in its lowest bits. Calls `score` once
+  // for each vector. `next_row` is the kernel row that the scores read for the first time.
+  template <class Score>
+  HINGEMIX_INLINE IntLike<T> search(T reference, const T* next_row, Score score) const {
     Vec<T> best = broadcast(-2 * kFar);
-    Bits positions = first_positions() + IntLike<T>(begin);
-    const auto keep = [&](Vec<T> scores) {
-      best = lane_max((Vec<T>)(((Bits)(scores - reference) & ~kPositionMask) | positions), best);
+    Bits positions = first_positions();
+    const auto keep = [&](Index k) __attribute__((always_inline)) {
+      best = lane_max((Vec<T>)(((Bits)(score(k) - reference) & ~kPositionMask) | positions), best);
+      positions += kStep;
     };
-    Index k = begin;
-    for (; k + kGroup * kStep <= end; k += kGroup * kStep, positions += kGroup * kStep) {
-      Vec<T> scores = score(k);
-      HINGEMIX_UNROLL for (int v = 1; v < kGroup; ++v) {
-        scores = lane_max(score(k + v * kStep), scores);
-      }
-      keep(scores);
+    constexpr int line = kCacheLine / sizeof(T);
+    const Index end = padded_;
+    Index k = 0;
+    for (; k + kAhead < end; k += line) {
+      __builtin_prefetch(next_row + k + kAhead);
+      HINGEMIX_UNROLL for (int at = 0; at < line; at += kStep) keep(k + at);
     }
-    for (; k < end; k += kStep) keep(score(k));
+    for (; k < end; k += kStep) keep(k);
     return std::bit_cast<IntLike<T>>(max_lanes(best));
-  }
-
-  // Calls `score` once for each vector. A long search finds the best group first, and then calls
-  // `again` in that group. `next_row` is the kernel row that the scores read for the first time.
-  template <class Score, class Again>
-  HINGEMIX_INLINE IntLike<T> search(T reference, const T* next_row, Score score,
-                                    Again again) const {
-    constexpr int group = 4, width = group * kStep;
-    if (padded_ < 16 * width) return highest<1>(0, padded_, reference, score);
-    const IntLike<T> found = highest<group>(0, padded_, reference, [&](Index k) {
-      if (k % (kCacheLine / sizeof(T)) == 0) __builtin_prefetch(next_row + k + kAhead);
-      return score(k);
-    });
-    const Index begin = (found & kPositionMask) / width * width;
-    return highest<1>(begin, std::min(begin + width, padded_), reference, again);
   }
 
   // Scores are taken from a `reference` near the highest residual, so that the bits given up to the
@@ -204,14 +190,13 @@ class Smo {
   Index find_riser(int group, T reference, const T* next_row = nullptr, Fall fall = nullptr) {
     T* residuals = residual();
     const T* barrier = rise_barrier(group);
-    const auto score = [=](Index k) { return load(residuals + k) - load(barrier + k); };
     const auto update_and_score = [=](Index k) {
       Vec<T> r = load(residuals + k);
       if constexpr (!std::is_null_pointer_v<Fall>) store(residuals + k, r -= fall(k));
       return r - load(barrier + k);
     };
     const Index found =
-        search(reference, next_row ? next_row : residuals, update_and_score, score) & kPositionMask;
+        search(reference, next_row ? next_row : residuals, update_and_score) & kPositionMask;
     return found < std::ssize(members_) ? found : 0;
   }
 
@@ -234,14 +219,14 @@ class Smo {
         const Vec<T> excess = (high - load(residuals + k)) - load(barrier + k);
         return excess * rough_inverse_root(lane_max(curvature(k), flattest));
       };
-      return search(0, kernel, score, score);
+      return search(0, kernel, score);
     };
     // `curvature` gives `share` times each pair's own. A conjugate direction has less. A hundredth
     // is left, or a pair that repeats the last direction would seem to gain without limit.
     const auto best = [&](T share, auto curvature) __attribute__((always_inline)) {
       if (direction_.is_empty()) return best_by(curvature);
       const T* slopes = slope();
-      const T factor = T(std::sqrt(0.99 * share / curvature_)), first = factor * slopes[riser];
+      const T factor = T(std::sqrt(0.99 * share * inverse_curvature_)), first = factor * slopes[riser];
       return best_by([&](Index k) {
         const Vec<T> overlap = first - factor * load(slopes + k);
         return curvature(k) - overlap * overlap;
@@ -267,7 +252,7 @@ class Smo {
     Index& lowest = lowest_[group];
     if (is_under(lowest)) return true;
     const auto excess = [&](Index k) { return (high - load(residuals + k)) - load(barrier + k); };
-    const Index found = search(T(tolerance), residuals, excess, excess) & kPositionMask;
+    const Index found = search(T(tolerance), residuals, excess) & kPositionMask;
     lowest = found < std::ssize(members_) ? found : 0;
     return is_under(lowest);
   }
@@ -292,10 +277,11 @@ class Smo {
     const double excess = double(residual()[up]) - residual()[down];
     const double shift_up = dual_.shift[members_[up]], shift_down = dual_.shift[members_[down]];
     const auto shift_residuals = [&](T amount) {
+      if (!has_shift_) return;
       residual()[up] -= T(amount * shift_up), residual()[down] += T(amount * shift_down);
     };
     const double overlap = direction_.is_empty() ? 0 : double(slope()[up]) - slope()[down];
-    const T factor = T(-overlap / curvature_);
+    const T factor = T(-overlap * inverse_curvature_);
     const double left = curvature + factor * overlap, length = excess / left;
     // Most steps of an easy problem meet a bound, and a direction would only cost time there.
     const bool is_worth_it = is_conjugate_ && n_free_steps_ >= 2;
@@ -303,7 +289,7 @@ class Smo {
     const double noise = sizes * kEpsilon + double(factor) * factor * noise_;
     if (is_worth_it && left > std::max(1e-3 * curvature, 16 * noise) &&
         direction_.turn_and_move(factor, include(up), include(down), length)) {
-      curvature_ = left, noise_ = noise;
+      inverse_curvature_ = 1 / left, noise_ = noise;
       rise_barrier(group_of(down))[down] = fall_barrier(group_of(up))[up] = 0;
       const T amount = T(length);
       T* slopes = slope();
@@ -313,7 +299,7 @@ class Smo {
         store(slopes + k, turned);
         return amount * turned;
       });
-      slopes[up] += T(shift_up), slopes[down] -= T(shift_down);
+      if (has_shift_) slopes[up] += T(shift_up), slopes[down] -= T(shift_down);
       return riser;
     }
     direction_.clear(beta_);
@@ -351,14 +337,16 @@ class Smo {
   bool is_conjugate_;
   Buffer<T> memory_;
   Direction direction_;
-  // The objective's curvature along the direction, and the usual rounding error of that.
-  double curvature_ = 1, noise_ = 0;
+  // One over the objective's curvature along the direction, and that curvature's usual error.
+  double inverse_curvature_ = 1, noise_ = 0;
   // The steps since one met a bound.
   Index n_free_steps_ = 0;
   T second_reference_ = 0;
   Index lowest_[2] = {};
   // All values on the diagonal are equal, as those of the RBF kernel are.
   bool is_diagonal_constant_ = true;
+  // Without shifts, single residuals need no writes, which would delay the next read of a vector.
+  bool has_shift_ = false;
 };
 
 }  // namespace hingemix
