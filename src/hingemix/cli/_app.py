@@ -1,5 +1,7 @@
 """The ``hingemix`` command: its subcommands, ``--version``, and mistakes without tracebacks."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,6 +23,8 @@ from hingemix.cli._predict import predict
 from hingemix.cli._run import run
 from hingemix.cli._show import show
 from hingemix.cli._study import study
+
+_YOUNG_COLLECTIONS_PER_FULL = 1000
 
 app = typer.Typer(
     help="Fast, certified support vector machines, Gaussian mixtures and bagging.",
@@ -80,14 +84,27 @@ def _own_messages() -> Iterator[None]:
     sys.excepthook = excepthook
 
 
+@contextmanager
+def _few_full_collections() -> Iterator[None]:
+    """Searching the imported libraries for garbage takes a fifth of a short command's time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], _YOUNG_COLLECTIONS_PER_FULL)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit."""
     # `run` leaves its program here, to start once Python's own ways of reporting are back.
     programs: list[Callable[[], None]] = []
-    with _own_messages():
+    with _own_messages(), _few_full_collections():
         try:
             app(arguments, prog_name="hingemix", obj=programs)
         except SystemExit:
             if not programs:
+                # Our files are closed, so Python need not search for garbage when it exits.
+                atexit.register(gc.freeze)
                 raise
     programs[0]()

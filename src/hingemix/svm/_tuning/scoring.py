@@ -100,6 +100,14 @@ class PathScorer(NamedTuple):
         targets = self.targets if self.targets.n_classes else machine._read_targets(X, fold.y)
         return PathScorer(self.scorers, X, samples, targets, self.weights, (fold.offset, fold.unit))
 
+    def is_on(self, fold: Any) -> bool:
+        """Whether a ``PreparedFold`` has the very features and targets that this scorer has."""
+        X, targets = self.samples.X, self.targets
+        has_same_targets = targets.n_classes > 0 or (
+            (fold.offset, fold.unit) == self.scaling and np.array_equal(fold.y, targets.y)
+        )
+        return has_same_targets and fold.X.shape == X.shape and not (fold.X != X).sum()
+
     def score(self, path: Path, fits: list[Fit]) -> dict[float, dict[str, float]]:
         """For each C, the times and scores under their names in ``cv_results_``."""
         started, fold = time.perf_counter(), path.fold

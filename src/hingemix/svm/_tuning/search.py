@@ -319,7 +319,8 @@ class KernelSearch(Search):
         others = self._other_parameters()
         n_fits = len(others) * len(set(self.Cs_)) * len(folds) * len(scorer.targets)
         with progress_bar(self.verbose, "Tuning", n_fits) as advance:
-            if prepare is None:
+            # The same features, such as one-hot columns, let the folds share their kernel values.
+            if prepare is None or all(scorer.is_on(prepare(fold.train)) for fold in folds):
                 found = self._fit_paths(scorer, folds, workers, advance)
             else:
                 found = self._fit_prepared_paths(scorer, folds, prepare, workers, advance)
