@@ -46,18 +46,23 @@ constexpr auto power_of_two_polynomial() {
   return terms;
 }
 
-// x = exp(factor * x). Each step waits for the one before, so N vectors take their steps in turn.
+// The number s for which exp(factor * x) = 2^(s x).
+template <class T>
+HINGEMIX_INLINE T binary_scale(double factor) {
+  constexpr double largest = std::numeric_limits<T>::max();
+  return T(std::clamp(factor * std::numbers::log2e, -largest, largest));
+}
+
+// x = 2^(scale * x). Each step waits for the one before, so N vectors take their steps in turn.
 template <class T, int N>
-HINGEMIX_INLINE void exp_vectors(Vec<T> (&x)[N], double factor = 1) {
+HINGEMIX_INLINE void exp_vectors(Vec<T> (&x)[N], T scale = binary_scale<T>(1)) {
   using Bits = Vec<std::make_unsigned_t<IntLike<T>>>;
   constexpr int mantissa_bits = std::numeric_limits<T>::digits - 1;
   constexpr T lowest = std::numeric_limits<T>::min_exponent + 2;
-  constexpr double largest = std::numeric_limits<T>::max();
   // Adding this rounds to an integer and leaves that integer in the low bits.
   constexpr T rounder = T(3) * T(IntLike<T>(1) << (mantissa_bits - 1));
   constexpr auto terms = power_of_two_polynomial<T>();
   constexpr int degree = terms.size() - 1;
-  const T scale = T(std::clamp(factor * std::numbers::log2e, -largest, largest));
 
   Vec<T> shifted[N], r[N], series[N];
   HINGEMIX_UNROLL for (int v = 0; v < N; ++v) {
@@ -77,19 +82,20 @@ HINGEMIX_INLINE void exp_vectors(Vec<T> (&x)[N], double factor = 1) {
 template <class T>
 HINGEMIX_INLINE Vec<T> exp_lanes(Vec<T> x, double factor = 1) {
   Vec<T> one[1] = {x};
-  exp_vectors<T>(one, factor);
+  exp_vectors<T>(one, binary_scale<T>(factor));
   return one[0];
 }
 
 // values[i] = exp(factor * values[i]), for a whole number of vectors
 template <class T>
 HINGEMIX_INLINE void exp_of_multiple(T* values, Index count, double factor) {
-  constexpr int lanes = kLanes<T>, together = sizeof(T) == 4 ? 4 : 6;
+  constexpr int lanes = kLanes<T>, together = sizeof(T) == 8 && kVectorRegisters == 32 ? 6 : 4;
+  const T scale = binary_scale<T>(factor);
   Index at = 0;
   for (; at + together * lanes <= count; at += together * lanes) {
     Vec<T> x[together];
     HINGEMIX_UNROLL for (int v = 0; v < together; ++v) x[v] = load(values + at + v * lanes);
-    exp_vectors<T>(x, factor);
+    exp_vectors<T>(x, scale);
     HINGEMIX_UNROLL for (int v = 0; v < together; ++v) store(values + at + v * lanes, x[v]);
   }
   for (; at < count; at += lanes) store(values + at, exp_lanes<T>(load(values + at), factor));

@@ -39,8 +39,8 @@ def level() -> str:
 
 
 def adds_beside_products() -> bool:
-    """Whether a loop gains by trading multiplications for additions. That takes 32 registers."""
-    return _HAS_SEPARATE_ADDERS and level() == "avx512"
+    """Whether a loop gains by trading multiplications for additions."""
+    return _HAS_SEPARATE_ADDERS and level() != "baseline"
 
 
 @contextmanager

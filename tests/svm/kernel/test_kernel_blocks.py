@@ -33,6 +33,7 @@ def in_pairs(X, gamma):
     features = Features(X, Workers(1), try_bytes=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arithmetic, "adds_beside_products", lambda: True)
+        patch.setattr(arithmetic, "_PAIRS_WITH_AVX2", arithmetic._PAIRS_WITH_AVX512)
         return feature_source(Kernel("rbf", gamma), features, features)
 
 

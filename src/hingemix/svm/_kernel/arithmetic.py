@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hingemix._compute.native import adds_beside_products, core
+from hingemix._compute.native import adds_beside_products, core, level
 from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats, Indices, Matrix, linear_scores, native_rows, row_spans
 from hingemix._compute.threads import Workers
@@ -42,8 +42,9 @@ _CONSTANT = 1e-28
 _STRETCH = 64
 # They skip a feature that equals the centre in all rows of a tile. A sample shows how often.
 _ROWS_PER_TILE, _TILE_SAMPLE = 6, 128
-# Pairs skip no feature, but take this share of the time. With few features they gain nothing.
-_PAIRED_SHARE, _FEWEST_PAIRED_FEATURES = 0.75, 12
+# Pairs skip no feature, but take this share of the time, from this many features on. They gain less
+# with AVX2's few registers.
+_PAIRS_WITH_AVX512, _PAIRS_WITH_AVX2 = (0.75, 12), (0.9, 48)
 
 
 class Features:
@@ -130,9 +131,8 @@ class Features:
     def suits_pairs(self) -> bool:
         """Whether distances are quicker in pairs of features than by skipping some."""
         width = self.X.shape[1]
-        if width < _FEWEST_PAIRED_FEATURES:
-            return False
-        return self.used_in_tiles(self.centre) > _PAIRED_SHARE * width
+        share, fewest = _PAIRS_WITH_AVX512 if level() == "avx512" else _PAIRS_WITH_AVX2
+        return width >= fewest and self.used_in_tiles(self.centre) > share * width
 
     def _for_each_row(self, compute: Callable[[int, Floats], None]) -> Floats:
         """``compute(first, out)`` writes a number for each row from ``first`` on."""
