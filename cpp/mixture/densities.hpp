@@ -257,7 +257,7 @@ class ZeroSkippingDensities {
 // x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).
 template <class T>
 HINGEMIX_INLINE Vec<T> log_lanes(Vec<T> x) {
-  using Bits = Vec<IntLike<T>>;
+  using Bits = Vec<std::make_unsigned_t<IntLike<T>>>;
   constexpr int mantissa_bits = std::numeric_limits<T>::digits - 1;
   constexpr int n_terms = sizeof(T) == 8 ? 10 : 5;
   const Bits n = ((Bits)x - (Bits)broadcast(T(0.70710678118654752))) >> mantissa_bits;
@@ -267,7 +267,9 @@ HINGEMIX_INLINE Vec<T> log_lanes(Vec<T> x) {
   HINGEMIX_UNROLL for (int k = n_terms - 1; k >= 0; --k) {
     series = series * (t * t) + T(2) / (2 * k + 1);
   }
-  return __builtin_convertvector(n, Vec<T>) * T(0.69314718055994530942) + t * series;
+  // The lowest bit of this number is worth 1. AVX2 cannot convert 64-bit integers directly.
+  const Vec<T> whole = broadcast(T(IntLike<T>(1) << mantissa_bits));
+  return ((Vec<T>)((Bits)whole | n) - whole) * T(0.69314718055994530942) + t * series;
 }
 
 // For each row of a strip: the largest log-density, and the sum of the densities divided by it.

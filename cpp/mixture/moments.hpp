@@ -73,7 +73,9 @@ class Moments {
   static constexpr int kBlock = kVectorRegisters == 32 ? 4 : 3;
   static constexpr int kRowVectors = kVectorRegisters / 8;
   static constexpr int kProductRows = kVectorRegisters / 4;
-  static constexpr int kPanel = std::max(2 * kLanes<T>, kProductRows);
+  // With AVX2's four rows, two vectors would leave the multipliers waiting for their own sums.
+  static constexpr int kProductVectors = kVectorBytes == 32 ? 3 : 2;
+  static constexpr int kPanel = std::max(kProductVectors * kLanes<T>, kProductRows);
 
   // Compares rough counts of cycles for the two ways.
   bool few_enough(Index n_active) const {
@@ -220,13 +222,12 @@ class Moments {
       }
       if (j < d) add_lanes<T>(component.first + j, first, d - j);
     }
-    for (Index left = 0; left < d; left += 2 * lanes) {
+    for (Index left = 0; left < d; left += kProductVectors * lanes) {
       for (Index top = left / kProductRows * kProductRows; top < d; top += kProductRows) {
-        if (std::min(top + kProductRows, d) > left + lanes) {
-          add_product_block<2>(component, n_active, top, left);
-        } else {
-          add_product_block<1>(component, n_active, top, left);
-        }
+        const Index to_diagonal = (std::min(top + kProductRows, d) - left - 1) / lanes + 1;
+        with_size<kProductVectors>(std::min<Index>(kProductVectors, to_diagonal), [&]<int V>() {
+          add_product_block<V>(component, n_active, top, left);
+        });
       }
     }
   }

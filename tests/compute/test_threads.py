@@ -3,8 +3,15 @@ import tracemalloc
 
 import joblib
 import pytest
+from threadpoolctl import threadpool_limits
 
-from hingemix._compute.threads import Workers, checkpoint, resolve_n_jobs
+from hingemix._compute.threads import (
+    Workers,
+    _blas_libraries,
+    checkpoint,
+    resolve_n_jobs,
+    single_threaded_blas,
+)
 
 
 def test_nested_maps_keep_their_order():
@@ -82,3 +89,18 @@ def test_a_pool_that_is_dropped_ends_its_threads():
     for thread in meet_on_all_threads(Workers(3)):
         thread.join(60)
         assert not thread.is_alive()
+
+
+def test_the_blas_gets_its_threads_back_after_the_last_fit():
+    def counts():
+        return {library.num_threads for library in _blas_libraries()}
+
+    if not counts():
+        pytest.skip("This BLAS cannot be limited.")
+    with threadpool_limits(2, "blas"):
+        with pytest.raises(ZeroDivisionError), single_threaded_blas():
+            with single_threaded_blas():
+                assert counts() == {1}
+            assert counts() == {1}
+            raise ZeroDivisionError
+        assert counts() == {2}

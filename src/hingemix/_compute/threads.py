@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 import joblib
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -210,8 +210,9 @@ class Workers:
 
 
 @cache
-def _blas_controller() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[LibController]:
+    """Each is set directly, because ``threadpool_limits`` also gathers a report, which is slow."""
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class _BlasLimit:
@@ -220,7 +221,7 @@ class _BlasLimit:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.holders = 0
-        self.limiter: Any = None
+        self.usual_counts: list[int] = []
 
 
 _blas_limit = _BlasLimit()
@@ -231,7 +232,9 @@ def single_threaded_blas() -> Iterator[None]:
     """Keep the BLAS's spinning threads off the cores that our own threads use."""
     with _blas_limit.lock:
         if _blas_limit.holders == 0:
-            _blas_limit.limiter = _blas_controller().limit(limits=1)
+            _blas_limit.usual_counts = [library.num_threads for library in _blas_libraries()]
+            for library in _blas_libraries():
+                library.set_num_threads(1)
         _blas_limit.holders += 1
     try:
         yield
@@ -239,4 +242,5 @@ def single_threaded_blas() -> Iterator[None]:
         with _blas_limit.lock:
             _blas_limit.holders -= 1
             if _blas_limit.holders == 0:
-                _blas_limit.limiter.restore_original_limits()
+                for library, count in zip(_blas_libraries(), _blas_limit.usual_counts, strict=True):
+                    library.set_num_threads(count)

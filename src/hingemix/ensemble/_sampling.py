@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_random_state
 from sklearn.utils.random import sample_without_replacement
 
 from hingemix._compute.rows import Floats, Indices
+from hingemix._random import random_generator
 
 SEED_LIMIT = 2**31 - 1
 
@@ -29,7 +29,7 @@ def draw_seeds(random_state: Any, count: int) -> Indices:
     """Seeds from an int, RandomState or Generator. None leaves NumPy's global state alone."""
     if random_state is None or isinstance(random_state, np.random.Generator):
         return np.random.default_rng(random_state).integers(SEED_LIMIT, size=count)
-    return check_random_state(random_state).randint(SEED_LIMIT, size=count).astype(np.int64)
+    return random_generator(random_state).randint(SEED_LIMIT, size=count).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,14 +83,14 @@ class Resampling:
         return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())
 
     def draw(self, seed: int) -> Draw:
-        random = np.random.RandomState(seed)
+        random = random_generator(seed)
         features, units = self._features(random), self._units(random)
         rows = units if self.groups is None else self._rows_of(units, self.groups, random)
         return Draw(int(seed), rows, features)
 
     def left_out(self, seed: int) -> NDArray[np.bool_]:
         """The rows whose unit the member never drew."""
-        random = np.random.RandomState(seed)
+        random = random_generator(seed)
         self._features(random)
         is_unused = np.bincount(self._units(random), minlength=self.n_rows) == 0
         return is_unused if self.groups is None else is_unused[self.groups]

@@ -11,12 +11,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.blocks import Block, add, comes_in_blocks
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas, spans
+from hingemix._random import random_generator
 from hingemix._sklearn_private import num_samples, safe_indexing
 from hingemix._streaming import by_blocks, check_blocks, for_one_block, require_weight
 from hingemix._validation import check_weights
@@ -294,7 +294,7 @@ class FittedMixture(DensityMixin, BaseEstimator):
         # As in scikit-learn, only these three attributes count, so that they can be set by hand.
         weights, means = np.asarray(self.weights_, np.float64), np.asarray(self.means_, np.float64)
         covariances = self._covariances()
-        random = check_random_state(self.random_state)
+        random = random_generator(self.random_state)
         counts = random.multinomial(int(n_samples), weights / weights.sum())
         X = random.standard_normal((counts.sum(), means.shape[1]))
         roots = [_root(covariance) for covariance in covariances]

@@ -32,13 +32,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.executor import Executor, open_executor
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import progress_bar
+from hingemix._random import random_generator
 from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._validation import all_or_nothing
 from hingemix.mixture._distribution import bic
@@ -462,7 +462,7 @@ class GaussianMixtureSearch(DensityMixin, BaseEstimator):
             with progress_bar(self.verbose, "Mixtures", 2 * len(cells)) as advance:
                 settings = self.criterion, self.tol, self.reg_covar, self.max_iter, self.n_init
                 grid = Grid(cells, *settings, workers, advance)
-                found = grid.fit(placed_on(device, rows), check_random_state(self.random_state))
+                found = grid.fit(placed_on(device, rows), random_generator(self.random_state))
             run = self._choose({key: found[cell] for key, cell in table.items()}, constants)
         warn_of_swamped_columns(self.best_estimator_, run)
         self._warn(np.flatnonzero(~varies))

@@ -24,9 +24,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
-from sklearn.utils import check_random_state
 
 from hingemix._compute.rows import Floats, Indices
+from hingemix._random import random_generator
 from hingemix.mixture import _em_pass
 from hingemix.mixture._em import MStep, Source
 from hingemix.mixture._em_pass import whiten
@@ -74,7 +74,7 @@ def start_statistics(
     fixed: dict[str, Floats] | None = None,
 ) -> Iterator[Statistics]:
     """The ``n_init`` starts that the parameters of ``model`` ask for, each made when needed."""
-    random = check_random_state(model.random_state)
+    random = random_generator(model.random_state)
     diagonal = Family.named(model.covariance_type).layout is Layout.DIAGONAL
     summary = partial(
         _first_statistics, model.n_components, model.init_params, means, diagonal, fixed or {}

@@ -26,13 +26,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import roots_legendre
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hingemix._compute.memory import check_size
 from hingemix._compute.native import core
 from hingemix._compute.rows import Floats, Indices, Matrix
 from hingemix._compute.threads import Workers, checkpoint, spans
+from hingemix._random import random_generator
 from hingemix._streaming import load_together
 from hingemix._validation import check_features, finite_scores
 from hingemix.svm._kernel.kernels import Kernel
@@ -207,7 +207,7 @@ def _check_background(model: Any, X: Matrix, background: Any, *, is_sampled: boo
         )
     if not is_sampled or X.shape[0] <= _DEFAULT_BACKGROUND_ROWS:
         return X
-    return X[check_random_state(0).choice(X.shape[0], _DEFAULT_BACKGROUND_ROWS, replace=False)]
+    return X[random_generator(0).choice(X.shape[0], _DEFAULT_BACKGROUND_ROWS, replace=False)]
 
 
 def _dense(rows: Matrix) -> Floats:

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from hingemix._compute.rows import Floats, Indices
+from hingemix._random import random_generator
 from hingemix._sklearn_private import StrOptions
 from hingemix._streaming import ClassifierMixin
 from hingemix._validation import check_target, class_multipliers, encode_classes
@@ -66,7 +66,7 @@ class OneVsOneClassifier(ClassifierMixin, KernelMachine):
                 raise ValueError("Every class has a weight of zero.")
         job = super()._job(targets, weighted, gamma)
         if self.probability:
-            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+            seed = int(random_generator(self.random_state).randint(2**31 - 1))
             job.calibration = Calibration.stratified(targets.y, weights * (weighted > 0), seed)
         return job
 

@@ -13,12 +13,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from hingemix._compute.blocks import Sum
 from hingemix._compute.rows import Floats, Indices, Matrix
 from hingemix._compute.threads import OutOfTimeError, Workers, single_threaded_blas, spans
 from hingemix._progress import progress_bar
+from hingemix._random import random_generator
 from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._validation import check_parameters, check_room_for_weights
 from hingemix.svm._certificate import worst_certificate
@@ -162,7 +163,7 @@ class LinearSVM(BaseEstimator):
     def _seed(self) -> int:
         if self.random_state is None or isinstance(self.random_state, Integral):
             return int(self.random_state or 0)
-        return int(check_random_state(self.random_state).randint(2**31))
+        return int(random_generator(self.random_state).randint(2**31))
 
     def _warm_starts(
         self,

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from hingemix._compute.blocks import Block, Blocks, comes_in_blocks, is_dask
 from hingemix._compute.rows import Floats
 from hingemix._compute.threads import Workers, single_threaded_blas
 from hingemix._progress import gap_bar
+from hingemix._random import random_generator
 from hingemix._sklearn_private import Interval, StrOptions
 from hingemix._streaming import (
     BlockClassifierMixin,
@@ -158,7 +158,7 @@ class NystroemMachine(KernelMachine):
     def _seed(self) -> int:
         if self.random_state is None or isinstance(self.random_state, Integral):
             return int(self.random_state or 0)
-        return int(check_random_state(self.random_state).randint(2**31))
+        return int(random_generator(self.random_state).randint(2**31))
 
     def _choose_pass(self, X: Any) -> Callable:
         if self.device is None:

@@ -23,13 +23,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import check_random_state
 
 from hingemix._compute.blocks import Block, LocalBlocks
 from hingemix._compute.native import core
 from hingemix._compute.quantise import as_bytes
 from hingemix._compute.rows import Floats, Indices, Matrix, native_rows, row_spans, squared_norms
 from hingemix._compute.threads import Workers, checkpoint, spans
+from hingemix._random import random_generator
 from hingemix._validation import check_room_for_weights
 
 #: ``visits(start, stop)`` gives the rows of the steps ``start + 1`` to ``stop``.
@@ -103,7 +103,7 @@ def draw_seed(random_state: Any) -> int:
     """One seed for a whole run. None takes it from the system, never from NumPy's global state."""
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**63))
-    return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
+    return int(random_generator(random_state).randint(2**63, dtype=np.int64))
 
 
 def random_visits(seed: int, n_rows: int) -> Visits:
