@@ -1,5 +1,6 @@
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import pytest
@@ -91,16 +92,22 @@ def test_a_pool_that_is_dropped_ends_its_threads():
         assert not thread.is_alive()
 
 
-def test_the_blas_gets_its_threads_back_after_the_last_fit():
+@pytest.mark.parametrize("last", [0, 1])
+def test_the_blas_gets_its_threads_back_whichever_fit_ends_last(last):
     def counts():
         return {library.num_threads for library in _blas_libraries()}
 
     if not counts():
         pytest.skip("This BLAS cannot be limited.")
-    with threadpool_limits(2, "blas"):
-        with pytest.raises(ZeroDivisionError), single_threaded_blas():
-            with single_threaded_blas():
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as two:
+        # This gives up the test's own control of the limit.
+        with single_threaded_blas():
+            pass
+        for threads in ((one, two), (two, one)):
+            limits = single_threaded_blas(), single_threaded_blas()
+            for fit in (0, 1):
+                threads[fit].submit(limits[fit].__enter__).result()
+            for fit in (1 - last, last):
                 assert counts() == {1}
-            assert counts() == {1}
-            raise ZeroDivisionError
-        assert counts() == {2}
+                threads[fit].submit(limits[fit].__exit__, None, None, None).result()
+            assert counts() == {2}

@@ -215,6 +215,14 @@ def _blas_libraries() -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=True):
+        library.set_num_threads(count)
+        # threadpoolctl 3.8 would now ignore other threads, and another may be the last to finish.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
+
+
 class _BlasLimit:
     """Counts its holders, because the limit is process-wide and fits may overlap in threads."""
 
@@ -233,8 +241,7 @@ def single_threaded_blas() -> Iterator[None]:
     with _blas_limit.lock:
         if _blas_limit.holders == 0:
             _blas_limit.usual_counts = [library.num_threads for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
+            _set_blas_threads([1] * len(_blas_libraries()))
         _blas_limit.holders += 1
     try:
         yield
@@ -242,5 +249,4 @@ def single_threaded_blas() -> Iterator[None]:
         with _blas_limit.lock:
             _blas_limit.holders -= 1
             if _blas_limit.holders == 0:
-                for library, count in zip(_blas_libraries(), _blas_limit.usual_counts, strict=True):
-                    library.set_num_threads(count)
+                _set_blas_threads(_blas_limit.usual_counts)
