@@ -160,11 +160,12 @@ class CertifiedSolver:
         if error < goal.tol / 3:
             # A slightly better point leaves room for the error on both sides of the margin.
             descend(goal.tol - 2.2 * error)
-            return found if self._is_final(found := problem.optimality(errors)) else None
+            if self._is_final(found := problem.optimality(errors)):
+                return found
         # Iterative refinement. The rows that are not corrected keep their errors, but are too far
         # from the margin for those to matter.
         corrected = problem.unsettled(4 * (error + goal.tol))
-        for _ in range(_MOST_REFINEMENTS if len(corrected) else 0):
+        for turn in range(_MOST_REFINEMENTS if len(corrected) else 0):
             problem.residual[corrected] -= self._excess(source.in_float64(), corrected)
             if not self._is_final(descend(goal.tol * (1 - _RESERVE))):
                 break
@@ -172,7 +173,8 @@ class CertifiedSolver:
             errors[corrected] = measured[corrected]
             if self._is_final(found := problem.optimality(errors)):
                 return found
-            if left > error / 2:
+            # After the first correction, variables may move far where the objective is flat.
+            if turn and left > error / 2:
                 break
             corrected = problem.union(corrected, problem.unsettled(4 * (error + goal.tol)))
         return None

@@ -72,6 +72,8 @@ _FEW, _FEW_WITHOUT_CACHE = 0.25, 0.5
 _NEAR_THE_END, _LAST_SHARE = 40, 0.5
 # A working set of at least this size shrinks too, and each of its parts is solved to this share.
 _FEWEST_TO_SHRINK, _SHRUNK_SHARE = 200, 0.1
+# Of at least this many unsettled members some may be selected, for this many steps for each.
+_FEWEST_TO_SELECT, _STEPS_PER_SELECTED = 600, 5
 # A kernel is narrow if its values outside a neighbourhood are under this share of their mean.
 _NARROW = 0.25
 # A kernel that keeps proving wide is tested once in this many rounds.
@@ -177,14 +179,15 @@ class Solver:
 
         A short run on all variables finishes an easy problem. In a hard one it takes most of them
         to a bound, and the next rounds then work on a copy of the others' matrix. If they are too
-        many, the copy has the free ones and the worst violators.
+        many, the copy has the free ones and the worst violators. A start that leaves few variables
+        unsettled needs no first run.
         """
-        if turn and self.shrinking:
+        if self.shrinking:
             members, capacity = problem.unsettled(0.2 * found.violation), self.capacity(view.dtype)
             free = np.flatnonzero(problem.is_free())
             if len(members) > capacity >= len(free) + _LEAST_INTAKE:
                 members = problem.union(free, problem.worst_violators(capacity - len(free)))
-            if 0 < len(members) <= capacity:
+            if 0 < len(members) <= (capacity if turn else min(capacity, _FEW * len(problem))):
                 working.take_in(problem, members)
                 tolerance = max(sought, _UNSETTLED_SHARE * found.violation)
                 values = self._optimise(problem, working.members, working.gram, tolerance, budget)
@@ -326,10 +329,20 @@ class _StoredPart:
         problem.beta[variables] = values
 
     def smo_with_shrinking(self, tolerance: float, most_steps: int, is_conjugate: bool) -> int:
-        """Each step reads all the variables that it may choose, so leave out the settled ones."""
+        """Each step reads all the variables that it may choose, so leave out the settled ones.
+
+        On an ill-conditioned kernel few variables settle, but nearly all steps move the free ones.
+        Those then take short runs with only the worst violators.
+        """
         problem, steps = self.problem, 0
         while steps < most_steps and (violation := problem.optimality().violation) > tolerance:
-            slots, left = np.sort(self.slots[problem.unsettled()]), most_steps - steps
+            variables, left = problem.unsettled(), most_steps - steps
+            free = np.flatnonzero(problem.is_free())
+            intake = max(_LEAST_INTAKE, len(free) // 2)
+            if len(variables) >= max(_FEWEST_TO_SELECT, 2 * (len(free) + intake)):
+                variables = problem.union(free, problem.worst_violators(intake))
+                left = min(left, _STEPS_PER_SELECTED * len(variables))
+            slots = np.sort(self.slots[variables])
             if 2 * len(slots) <= len(problem):
                 gram = Arena.of_size(0).take(len(slots), len(slots), self.gram.dtype)
                 gram[:, len(slots) :] = 0
