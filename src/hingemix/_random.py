@@ -23,6 +23,6 @@ def random_generator(random_state: Any) -> np.random.RandomState:
     """
     if not isinstance(random_state, Integral):
         return check_random_state(random_state)
-    random = np.random.RandomState(np.random.MT19937(_EmptySeed()))
+    random = np.random.RandomState(np.random.MT19937(_EmptySeed()))  # type: ignore[arg-type]
     random.seed(int(random_state))
     return random

@@ -110,6 +110,30 @@ def test_tuning_draws_the_surface_and_keeps_the_best(run, tmp_path):
     assert (tmp_path / "a/b-validation.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("scale", ["none", "standard"])
+@pytest.mark.parametrize("model", ["svc", "svr"])
+def test_tuning_gives_the_held_out_scores_of_the_chosen_model(
+    trees, run, monkeypatch, model, scale, kernel
+):
+    y = trees.height + np.random.default_rng(1).normal(0, 4, len(trees))
+    table = trees[["soil", "height"]].assign(y=y if model == "svr" else np.where(y > 26, "b", "a"))
+    table.to_csv("two.csv", index=False)
+    command = "fit", "two.csv", "--model", model, "--scale", scale, "--kernel", kernel
+    with monkeypatch.context() as patch:
+        patch.setattr("hingemix._fitting.outcome.cross_validate", None)
+        tuned = run(*command, "--tune", "--C", "0.3,3", "--tol", 1e-6)
+    chosen = [word for name, value in tuned["best_params"].items() for word in (f"--{name}", value)]
+    plain = run(*command, *chosen, "--tol", 1e-6)
+    scores = [key for key in plain if key.startswith(("cv_", "train"))]
+    assert len(scores) >= 4
+    for key in scores:
+        if isinstance(plain[key], float):
+            assert tuned[key] == pytest.approx(plain[key], abs=2e-3), key
+        else:
+            assert key in tuned
+
+
 def notes_of(outcome):
     """A command that failed would also lack a note."""
     assert outcome.code == 0, outcome.err

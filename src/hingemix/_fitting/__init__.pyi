@@ -16,5 +16,6 @@ from .tuning import edge_notes as edge_notes
 from .tuning import make_search as make_search
 from .tuning import scoring_name as scoring_name
 from .tuning import tune as tune
+from .tuning import tune_with_answers as tune_with_answers
 
 __all__: list[str] = []

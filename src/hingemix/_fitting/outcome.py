@@ -38,6 +38,8 @@ class Outcome:
     rivals: list[Any] = field(default_factory=list)
     #: The answers of cross-validation, if they are known already.
     held_out: Answers | None = None
+    #: Those that the search's own folds gave. They are used if no split gives a score.
+    search_answers: Answers | None = None
     #: The most trustworthy one comes first.
     assessments: list[Assessment] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -94,6 +96,8 @@ def _from_training_rows(outcome: Outcome, n_folds: int, seed: int) -> Assessment
     estimator = model.estimator
     if hasattr(estimator, "oob_score_"):
         return assess(estimator, _out_of_bag(estimator, rows), "oob")
+    if outcome.search_answers is not None:
+        return assess(estimator, outcome.search_answers, "cv")
     if is_streamed(rows) or not n_folds:
         raise ValueError("--test FILE gives one.")
     has_limit = getattr(estimator, "max_time", None) is not None

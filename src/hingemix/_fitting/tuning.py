@@ -10,8 +10,8 @@ from sklearn.base import clone, is_classifier
 
 from hingemix._compute.rows import Floats
 from hingemix._fitting.scores import mean_auc
-from hingemix.io import Preparation, PreparedModel, Split, fit_prepared
-from hingemix.svm import SVC, SVCCV, SVR, SVRCV, WarmStartSearch
+from hingemix.io import Answers, Preparation, PreparedModel, Split, fit_prepared
+from hingemix.svm import SVC, SVCCV, SVR, SVRCV, WarmStartSearch, keeping_decisions
 
 #: For each parameter that can be tuned, the search's name for its values.
 GRIDS = {"C": "Cs", "gamma": "gammas", "epsilon": "epsilons"}
@@ -80,6 +80,25 @@ def tune(
     if isinstance(search, WarmStartSearch) and search.refit:
         return replace(model, estimator=search.best_estimator_)
     return model
+
+
+def tune_with_answers(
+    search: Any, preparation: Preparation, rows: Split
+) -> tuple[PreparedModel, Answers | None]:
+    """``tune``, with what ``cross_validate`` would answer, if the search's own folds tell that."""
+    with keeping_decisions(search) as kept:
+        model = tune(search, preparation, rows)
+    if not kept or getattr(search, "probability", False):
+        return model, None
+    tests, parts = zip(*kept, strict=True)
+    y, decisions = np.asarray(rows.y)[np.concatenate(tests)], np.concatenate(parts)
+    folds = np.arange(len(tests)).repeat([len(test) for test in tests])
+    if not is_classifier(search):
+        return model, Answers(y, decisions, folds=folds)
+    # A class with fewer rows than folds is scored in fewer folds.
+    if np.unique(y, return_counts=True)[1].min() < len(tests):
+        return model, None
+    return model, Answers(y, search.classes_[(decisions >= 0).astype(int)], decisions, folds=folds)
 
 
 def best_candidate(estimator: Any, search: Any) -> Any:

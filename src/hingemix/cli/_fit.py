@@ -101,23 +101,26 @@ class _FitPlan:
             ensemble = bagging(n_estimators=settings.bag, **run)
         return cls(estimator, search, ensemble)
 
-    def fit(self, data: Dataset, preparation: "io.Preparation", client: Any) -> "io.PreparedModel":
+    def fit(
+        self, data: Dataset, preparation: "io.Preparation", client: Any
+    ) -> "tuple[io.PreparedModel, io.Answers | None]":
+        """The model, and the answers of cross-validation if they came with it."""
         rows, member = data.train, self.estimator
         if self.search is not None:
-            model = _fitting.tune(self.search, preparation, rows)
             if self.ensemble is None:
-                return model
+                return _fitting.tune_with_answers(self.search, preparation, rows)
+            _fitting.tune(self.search, preparation, rows)
             member = _fitting.best_candidate(member, self.search)
         if self.ensemble is not None:
             member.set_params(verbose=False, n_jobs=None)
             self.ensemble.set_params(estimator=member, oob_score=len(data.splits) == 1)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".* rows were never left out")
-                return io.fit_prepared(self.ensemble, preparation, rows)
+                return io.fit_prepared(self.ensemble, preparation, rows), None
         model = io.PreparedModel(member, preparation)
         X = model.features(rows)
         member.fit(X if client is None else _rows_for_cluster(member, X, rows.y, client), rows.y)
-        return model
+        return model, None
 
 
 @with_data_options()
@@ -312,11 +315,11 @@ def _fit_as_told(
         data, estimator, settings.parameters, is_scaled=scale != "none", is_tuned=tune
     )
     print_notes(notes)
-    model = plan.fit(data, preparation, client)
+    model, answers = plan.fit(data, preparation, client)
     if plan.search is not None:
         print_notes(edges := _fitting.edge_notes(plan.search, is_scaled=scale != "none"))
         notes += edges
-    return _fitting.Outcome(model, model, data, plan.search, notes=notes)
+    return _fitting.Outcome(model, model, data, plan.search, search_answers=answers, notes=notes)
 
 
 def _save(outcome: "_fitting.Outcome", out: Path, *, with_figure: bool) -> dict[str, str]:

@@ -46,6 +46,7 @@ from ._tuning import SVRCV as SVRCV
 from ._tuning.search import PreparedFold as PreparedFold
 from ._tuning.search import Search as Search
 from ._tuning.search import fit_in_prepared_folds as fit_in_prepared_folds
+from ._tuning.search import keeping_decisions as keeping_decisions
 from ._tuning.warm_starts import WarmStartSearch as WarmStartSearch
 
 __all__ = [

@@ -133,19 +133,7 @@ class CertifiedSolver:
     def _in_float32(self, source: FeatureSource) -> Optimality | None:
         """None if float32 cannot reach the goal."""
         problem, goal = self.problem, self.goal
-        usual_error = float(source.usual_errors[self.rows].mean())
-
-        def descend(tol: float) -> Optimality:
-            strict = Goal(tol, goal.max_gap * (1 - _RESERVE))
-            return self._descend(
-                strict,
-                lambda found: (
-                    usual_error * found.beta_squared**0.5
-                    > _MOST_ERROR_PER_VIOLATION * strict.next_violation(found)
-                ),
-            )
-
-        if not self._is_final(descend(goal.tol * (1 - _RESERVE))):
+        if not self._is_final(self._descend_in_float32(source, goal.tol * (1 - _RESERVE))):
             return None
         # First try the proved bound, and then the measured one.
         bounds = self._bounds()
@@ -159,15 +147,32 @@ class CertifiedSolver:
             return found
         if error < goal.tol / 3:
             # A slightly better point leaves room for the error on both sides of the margin.
-            descend(goal.tol - 2.2 * error)
+            self._descend_in_float32(source, goal.tol - 2.2 * error)
             if self._is_final(found := problem.optimality(errors)):
                 return found
-        # Iterative refinement. The rows that are not corrected keep their errors, but are too far
-        # from the margin for those to matter.
+        return self._refine(source, error, errors)
+
+    def _descend_in_float32(self, source: FeatureSource, tol: float) -> Optimality:
+        usual_error = float(source.usual_errors[self.rows].mean())
+        strict = Goal(tol, self.goal.max_gap * (1 - _RESERVE))
+        return self._descend(
+            strict,
+            lambda found: (
+                usual_error * found.beta_squared**0.5
+                > _MOST_ERROR_PER_VIOLATION * strict.next_violation(found)
+            ),
+        )
+
+    def _refine(self, source: FeatureSource, error: float, errors: Floats) -> Optimality | None:
+        """Iterative refinement, from what ``_measure`` found. None if it does not reach the goal.
+
+        Rows that are not corrected keep their errors, but are too far from the margin to matter.
+        """
+        problem, goal = self.problem, self.goal
         corrected = problem.unsettled(4 * (error + goal.tol))
         for turn in range(_MOST_REFINEMENTS if len(corrected) else 0):
             problem.residual[corrected] -= self._excess(source.in_float64(), corrected)
-            if not self._is_final(descend(goal.tol * (1 - _RESERVE))):
+            if not self._is_final(self._descend_in_float32(source, goal.tol * (1 - _RESERVE))):
                 break
             left, measured = self._measure(source, corrected)
             errors[corrected] = measured[corrected]

@@ -22,6 +22,9 @@ from hingemix.svm._kernel.samples import TrainingSamples, check_samples
 from hingemix.svm._kernel.scheduler import Fit, Targets
 from hingemix.svm._tuning.paths import Path
 
+#: Beside the scores of one binary problem: its decisions on the test rows, in the targets' units.
+TEST_DECISIONS = "decisions"
+
 
 class _ClassifierOfDecisions(ClassifierMixin, BaseEstimator):
     """A machine that takes its own pairwise decisions for samples, and so needs no kernel."""
@@ -108,7 +111,7 @@ class PathScorer(NamedTuple):
         )
         return has_same_targets and fold.X.shape == X.shape and not (fold.X != X).sum()
 
-    def score(self, path: Path, fits: list[Fit]) -> dict[float, dict[str, float]]:
+    def score(self, path: Path, fits: list[Fit]) -> dict[float, dict[str, Any]]:
         """For each C, the times and scores under their names in ``cv_results_``."""
         started, fold = time.perf_counter(), path.fold
         machines = [copy(machine) for machine in path.machines]
@@ -122,7 +125,7 @@ class PathScorer(NamedTuple):
                 if is_needed
                 else []
             )
-        results = {
+        results: dict[float, dict[str, Any]] = {
             one.C: {"fit_time": sum(fit.seconds)} for one, fit in zip(machines, fits, strict=True)
         }
         start = 0
@@ -131,6 +134,9 @@ class PathScorer(NamedTuple):
                 decisions = known[position][start : start + len(rows)] if known else None
                 for name, score in self._score_rows(machine, decisions, rows).items():
                     results[machine.C][f"{part}_{name}"] = score
+                if part == "test" and decisions is not None and len(self.targets) == 1:
+                    offset, unit = self.scaling
+                    results[machine.C][TEST_DECISIONS] = offset + unit * decisions[:, 0]
             start += len(rows)
         seconds = (time.perf_counter() - started) / len(machines)
         return {C: {**scores, "score_time": seconds} for C, scores in results.items()}
@@ -168,14 +174,14 @@ def _needs_decisions_only(scorer: Any) -> bool:
     return scorer is None or isinstance(scorer, BaseScorer)
 
 
-def results_table(params: list[dict[str, Any]], cells: list[list[dict[str, float]]]) -> dict:
+def results_table(params: list[dict[str, Any]], cells: list[list[dict[str, Any]]]) -> dict:
     """``cells`` has a row for each candidate and a column for each split."""
     table: dict[str, Any] = {"params": params}
     for name in params[0]:
         given = [candidate[name] for candidate in params]
         has_words = any(isinstance(value, str) for value in given)
         table[f"param_{name}"] = np.array(given, object if has_words else float)
-    for key in cells[0][0]:
+    for key in [key for key in cells[0][0] if key != TEST_DECISIONS]:
         values = np.array([[cell[key] for cell in row] for row in cells], float)
         if key not in ("fit_time", "score_time"):
             table |= {f"split{k}_{key}": column.copy() for k, column in enumerate(values.T)}

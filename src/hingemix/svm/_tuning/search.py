@@ -3,7 +3,8 @@
 import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from itertools import product
@@ -37,12 +38,18 @@ from hingemix.svm._kernel.scheduler import Advance, Plan, Targets, fit_jobs
 from hingemix.svm._tuning.grids import costs_to_try, epsilons_to_try, gammas_to_try, target_unit
 from hingemix.svm._tuning.linear_paths import as_linear, fit_linear_paths
 from hingemix.svm._tuning.paths import Fold, Path
-from hingemix.svm._tuning.scoring import PathScorer, named_scorers, results_table, takes_weights
+from hingemix.svm._tuning.scoring import (
+    TEST_DECISIONS,
+    PathScorer,
+    named_scorers,
+    results_table,
+    takes_weights,
+)
 
 COUNT = Interval(Integral, 1, 1000, closed="both")
 _VALUE = Interval(RealNotInt, 0, None, closed="neither")
 #: For a path: its scores at each C, and the outcomes of the fits that did not converge.
-_PathResult = tuple[dict[float, dict[str, float]], Floats]
+_PathResult = tuple[dict[float, dict[str, Any]], Floats]
 
 
 class PreparedFold(NamedTuple):
@@ -77,6 +84,8 @@ class Search(BaseEstimator):
     refit: Any
     n_jobs: int | None
     verbose: bool | int
+    #: Only inside ``keeping_decisions``.
+    _kept_decisions: list[tuple[Indices, Floats]]
 
     def fit(
         self,
@@ -206,6 +215,19 @@ def fit_in_prepared_folds(
     search._fit(X, y, prepare, sample_weight, groups)
 
 
+@contextmanager
+def keeping_decisions(search: Search) -> Iterator[list[tuple[Indices, Floats]]]:
+    """A list in which a fit leaves each fold's test rows, and the best candidate's decisions there.
+
+    It stays empty unless that is a kernel machine with one binary problem.
+    """
+    search._kept_decisions = []
+    try:
+        yield search._kept_decisions
+    finally:
+        del search._kept_decisions
+
+
 def passed_on(machine: type) -> dict[str, list]:
     """The constraints of the parameters that go to every machine of a search unchanged."""
     searched = {"C", "gamma", "epsilon", "warm_start", "device"}
@@ -258,8 +280,13 @@ class KernelSearch(Search):
             samples = machine._training_samples(checked, workers)
             self._choose_grid(samples.resolve_gamma("scale", weights), targets, weights)
             scorer = PathScorer(scorers, given, samples, targets, weights)
-            results = self._search(scorer, folds, prepare, workers)
-            self._choose_best(results)
+            params, cells = self._search(scorer, folds, prepare, workers)
+            self._choose_best(results := results_table(params, cells))
+            if hasattr(self, "_kept_decisions") and TEST_DECISIONS in cells[0][0]:
+                self._kept_decisions += [
+                    (fold.parts["test"], cell[TEST_DECISIONS])
+                    for fold, cell in zip(folds, cells[self.best_index_], strict=True)
+                ]
             if self.refit:
                 started = time.perf_counter()
                 best = self._best_unfitted(machine, samples, targets, weights, workers)
@@ -315,7 +342,8 @@ class KernelSearch(Search):
 
     def _search(
         self, scorer: PathScorer, folds: list[Fold], prepare: Prepare | None, workers: Workers
-    ) -> dict[str, Any]:
+    ) -> tuple[list[dict[str, Any]], list[list[dict[str, Any]]]]:
+        """The candidates, and the results of each in each fold."""
         others = self._other_parameters()
         n_fits = len(others) * len(set(self.Cs_)) * len(folds) * len(scorer.targets)
         with progress_bar(self.verbose, "Tuning", n_fits) as advance:
@@ -327,8 +355,7 @@ class KernelSearch(Search):
         stopped = np.concatenate([outcomes for own in found for _, outcomes in own])
         warn_unless_converged(type(self).__name__, stopped, scorer.samples.longest_row)
         params = [{"C": C, **other} for C, other in product(self.Cs_, others)]
-        cells = [[by_C[C] for by_C, _ in own] for C, own in product(self.Cs_, found)]
-        return results_table(params, cells)
+        return params, [[by_C[C] for by_C, _ in own] for C, own in product(self.Cs_, found)]
 
     def _fit_prepared_paths(
         self,
