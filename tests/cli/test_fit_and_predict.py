@@ -134,6 +134,20 @@ def test_tuning_gives_the_held_out_scores_of_the_chosen_model(
             assert key in tuned
 
 
+@pytest.mark.parametrize("target", ["label", "height"])
+def test_a_tuned_model_has_a_report(run, tmp_path, target):
+    grid = "--C", "1,10", "--gamma", "0.1,1"
+    run("fit", "trees.csv", "--target", target, "--tune", *grid, "--report", "r")
+    assert "soil" in (tmp_path / "r" / "report.html").read_text(encoding="utf-8")
+
+
+def test_tuning_under_a_limit_scores_the_model_as_it_was_fitted(run):
+    command = "fit", "trees.csv", "--target", "height", "--epsilon", 1, "--max-iter", 5
+    tuned = run(*command, "--tune", "--C", "1,1.1,1.2,1.3", "--gamma", 0.3)
+    plain = run(*command, "--C", tuned["best_params"]["C"], "--gamma", 0.3)
+    assert tuned["cv_r2"] == pytest.approx(plain["cv_r2"])
+
+
 def notes_of(outcome):
     """A command that failed would also lack a note."""
     assert outcome.code == 0, outcome.err

@@ -161,6 +161,7 @@ FALLBACKS = {
     "infeasible": (svm.NuSVC(nu=0.99), X, Y, None),
     "did not converge": (svm.NuSVC(nu=0.05, kernel="linear"), X, np.arange(len(X)) % 2, None),
     "no support vector is free": (svm.OneClassSVM(nu=1), X, Y, None),
+    "near zero": (svm.OneClassSVM(kernel="linear"), X - X.mean(axis=0), Y, None),
     "is free": (svm.SVC(C=1e-3, class_weight="balanced"), X, Y > 0, None),
     "a fold": (svm.SVC(probability=True, random_state=0), X, np.arange(len(X)) == 0, None),
     "refused": (svm.SVC(kernel="poly", gamma=1), X * 1e200, Y, None),

@@ -88,7 +88,10 @@ def tune_with_answers(
     """``tune``, with what ``cross_validate`` would answer, if the search's own folds tell that."""
     with keeping_decisions(search) as kept:
         model = tune(search, preparation, rows)
-    if not kept or getattr(search, "probability", False):
+    # Under a limit, a fit that starts from the last C gets further than the model's own does.
+    if not kept or search.max_time or search.max_iter != -1:
+        return model, None
+    if getattr(search, "probability", False):
         return model, None
     tests, parts = zip(*kept, strict=True)
     y, decisions = np.asarray(rows.y)[np.concatenate(tests)], np.concatenate(parts)

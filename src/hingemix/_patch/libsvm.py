@@ -104,7 +104,7 @@ class Problem(NamedTuple):
             # LIBSVM gives two classes to the machines that have none.
             model.counts if name in _CLASSIFIERS else model.counts.repeat(2),
             np.ascontiguousarray(sign * model.dense_coefficients),
-            _mean_intercept(model, X, weights)
+            _mean_intercept(model, X, weights, self.tol)
             if name == "OneClassSVM"
             else sign * model.intercepts,
             getattr(model, "slopes", np.empty(0)),
@@ -187,12 +187,15 @@ def _has_free_vectors(classifier: Any, weights: Floats) -> bool:
     return bool(np.bincount(pairs[is_free], minlength=len(bounds)).all())
 
 
-def _mean_intercept(model: Any, X: Any, weights: Floats) -> Floats:
+def _mean_intercept(model: Any, X: Any, weights: Floats, tol: float) -> Floats:
     """LIBSVM centres the free support vectors on the boundary. Our own class keeps them inside."""
     free = model.support[model.dense_coefficients[0] < _AT_BOUND * weights[model.support]]
     require(len(free), _NO_FREE_VECTOR)
     some = free[:: -(-len(free) // _MOST_FREE_VECTORS)]
-    return model.intercepts - quietly(model.decide, X[some], None).mean()
+    intercepts = model.intercepts - quietly(model.decide, X[some], None).mean()
+    # A linear kernel gives this if the origin lies among the rows.
+    require(abs(intercepts[0]) > tol, "the optimum is near zero, so rounding chooses the labels")
+    return intercepts
 
 
 class Machine(NamedTuple):

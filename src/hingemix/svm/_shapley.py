@@ -118,10 +118,11 @@ def explain(model: Any, X: Any, background: Any = None) -> Explanation:
     >>> np.allclose(found.values.sum(axis=1) + found.base_values, model.predict(X[:5]))
     True
     """
-    model = getattr(model, "best_estimator_", model)
-    # A model that prepares its own features explains itself, through `explain_groups`.
-    if hasattr(model, "_explain"):
-        return model._explain(X, background)
+    # A model that prepares its own features explains itself, through `explain_groups`. It may hold
+    # a search, or be a search's best model.
+    for each in (model, getattr(model, "best_estimator_", model)):
+        if hasattr(each, "_explain"):
+            return each._explain(X, background)
     return explain_groups(model, X, background)
 
 

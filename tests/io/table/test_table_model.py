@@ -240,7 +240,9 @@ def test_intervals_cover_new_rows(coverage):
 
 
 @pytest.mark.parametrize(
-    "estimator", [hm.SVR(), hm.LinearSVR(), hm.SVC(), hm.LinearSVC()], ids=repr
+    "estimator",
+    [hm.SVR(), hm.LinearSVR(), hm.SVC(), hm.LinearSVC(), hm.SVCCV(2, 2, 2), hm.SVRCV(2, 2, 2)],
+    ids=repr,
 )
 def test_explanations_are_by_column_and_add_up(estimator):
     table, price, y = sales(60)
@@ -258,6 +260,22 @@ def test_explanations_are_by_column_and_add_up(estimator):
     others = [((), 1 / 3), (("area",), 1 / 6), (("rooms",), 1 / 6), (("area", "rooms"), 1 / 3)]
     expected = sum(share * (worth("town", *rest) - worth(*rest)) for rest, share in others)
     assert found.values[0, 2] == pytest.approx(expected)
+
+
+def test_a_search_over_table_models_is_explained_by_column():
+    table, price, _ = sales(60)
+    search = GridSearchCV(TableModel(hm.SVR()), {"estimator__C": [1, 3]}, cv=2).fit(table, price)
+    found = hm.explain(search, table[:4], background=table[10:30])
+    assert_allclose(found.values.sum(axis=1) + found.base_values, search.predict(table[:4]))
+
+
+@pytest.mark.parametrize("estimator", [hm.SVC(), hm.SVCCV(2, 2, 2)], ids=repr)
+def test_certify_does_not_judge_a_model_on_rows_that_it_never_saw_unscaled(estimator):
+    X = 100 * np.random.default_rng(0).normal(size=(60, 2))
+    model = TableModel(estimator).fit(X, y := X[:, 0] > 0)
+    with pytest.raises(TypeError, match="scales or encodes"):
+        hm.certify(model, X, y)
+    assert hm.certify(model.estimator_, model.transform(X), y).converged
 
 
 def test_a_saved_model_comes_back_whole(tmp_path):

@@ -45,6 +45,11 @@ def certify(
     >>> certify(SVC().fit(X, y), X, y).converged
     True
     """
+    if hasattr(model, "preparation") and (model.preparation.changes_values or model.target_scaling):
+        raise TypeError(
+            "This model scales or encodes its data. certify takes the estimator inside it, with "
+            "model.transform(X) and the targets that it was fitted to."
+        )
     model = getattr(model, "best_estimator_", model)
     if not isinstance(model, KernelMachine | LinearSVC | LinearSVR):
         raise TypeError(

@@ -340,6 +340,10 @@ class RoundedSource(FeatureSource):
         magnitudes = self.kernel.definition.magnitudes(self.kernel, lengths)
         return self.exact._errors(lengths, n_roundings) + _ROUNDOFF[FLOAT32] * magnitudes
 
+    @property
+    def _n_roundings(self) -> int:
+        return self.exact._n_roundings
+
     def in_float64(self) -> FeatureSource:
         return self.exact
 
