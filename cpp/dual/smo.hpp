@@ -226,7 +226,8 @@ class Smo {
     const auto best = [&](T share, auto curvature) __attribute__((always_inline)) {
       if (direction_.is_empty()) return best_by(curvature);
       const T* slopes = slope();
-      const T factor = T(std::sqrt(0.99 * share * inverse_curvature_)), first = factor * slopes[riser];
+      const T factor = T(std::sqrt(0.99 * share * inverse_curvature_)),
+              first = factor * slopes[riser];
       return best_by([&](Index k) {
         const Vec<T> overlap = first - factor * load(slopes + k);
         return curvature(k) - overlap * overlap;

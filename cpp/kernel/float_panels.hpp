@@ -34,7 +34,9 @@ class FloatPanels {
     }
   }
 
-  Index rows_per_block() const { return round_up(kBlockBytes / sizeof(T) / depth_ + 1, kStripRows); }
+  Index rows_per_block() const {
+    return round_up(kBlockBytes / sizeof(T) / depth_ + 1, kStripRows);
+  }
 
  protected:
   // Writes the centred row, or zeros past the end of the list, and returns its squared norm.
