@@ -17,6 +17,7 @@ from scipy.special import expit
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import spans
 from hingemix._patch.fallback import require
+from hingemix._random import random_generator
 from hingemix.svm import (
     LEAST_PROBABILITY,
     N_FOLDS,
@@ -40,7 +41,7 @@ def shuffled_folds(n_rows: int, seed: int) -> Indices:
     copy of LIBSVM.
     """
     twister = np.random.MT19937()
-    twister.state = np.random.RandomState(seed).get_state(legacy=False)  # type: ignore[assignment]
+    twister.state = random_generator(seed).get_state(legacy=False)  # type: ignore[assignment]
     partners = np.random.Generator(twister).integers(np.arange(n_rows), n_rows, dtype=np.uint32)
     order = list(range(n_rows))
     for place, partner in enumerate(partners.tolist()):

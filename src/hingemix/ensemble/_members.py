@@ -27,6 +27,7 @@ from hingemix._compute.quantise import sharing_bytes
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, resolve_n_jobs, spans
 from hingemix._progress import progress_bar
+from hingemix._random import random_generator
 from hingemix._sklearn_private import safe_indexing
 from hingemix._validation import check_matrix
 from hingemix.ensemble._parallel import (
@@ -254,7 +255,7 @@ class Trainer:
         # Our SVMs hold no other estimator, and cloning one takes as long as a small fit.
         estimator = copy(self.template) if is_own_svm(self.template) else clone(self.template)
         if names := self._seed_names:
-            seeds = np.random.RandomState(seed).randint(SEED_LIMIT, size=len(names)).tolist()
+            seeds = random_generator(seed).randint(SEED_LIMIT, size=len(names)).tolist()
             if is_own_svm(estimator):
                 (estimator.random_state,) = seeds
             else:
