@@ -4,6 +4,10 @@
 // result is 2^n 2^r, and 2^r is a polynomial. The relative error of 2^t is under 2 machine
 // epsilons, and t is rounded at most twice. Results near or below the smallest normal number are
 // zero: subnormal numbers would slow all later arithmetic.
+//
+// AVX-512 can look up a table in one instruction. There n is a multiple of 1/16, so that r is
+// smaller and the polynomial has half the terms (Tang, "Table-driven implementation of the
+// exponential function in IEEE floating-point arithmetic", ACM TOMS 1989).
 #pragma once
 
 #include <algorithm>
@@ -14,6 +18,56 @@
 #include "simd.hpp"
 
 namespace hingemix {
+
+#if defined(__AVX512F__)
+inline constexpr int kExpTableSize = 16;
+
+// exp(s) as 1 + s p(s), where p interpolates (exp(s) - 1) / s at Chebyshev nodes.
+template <class T>
+constexpr auto exp_polynomial() {
+  if constexpr (sizeof(T) == 4) {
+    return std::array{1.0, 1.0, 0.500014662, 0.166669599};
+  } else {
+    return std::array{1.0,
+                      1.0000000000000007,
+                      0.5000000000000001,
+                      0.16666666664209706,
+                      0.041666666663595475,
+                      0.008333472974951229,
+                      0.0013889063440655327};
+  }
+}
+
+// 2^(j / 16) for each j, by Taylor's series.
+template <class T>
+inline constexpr auto kExpTable = [] {
+  std::array<T, kExpTableSize> table{};
+  for (int j = 0; j < kExpTableSize; ++j) {
+    long double sum = 1;
+    for (int k = 24; k; --k)
+      sum = 1 + sum * std::numbers::ln2_v<long double> * j / kExpTableSize / k;
+    table[j] = T(sum);
+  }
+  return table;
+}();
+
+// 2^n (1 + r * series), or zero where n is under `lowest`. The low bits of `shifted` are 16 n.
+template <class T>
+HINGEMIX_INLINE Vec<T> finish_exp(Vec<T> shifted, Vec<T> n, Vec<T> r, Vec<T> series, T lowest) {
+  const T* table = kExpTable<T>.data();
+  // Scaling takes the whole part of n, and the table the rest.
+  if constexpr (sizeof(T) == 4) {
+    const Vec<T> entry = _mm512_permutexvar_ps((__m512i)shifted, load(table));
+    const auto is_normal = _mm512_cmp_ps_mask(n, broadcast(lowest), _CMP_NLT_UQ);
+    return _mm512_maskz_scalef_ps(is_normal, entry * r * series + entry, n);
+  } else {
+    const Vec<T> entry = _mm512_permutex2var_pd(load(table), (__m512i)shifted, load(table + 8));
+    const auto is_normal = _mm512_cmp_pd_mask(n, broadcast(lowest), _CMP_NLT_UQ);
+    return _mm512_maskz_scalef_pd(is_normal, entry * r * series + entry, n);
+  }
+}
+#else
+inline constexpr int kExpTableSize = 1;
 
 // exp(s) as 1 + s + s^2 p(s), where p interpolates (exp(s) - 1 - s) / s^2 at Chebyshev nodes.
 // Its error is under a tenth of an epsilon, with fewer terms than Taylor's polynomial needs.
@@ -37,6 +91,16 @@ constexpr auto exp_polynomial() {
   }
 }
 
+// 2^n (1 + r * series), or zero where n is under `lowest`. The low bits of `shifted` are n.
+template <class T>
+HINGEMIX_INLINE Vec<T> finish_exp(Vec<T> shifted, Vec<T> n, Vec<T> r, Vec<T> series, T lowest) {
+  using Bits = Vec<std::make_unsigned_t<IntLike<T> > >;
+  const Bits exponent = (Bits)shifted << (std::numeric_limits<T>::digits - 1);
+  const Vec<T> result = (Vec<T>)((Bits)(series * r + T(1)) + exponent);
+  return n < lowest ? Vec<T>{} : result;
+}
+#endif
+
 // The same polynomial in r = s / ln 2.
 template <class T>
 constexpr auto power_of_two_polynomial() {
@@ -56,11 +120,10 @@ HINGEMIX_INLINE T binary_scale(double factor) {
 // x = 2^(scale * x). Each step waits for the one before, so N vectors take their steps in turn.
 template <class T, int N>
 HINGEMIX_INLINE void exp_vectors(Vec<T> (&x)[N], T scale = binary_scale<T>(1)) {
-  using Bits = Vec<std::make_unsigned_t<IntLike<T>>>;
   constexpr int mantissa_bits = std::numeric_limits<T>::digits - 1;
   constexpr T lowest = std::numeric_limits<T>::min_exponent + 2;
-  // Adding this rounds to an integer and leaves that integer in the low bits.
-  constexpr T rounder = T(3) * T(IntLike<T>(1) << (mantissa_bits - 1));
+  // Adding this rounds to a step of the table, and leaves the number of steps in the low bits.
+  constexpr T rounder = T(3) * T(IntLike<T>(1) << (mantissa_bits - 1)) / kExpTableSize;
   constexpr auto terms = power_of_two_polynomial<T>();
   constexpr int degree = terms.size() - 1;
 
@@ -70,12 +133,11 @@ HINGEMIX_INLINE void exp_vectors(Vec<T> (&x)[N], T scale = binary_scale<T>(1)) {
     r[v] = x[v] * scale - (shifted[v] - rounder);
     series[v] = broadcast(T(terms[degree]));
   }
-  HINGEMIX_UNROLL for (int k = degree - 1; k >= 0; --k) {
+  HINGEMIX_UNROLL for (int k = degree - 1; k > 0; --k) {
     HINGEMIX_UNROLL for (int v = 0; v < N; ++v) series[v] = series[v] * r[v] + T(terms[k]);
   }
   HINGEMIX_UNROLL for (int v = 0; v < N; ++v) {
-    const Vec<T> result = (Vec<T>)((Bits)series[v] + ((Bits)shifted[v] << mantissa_bits));
-    x[v] = shifted[v] < rounder + lowest ? Vec<T>{} : result;
+    x[v] = finish_exp<T>(shifted[v], shifted[v] - rounder, r[v], series[v], lowest);
   }
 }
 
@@ -89,7 +151,9 @@ HINGEMIX_INLINE Vec<T> exp_lanes(Vec<T> x, double factor = 1) {
 // values[i] = exp(factor * values[i]), for a whole number of vectors
 template <class T>
 HINGEMIX_INLINE void exp_of_multiple(T* values, Index count, double factor) {
-  constexpr int lanes = kLanes<T>, together = sizeof(T) == 8 && kVectorRegisters == 32 ? 6 : 4;
+  constexpr int lanes = kLanes<T>;
+  // A long polynomial needs more vectors at once to keep the CPU busy.
+  constexpr int together = exp_polynomial<T>().size() > 8 && kVectorRegisters == 32 ? 6 : 4;
   const T scale = binary_scale<T>(factor);
   Index at = 0;
   for (; at + together * lanes <= count; at += together * lanes) {
