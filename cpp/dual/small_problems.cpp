@@ -1,98 +1,18 @@
 // SMO on whole small problems in float64, many to a call. See svm/_kernel/batch.py.
-//
-// A row of a problem's kernel matrix is computed, or copied from a larger matrix, when a step first
-// needs it. Most rows never are.
-#include <functional>
 #include <numeric>
-#include <utility>
 
+#include "dual/lazy_gram.hpp"
 #include "dual/optimality.hpp"
-#include "dual/smo.hpp"
-#include "kernel/float_columns.hpp"
 
 namespace hingemix {
 namespace {
 
 constexpr double kRoundoff = std::numeric_limits<double>::epsilon() / 2;
 
-// The kernel matrix of one problem after another. With `copies` variables for each sample, each row
-// repeats its values that often, and the variables of a sample share it.
-class LazyGram {
- public:
-  using Fill = std::function<void(Index sample, double* out)>;
-
-  LazyGram(Index most_samples, Index copies)
-      : copies_(copies), rows_(most_samples), diagonal_(most_samples) {}
-
-  ~LazyGram() {
-    for (auto& chunk : chunks_) {
-      if (spare_chunks().size() < kMostSpareChunks) spare_chunks().push_back(std::move(chunk));
-    }
-  }
-
-  // Returns the diagonal, for the caller to fill.
-  double* open(Index n_samples, Fill fill) {
-    n_samples_ = n_samples, stride_ = stride_for(n_samples), fill_ = std::move(fill);
-    std::fill(rows_.begin(), rows_.end(), nullptr);
-    n_chunks_used_ = 0, next_ = end_ = nullptr;
-    return diagonal_.data();
-  }
-
-  double diagonal(Index k) const { return diagonal_[sample_of(k)]; }
-
-  const double* row(Index k) {
-    double*& row = rows_[sample_of(k)];
-    if (!row) [[unlikely]] {
-      fill_(sample_of(k), row = new_row());
-      for (Index copy = 1; copy < copies_; ++copy)
-        std::copy_n(row, n_samples_, row + copy * n_samples_);
-      std::fill(row + copies_ * n_samples_, row + stride_, 0.0);
-    }
-    return row;
-  }
-
- private:
-  // Memory comes in chunks, and a thread keeps 8 MB of them for its next fit. Mapping new pages
-  // would take a third of a small fit's time.
-  static constexpr Index kChunkValues = 2 * kMaxWorkingSet;
-  static constexpr std::size_t kMostSpareChunks = 64;
-
-  static std::vector<Buffer<double>>& spare_chunks() {
-    thread_local std::vector<Buffer<double>> chunks;
-    return chunks;
-  }
-
-  Index stride_for(Index n_samples) const {
-    return round_up(copies_ * n_samples, FloatColumns<double>::kWidth);
-  }
-  Index sample_of(Index k) const { return k < n_samples_ ? k : k - n_samples_; }
-
-  double* new_row() {
-    if (end_ - next_ < stride_) {
-      if (n_chunks_used_ == std::ssize(chunks_)) {
-        auto& spare = spare_chunks();
-        if (spare.empty()) spare.emplace_back(kChunkValues);
-        chunks_.push_back(std::move(spare.back()));
-        spare.pop_back();
-      }
-      next_ = chunks_[n_chunks_used_++].data(), end_ = next_ + kChunkValues;
-    }
-    return std::exchange(next_, next_ + stride_);
-  }
-
-  Index copies_;
-  std::vector<double*> rows_;
-  std::vector<double> diagonal_;
-  Index n_samples_ = 0, stride_ = 0, n_chunks_used_ = 0;
-  std::vector<Buffer<double>> chunks_;
-  double *next_ = nullptr, *end_ = nullptr;
-  Fill fill_;
-};
-
 // The memory that the problems of one call use in turn.
 struct Scratch {
   // Of a whole problem, and of its unsettled variables.
-  LazyGram gram, part;
+  LazyGram<double> gram, part;
   std::vector<Index> chosen;
   std::vector<double> values, errors;
 
@@ -174,14 +94,14 @@ struct SmallProblems {
         for (Index k = 0; k < count; ++k) diagonal[k] = scratch.gram.diagonal(chosen[k]);
         // A step has some work besides its reading.
         const Index cost = count + 64, allowed = std::min(max_steps - steps, work_left / cost + 1);
-        taken =
-            Smo<double, LazyGram>(dual, RowList(chosen, count), scratch.part, scratch.values.data())
-                .run(std::max(sought, 0.03 * found.violation), allowed);
+        taken = Smo<double, LazyGram<double>>(dual, RowList(chosen, count), scratch.part,
+                                              scratch.values.data())
+                    .run(std::max(sought, 0.03 * found.violation), allowed);
         for (Index k = 0; k < count; ++k) beta[chosen[k]] = scratch.values[k];
         work_left -= taken * cost + size * size / 8;
       } else {
         std::iota(chosen, chosen + size, 0);
-        taken = Smo<double, LazyGram>(dual, RowList(chosen, size), scratch.gram, beta)
+        taken = Smo<double, LazyGram<double>>(dual, RowList(chosen, size), scratch.gram, beta)
                     .run(sought, std::min(max_steps - steps, size / 2 + 100));
         work_left -= taken * size + size * size / 8;
       }
@@ -194,7 +114,7 @@ struct SmallProblems {
   }
 
   // Computes the residuals afresh, with the error bounds of DualProblem.error_bounds.
-  void take_residuals(Index first, const DualVariables& dual, LazyGram& gram,
+  void take_residuals(Index first, const DualVariables& dual, LazyGram<double>& gram,
                       double* errors) const {
     double* residual = &table(DualVariables::kResidualLine, first);
     const Index size = dual.size, count = std::min(size, n_samples());
@@ -224,20 +144,8 @@ void solve_from_features(const SmallProblems& problems, Vector<const Index> indi
   const RowList rows = checked(indices, features.n_rows());
   require(std::ssize(rows) == problems.n_samples() && Index(centre.size()) == features.n_columns(),
           "lengths differ");
-  const FloatColumns<double>::Line scratch(features.n_columns());
-  std::vector<double> diagonal;
-  problems.solve_all([&](LazyGram& gram, Index first, Index count) {
-    const auto columns =
-        std::make_shared<FloatColumns<double>>(features, rows.subspan(first, count), centre.data());
-    diagonal.assign(columns->padded(), 0.0);
-    for (Index i = 0; i < count && function.measure == Measure::kProduct; ++i)
-      diagonal[i] = columns->squared_norm(i);
-    function.apply(diagonal.data(), columns->padded());
-    const auto fill = [&, columns](Index i, double* out) {
-      columns->line(i, function.measure, scratch, out);
-      function.apply(out, columns->padded());
-    };
-    std::copy_n(diagonal.data(), count, gram.open(count, fill));
+  problems.solve_all([&](LazyGram<double>& gram, Index first, Index count) {
+    gram.open(features, rows.subspan(first, count), centre.data(), function);
   });
 }
 
@@ -247,7 +155,7 @@ void solve_from_matrix(const SmallProblems& problems, Vector<const Index> indice
                        Matrix<const T> matrix) {
   const RowList rows = checked(indices, std::min(matrix.shape(0), matrix.shape(1)));
   require(std::ssize(rows) == problems.n_samples(), "lengths differ");
-  problems.solve_all([&](LazyGram& gram, Index first, Index count) {
+  problems.solve_all([&](LazyGram<double>& gram, Index first, Index count) {
     const RowList own = rows.subspan(first, count);
     double* diagonal = gram.open(count, [&, own](Index i, double* out) {
       const T* line = matrix.data() + own[i] * matrix.shape(1);

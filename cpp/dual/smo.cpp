@@ -1,5 +1,7 @@
-// SMO on a working set whose kernel matrix is in memory.
+// SMO on a working set, whose kernel matrix is in memory or is computed a row at a time.
 #include "dual/smo.hpp"
+
+#include "dual/lazy_gram.hpp"
 
 namespace hingemix {
 namespace {
@@ -29,12 +31,39 @@ Index smo(Matrix<const double> table, Index split, Vector<const Index> indices,
       .run(tolerance, max_steps);
 }
 
-const Bindings bindings([](nb::module_& module) {
+// The same, where member k is row `row_indices[k]` of the features. It overwrites `memory`.
+template <class T>
+Index smo_from_features(Matrix<const double> table, Index split, Vector<const Index> indices,
+                        Vector<const Index> row_indices, const Rows& features,
+                        Vector<const double> centre, const KernelFunction& function,
+                        Matrix<T> memory, double tolerance, Index max_steps, Vector<double> beta,
+                        bool is_conjugate) {
+  const DualVariables dual(table, split);
+  const RowList members = checked(indices, dual.size);
+  const RowList rows = checked(row_indices, features.n_rows());
+  const Index size = members.size();
+  require(size > 0 && size <= kMaxWorkingSet && size == std::ssize(rows) &&
+              size == Index(beta.size()) && Index(centre.size()) == features.n_columns(),
+          "the working set does not fit its arrays");
+  LazyGram<T> gram(size, 1, {memory.data(), memory.size()});
+  gram.open(features, rows, centre.data(), function);
+  return Smo<T, LazyGram<T>>(dual, members, gram, beta.data(), is_conjugate)
+      .run(tolerance, max_steps);
+}
+
+template <class T>
+void bind_precision(nb::module_& module) {
   const auto exact = nb::arg().noconvert();
-  module.def("smo", &smo<float>, exact, nb::arg(), exact, exact, nb::arg(), nb::arg(), exact,
-             nb::arg() = true, ReleaseGil());
-  module.def("smo", &smo<double>, exact, nb::arg(), exact, exact, nb::arg(), nb::arg(), exact,
-             nb::arg() = true, ReleaseGil());
+  const auto any = nb::arg();
+  module.def("smo", &smo<T>, exact, any, exact, exact, any, any, exact, nb::arg() = true,
+             ReleaseGil());
+  module.def("smo_from_features", &smo_from_features<T>, exact, any, exact, exact, any, exact, any,
+             exact, any, any, exact, any, ReleaseGil());
+}
+
+const Bindings bindings([](nb::module_& module) {
+  bind_precision<float>(module);
+  bind_precision<double>(module);
 });
 
 }  // namespace

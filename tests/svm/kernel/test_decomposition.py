@@ -63,6 +63,29 @@ def test_over_relaxation_reaches_the_optimum_in_fewer_steps(machine, monkeypatch
     assert relaxed.n_iter_ < 0.9 * make().fit(X, y).n_iter_
 
 
+@pytest.mark.parametrize("machine", ["SVC", "SVR", "NuSVC", "NuSVR"])
+@pytest.mark.parametrize(
+    ("n_features", "gamma", "ways"),
+    [(4, 0.5, {"on demand"}), (4, 30, {"on demand", "stored"}), (60, 0.002, {"stored"})],
+)
+def test_a_working_set_stores_its_matrix_for_costly_rows_or_many_free_variables(
+    machine, n_features, gamma, ways
+):
+    X, y = noisy_rows(2600, n_features)
+    y = y if machine.endswith("R") else (y > 0).astype(int)
+    options = {"nu": 0.7} if machine == "NuSVC" else {}
+    make = partial(getattr(hingemix, machine), gamma=gamma, cache_size=50, **options)
+    with (
+        spy(solver._WorkingSet, "smo_from_features") as on_demand,
+        spy(solver._WorkingSet, "take_in") as stored,
+    ):
+        model = make(n_jobs=1).fit(X, y)
+    assert (on_demand.called, stored.called) == ("on demand" in ways, "stored" in ways)
+    assert model.certificate_.converged
+    assert hingemix.certify(model, X, y).converged
+    assert_array_equal(make(n_jobs=3).fit(X, y).dual_coef_, model.dual_coef_)
+
+
 def test_a_huge_cost_on_a_linear_kernel_takes_few_more_steps_than_a_large_one():
     X, y = noisy_rows(2000, 5)
     large, huge = (hingemix.SVC(kernel="linear", C=C).fit(X, y > 0) for C in (1e4, 1e8))

@@ -1,12 +1,19 @@
 """The native SMO and its choice of variables against NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hingemix._compute.native import core
+from hingemix._compute.threads import Workers
+from hingemix.svm._kernel.arithmetic import Features, feature_source
+from hingemix.svm._kernel.cache import Arena
+from hingemix.svm._kernel.kernels import Kernel
 from hingemix.svm._kernel.problem import BETA, RESIDUAL, SHIFT, DualProblem, table_at_zero
+from hingemix.svm._kernel.views import whole_matrix
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -42,6 +49,39 @@ def test_a_step_moves_the_highest_riser_and_a_nearly_best_partner(
 
     assert core().smo(table, size, members, gram, 0.999 * excess.max(), 1, values) == 1
     assert core().smo(table, size, members, gram, excess.max() + 0.02, 1, values) == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@given(
+    seed=st.integers(0, 10**6),
+    size=st.sampled_from([2, 37, 64, 130, 300]),
+    n_features=st.sampled_from([1, 5, 70]),
+    name=st.sampled_from(["rbf", "linear", "poly"]),
+    rows_of_memory=st.sampled_from([0, 3, 400]),
+)
+def test_rows_on_demand_give_the_steps_of_the_stored_matrix(
+    level, dtype, seed, size, n_features, name, rows_of_memory
+):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(400, n_features)) * (random.random((400, n_features)) < 0.5)
+    features = Features(X, Workers(1), try_bytes=False)
+    source = feature_source(Kernel(name, 1 / n_features), features, features, may_pair=False)
+    source, y = replace(source, dtype=np.dtype(dtype)), random.choice([-1.0, 1], 500)
+    table = table_at_zero(y, np.minimum(y, 0), np.maximum(y, 0))
+    members, rows = random.permutation(500)[:size], random.integers(400, size=size)
+    gram = whole_matrix(source, rows, Workers(1), Arena.of_size(0))
+    stored, on_demand = np.empty((2, size))
+    core().smo(table, 500, members, gram, 1e-4, 10**6, stored)
+    core().smo_from_features(
+        *(table, 500, members, rows, source.left, source.origin, source.function),
+        *(np.full((rows_of_memory, 320), np.nan, dtype), 1e-4, 10**6, on_demand, True),
+    )
+    kernel, y = gram[:, :size].astype(float), y[members]
+    # The other kernels' diagonals are summed in another order, which can change the steps.
+    if name == "rbf":
+        np.testing.assert_array_equal(on_demand, stored)
+    objectives = [beta @ y - beta @ kernel @ beta / 2 for beta in (stored, on_demand)]
+    assert objectives[1] == pytest.approx(objectives[0], rel=1e-4, abs=1e-4)
 
 
 def ill_conditioned(seed, size, dtype, bound):

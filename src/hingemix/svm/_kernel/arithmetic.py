@@ -42,6 +42,7 @@ _CONSTANT = 1e-28
 _STRETCH = 64
 # They skip a feature that equals the centre in all rows of a tile. A sample shows how often.
 _ROWS_PER_TILE, _TILE_SAMPLE = 6, 128
+_MOST_FEATURES_OF_CHEAP_ROW = 28
 # Pairs skip no feature, but take this share of the time, from this many features on. They gain less
 # with AVX2's few registers.
 _PAIRS_WITH_AVX512, _PAIRS_WITH_AVX2 = (0.75, 12), (0.9, 48)
@@ -122,10 +123,10 @@ class Features:
         """Each row's squared distance from ``centre``."""
         return self._for_each_row(partial(core().squared_distances, self.native(), self.centre))
 
-    def used_in_tiles(self, origin: Floats) -> float:
+    def used_in_tiles(self, origin: Floats, n_rows: int = _ROWS_PER_TILE) -> float:
         """The mean number of features that a tile cannot skip, as it does most one-hot columns."""
         sample = self.sample(_TILE_SAMPLE)
-        return float((1 - (sample == origin).mean(axis=0) ** _ROWS_PER_TILE).sum())
+        return float((1 - (sample == origin).mean(axis=0) ** n_rows).sum())
 
     @cached_property
     def suits_pairs(self) -> bool:
@@ -229,6 +230,16 @@ class FeatureSource:
         if self.arithmetic != "Float" or self.by_differences:
             return self.cost
         return self.features.used_in_tiles(self.origin)
+
+    @cached_property
+    def has_cheap_rows(self) -> bool:
+        """Whether a row alone is computed sooner than it is written to a symmetric matrix."""
+        if self.arithmetic not in ("Float", "Paired"):
+            return False
+        return self.cost <= _MOST_FEATURES_OF_CHEAP_ROW or (
+            not self.by_differences
+            and self.features.used_in_tiles(self.origin, 1) <= _MOST_FEATURES_OF_CHEAP_ROW
+        )
 
     @cached_property
     def rounding(self) -> Floats:

@@ -83,6 +83,9 @@ _DISTANT_VIOLATORS = 32
 # A variable that moves costs a row of the kernel even if it returns to zero, so few are taken in
 # while the model is still rough. Later, more are taken only if many free variables move anyway.
 _LEAST_INTAKE, _USUAL_INTAKE = 128, 384
+# A cheap kernel's matrix is kept once this many variables are free, since each round needs all
+# their rows; or once SMO needs this many steps for each variable.
+_MOST_FREE_WITHOUT_MATRIX, _STEPS_WITHOUT_MATRIX = 1500, 4
 # Every step of the inner solver reads all members, so idle ones go once the rest are this few.
 _BUSY_SHARE = 0.75
 # A sweep moves as many variables as are free. After the first number of sweeps a fit is slow, and
@@ -210,6 +213,9 @@ class Solver:
         variables, share, is_sweeping = self._choose(problem, working, free)
         tolerance, view = max(sought, share * found.violation), working.view
         if len(variables) <= working.capacity:
+            if not working.needs_matrix(len(free)):
+                values = working.smo_from_features(problem, variables, tolerance, budget)
+                return problem.move(variables, values, view)
             working.take_in(problem, variables)
             factor = working.relaxation() if is_sweeping and tolerance > sought else 1.0
             values = self._optimise(
@@ -239,16 +245,16 @@ class Solver:
         """
         unsettled = problem.unsettled()
         if self.shrinking:
-            count, affordable = len(unsettled), min(working.capacity, 2 * len(working.members))
+            count, affordable = len(unsettled), min(working.capacity, 2 * working.last_size)
             few = self._most_to_solve_apart(working.view, len(free))
             if 0 < count <= affordable or working.capacity < count < few:
                 return unsettled, _UNSETTLED_SHARE, False
         overflows = len(free) > working.capacity
         if overflows and len(near := working.neighbourhood(problem, unsettled)):
             return near, _NEIGHBOURS_SHARE, False
-        is_rough = len(free) < _FEW_FREE * np.count_nonzero(problem.beta)
-        share = _ROUGH_SHARE if is_rough else _VIOLATORS_SHARE
-        return working.worst_violators(problem, free), share, overflows
+        n_support = int(np.count_nonzero(problem.beta != 0))
+        share = _ROUGH_SHARE if len(free) < _FEW_FREE * n_support else _VIOLATORS_SHARE
+        return working.worst_violators(problem, free, n_support), share, overflows
 
     def _most_to_solve_apart(self, view: KernelView, n_free: int) -> float:
         n_rows = len(view.rows) // view.copies
@@ -361,12 +367,21 @@ class _StoredPart:
 
 
 class _WorkingSet:
-    """The worst violators and the free variables. Only newcomers' kernel values are computed."""
+    """The worst violators and the free variables.
+
+    It keeps its members' kernel matrix, and computes only the newcomers' values. While a cheap
+    kernel has short rounds, it keeps no members: rows are then computed sooner than they are kept.
+    """
 
     def __init__(self, view: KernelView, capacity: int, arena: Arena) -> None:
         self.view, self.capacity = view, capacity
         self.gram = arena.take(capacity, capacity, view.dtype)
         self.members: Indices = np.empty(0, np.int64)
+        #: The number of variables in the last round.
+        self.last_size = 0
+        source = view.source
+        self._keeps_matrix = not (isinstance(source, FeatureSource) and source.has_cheap_rows)
+        self._previous = self.members
         self._last_chosen = np.zeros(len(view.rows), np.int64)
         self._is_member = np.zeros(len(view.rows), bool)
         self._round = 0
@@ -382,16 +397,47 @@ class _WorkingSet:
     def clear(self) -> None:
         """Drop all members, so that the memory of their matrix can be used for something else."""
         self._is_member[self.members], self.members = False, self.members[:0]
+        self._previous, self.last_size = self.members, 0
 
-    def worst_violators(self, problem: DualProblem, free: Indices) -> Indices:
-        """As many as are worth taking in at this stage. A new set also takes the free ones."""
+    def worst_violators(self, problem: DualProblem, free: Indices, n_support: int) -> Indices:
+        """As many as are worth taking in at this stage.
+
+        A set with no members also takes the free variables, and those of the round before. Without
+        the latter, each round would undo much of the last.
+        """
         most = min(max(_USUAL_INTAKE, len(free) // 2), self.capacity // 2)
-        chosen = problem.worst_violators(
-            min(max(_LEAST_INTAKE, int(np.count_nonzero(problem.beta)) // 2), most)
-        )
+        chosen = problem.worst_violators(min(max(_LEAST_INTAKE, n_support // 2), most))
         if len(self.members):
             return chosen
-        return problem.union(chosen, free[: self.capacity - len(chosen)])
+        chosen = problem.union(chosen, free[: self.capacity - len(chosen)])
+        both, self._previous = problem.union(chosen, self._previous), chosen
+        if len(both) <= self.capacity:
+            return both
+        self._keeps_matrix = True
+        return chosen
+
+    def needs_matrix(self, n_free: int) -> bool:
+        """Whether the members' kernel matrix is kept from now on."""
+        self._keeps_matrix |= n_free > min(_MOST_FREE_WITHOUT_MATRIX, self.capacity // 2)
+        return self._keeps_matrix
+
+    def smo_from_features(
+        self, problem: DualProblem, variables: Indices, tolerance: float, budget: Budget
+    ) -> Floats:
+        """Better values for the variables, from only those kernel rows that SMO asks for."""
+        source, size = self.view.source, len(variables)
+        assert isinstance(source, FeatureSource)
+        values = np.empty(size)
+        allowed = int(min(_STEPS_WITHOUT_MATRIX * size, budget.steps_left))
+        steps = core().smo_from_features(
+            *(problem.table, problem.split, variables, self.view.rows[variables]),
+            *(source.left, source.origin, source.function, self.gram),
+            *(tolerance, allowed, values, budget.takes_conjugate_steps),
+        )
+        budget.spend(steps)
+        # Longer runs need shrinking or Newton's method, which read the matrix.
+        self.last_size, self._keeps_matrix = size, steps >= allowed
+        return values
 
     def neighbourhood(self, problem: DualProblem, candidates: Indices) -> Indices:
         """The candidates that are most like the worst violator; none unless the kernel is narrow.
@@ -425,7 +471,7 @@ class _WorkingSet:
         newcomers = chosen[~self._is_member[chosen]]
         slots = self._make_room(problem, len(newcomers))
         self.members[slots], self._is_member[newcomers] = newcomers, True
-        size = len(self.members)
+        size = self.last_size = len(self.members)
         if len(newcomers):
             self.view.fill_rows_and_columns(self.members, slots, self.gram)
         # The inner solver reads whole vectors.
