@@ -25,6 +25,40 @@ class ReleaseGilIfLong {
   std::optional<nb::gil_scoped_release> release_;
 };
 
+// Eliminates a vector's worth of pivots, from `first` on, in all the rows below them. Each of those
+// is then read and written once, and not once for each pivot.
+void eliminate_below(double* work, Index d, Index first) {
+  constexpr int lanes = kLanes<double>;
+  const Index stride = round_up(d, lanes);
+  const double* tops = work + first * stride;
+  // What the identity has become in the pivots' own rows and columns.
+  Vec<double> corner[lanes];
+  double inverses[lanes];
+  for (int p = 0; p < lanes; ++p) {
+    const double* top = tops + p * stride + first;
+    for (int j = 0; j < lanes; ++j) corner[p][j] = j < p ? top[j] : j == p;
+    inverses[p] = 1 / top[p];
+  }
+  for (Index i = first + lanes; i < d; ++i) {
+    double *row = work + i * stride, factors[lanes];
+    Vec<double> own{};
+    HINGEMIX_UNROLL for (int p = 0; p < lanes; ++p) {
+      factors[p] = tops[p * stride + i] * inverses[p];
+      own -= factors[p] * corner[p];
+    }
+    store(row + first, own);
+    const auto eliminate = [&](Index j) {
+      Vec<double> values = load(row + j);
+      HINGEMIX_UNROLL for (int p = 0; p < lanes; ++p) {
+        values -= factors[p] * load(tops + p * stride + j);
+      }
+      store(row + j, values);
+    };
+    for (Index j = 0; j < first; j += lanes) eliminate(j);
+    for (Index j = i / lanes * lanes; j < stride; j += lanes) eliminate(j);
+  }
+}
+
 // Gaussian elimination on [covariance | identity], with both halves kept in one matrix: the
 // upper triangle holds what is left of the first, and the lower what the second has become.
 // Returns the log-determinant, or NaN if the matrix is not positive definite beyond rounding.
@@ -38,17 +72,15 @@ double whiten(const double* covariance, Index d, double* work, double* out) {
     const double* top = work + p * stride;
     const double pivot = top[p];
     if (!(pivot > 1e-15 * covariance[p * d + p])) return std::numeric_limits<double>::quiet_NaN();
-    const Index left = round_up(p + 1, lanes);
-    for (Index i = p + 1; i < d; ++i) {
+    const Index end = round_up(p + 1, lanes);
+    for (Index i = p + 1; i < std::min(d, end); ++i) {
       double* row = work + i * stride;
       const double factor = top[i] / pivot;
-      const auto eliminate = [=](Index j) {
+      for (Index j = 0; j < stride; j += lanes)
         store(row + j, load(row + j) - factor * load(top + j));
-      };
-      for (Index j = 0; j < left; j += lanes) eliminate(j);
-      for (Index j = std::max(left, i / lanes * lanes); j < stride; j += lanes) eliminate(j);
       row[p] = -factor;
     }
+    if (p + 1 == end && end < d) eliminate_below(work, d, end - lanes);
     const double scale = 1 / std::sqrt(pivot);
     double* result = out + p * d;
     for (Index j = 0; j < p; ++j) result[j] = top[j] * scale;

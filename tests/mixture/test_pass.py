@@ -200,7 +200,7 @@ def test_a_column_that_becomes_constant_needs_no_second_pass(monkeypatch):
     assert_array_equal(found.scatters[:, 2, 2], 0)
 
 
-@pytest.mark.parametrize("d", [1, 2, 9, 79, 80, 130, 170])
+@pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 16, 17, 79, 80, 130, 170, 610])
 def test_whiten(level, d):
     factors = np.random.default_rng(d).normal(size=(3, d, d + 5))
     covariances = factors @ factors.transpose(0, 2, 1)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from hingemix._compute.native import core
+from hingemix._compute.native import core, level
 from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint, spans
 
@@ -20,10 +20,13 @@ _MOST_OPERATIONS_PER_TASK = 1 << 31
 # Below this, handing half of a pass to another thread costs more than it saves.
 _LEAST_SHARED_OPERATIONS = 1 << 22
 _TILE_ROWS = 512
+# Clearing and adding a task's second moments takes as long as about 200 rows do.
+_LEAST_ROWS_FOR_MOMENTS = 1024
 # A usual step of k-means measures about one in this many rows.
 _ROWS_PER_DOUBTFUL_ROW = 2
 _BYTES_PER_BATCH = 1 << 21
-_LAPACK_FROM_WIDTH = 160
+# LAPACK has wide vectors at every level, so it overtakes the narrow levels sooner.
+_LAPACK_FROM_WIDTH = {"avx512": 600, "avx2": 450, "dotprod": 160, "baseline": 160}
 
 
 class Densities(NamedTuple):
@@ -84,7 +87,7 @@ def moments(
         )
         return Moments(sums, likelihood, entropy)
 
-    tasks = _tasks(len(X), _operations_per_row(densities))
+    tasks = _tasks(len(X), _operations_per_row(densities), _LEAST_ROWS_FOR_MOMENTS)
     return _add_up(over, tasks, 8 * len(centres) * width, workers)
 
 
@@ -214,7 +217,7 @@ def whiten(covariances: Floats) -> tuple[Floats, Floats]:
     """
     covariances = np.ascontiguousarray(covariances)
     whiteners, log_determinants = np.empty(covariances.shape), np.empty(len(covariances))
-    if covariances.shape[1] < _LAPACK_FROM_WIDTH:
+    if covariances.shape[1] < _LAPACK_FROM_WIDTH[level()]:
         core().whiten_all(covariances, whiteners, log_determinants)
         return whiteners, log_determinants
     for k, covariance in enumerate(covariances):
@@ -245,7 +248,7 @@ def _operations_per_row(densities: Densities) -> int:
     return densities.factors.size + 32 * len(densities.offsets)
 
 
-def _tasks(n_rows: int, per_row: int) -> list[slice]:
+def _tasks(n_rows: int, per_row: int, least_rows: int = 256) -> list[slice]:
     """Equal runs of rows, long enough to outweigh the clearing and adding of their sums."""
     size = n_rows * per_row // _LEAST_SHARED_OPERATIONS
     if not size:
@@ -254,6 +257,7 @@ def _tasks(n_rows: int, per_row: int) -> list[slice]:
     rows = min(rows, max(_MOST_OPERATIONS_PER_TASK // per_row, 64))
     # A short pass is still cut into 2, 4 or 8, as its size passes 1, 4 and 16.
     few = min(1 << (size.bit_length() + 1) // 2, 8, max(1, n_rows // 256))
+    few = min(few, max(2, 1 << (n_rows // least_rows).bit_length() >> 1))
     n_tasks = few if n_rows <= rows else max(few, 4 * -(-n_rows // (4 * rows)))
     return spans(n_rows, 64 * -(-n_rows // (64 * n_tasks)))
 
