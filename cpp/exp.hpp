@@ -94,7 +94,8 @@ constexpr auto exp_polynomial() {
 // 2^n (1 + r * series), or zero where n is under `lowest`. The low bits of `shifted` are n.
 template <class T>
 HINGEMIX_INLINE Vec<T> finish_exp(Vec<T> shifted, Vec<T> n, Vec<T> r, Vec<T> series, T lowest) {
-  using Bits = Vec<std::make_unsigned_t<IntLike<T> > >;
+  using Unsigned = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+  using Bits = Vec<Unsigned>;
   const Bits exponent = (Bits)shifted << (std::numeric_limits<T>::digits - 1);
   const Vec<T> result = (Vec<T>)((Bits)(series * r + T(1)) + exponent);
   return n < lowest ? Vec<T>{} : result;

@@ -38,7 +38,7 @@ class LazyGram {
     return diagonal_.data();
   }
 
-  // The samples are these rows of dense features. `function` must outlive the problem.
+  // The samples are these rows of the features. `function` must outlive the problem.
   void open(const Rows& features, RowList rows, const double* centre,
             const KernelFunction& function) {
     const auto columns = std::make_shared<FloatColumns<T>>(features, rows, centre);

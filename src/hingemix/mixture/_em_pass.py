@@ -257,7 +257,8 @@ def _tasks(n_rows: int, per_row: int, least_rows: int = 256) -> list[slice]:
     rows = min(rows, max(_MOST_OPERATIONS_PER_TASK // per_row, 64))
     # A short pass is still cut into 2, 4 or 8, as its size passes 1, 4 and 16.
     few = min(1 << (size.bit_length() + 1) // 2, 8, max(1, n_rows // 256))
-    few = min(few, max(2, 1 << (n_rows // least_rows).bit_length() >> 1))
+    while few > 2 and n_rows < few * least_rows:
+        few //= 2
     n_tasks = few if n_rows <= rows else max(few, 4 * -(-n_rows // (4 * rows)))
     return spans(n_rows, 64 * -(-n_rows // (64 * n_tasks)))
 

@@ -42,6 +42,7 @@ _CONSTANT = 1e-28
 _STRETCH = 64
 # They skip a feature that equals the centre in all rows of a tile. A sample shows how often.
 _ROWS_PER_TILE, _TILE_SAMPLE = 6, 128
+# A row alone is bound by loads. Beyond this many features that it cannot skip, tiles are quicker.
 _MOST_FEATURES_OF_CHEAP_ROW = 28
 # Pairs skip no feature, but take this share of the time, from this many features on. They gain less
 # with AVX2's few registers.

@@ -370,7 +370,7 @@ class _WorkingSet:
     """The worst violators and the free variables.
 
     It keeps its members' kernel matrix, and computes only the newcomers' values. While a cheap
-    kernel has short rounds, it keeps no members: rows are then computed sooner than they are kept.
+    kernel has short rounds, it keeps no members, and SMO computes just the rows that it needs.
     """
 
     def __init__(self, view: KernelView, capacity: int, arena: Arena) -> None:
@@ -403,7 +403,7 @@ class _WorkingSet:
         """As many as are worth taking in at this stage.
 
         A set with no members also takes the free variables, and those of the round before. Without
-        the latter, each round would undo much of the last.
+        the latter, a fit takes two to three times as long.
         """
         most = min(max(_USUAL_INTAKE, len(free) // 2), self.capacity // 2)
         chosen = problem.worst_violators(min(max(_LEAST_INTAKE, n_support // 2), most))
