@@ -32,8 +32,7 @@ void eliminate_below(double* work, Index d, Index first) {
   const Index stride = round_up(d, lanes);
   const double* tops = work + first * stride;
   // What the identity has become in the pivots' own rows and columns.
-  Vec<double> corner[lanes];
-  double inverses[lanes];
+  double corner[lanes][lanes], inverses[lanes];
   for (int p = 0; p < lanes; ++p) {
     const double* top = tops + p * stride + first;
     for (int j = 0; j < lanes; ++j) corner[p][j] = j < p ? top[j] : j == p;
@@ -44,7 +43,7 @@ void eliminate_below(double* work, Index d, Index first) {
     Vec<double> own{};
     HINGEMIX_UNROLL for (int p = 0; p < lanes; ++p) {
       factors[p] = tops[p * stride + i] * inverses[p];
-      own -= factors[p] * corner[p];
+      own -= factors[p] * load(corner[p]);
     }
     store(row + first, own);
     const auto eliminate = [&](Index j) {
