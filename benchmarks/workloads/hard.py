@@ -14,11 +14,11 @@ from benchmarks.workloads.kernel import INTEL, LIBSVM, svc_row
 @workload("K9")
 def embeddings():
     X, y, _ = tables.table("banking77")
-    yield svc_row("banking77 embeddings, 3,080 × 384, 77 classes", (X, y, X, y), [LIBSVM])
+    yield svc_row("banking77 embeddings, 3,080 × 384, 77 classes", (X, y, X, y), [INTEL, LIBSVM])
     random = np.random.default_rng(0)
     rows = random.integers(len(X), size=10_000)
     noisy = X[rows] + random.normal(0, X.std() / 2, (len(rows), X.shape[1]))
-    yield svc_row("10,000 of those with noise", (noisy, y[rows], X, y), [LIBSVM])
+    yield svc_row("10,000 of those with noise", (noisy, y[rows], X, y), [INTEL, LIBSVM])
 
 
 @workload("K10")
