@@ -149,6 +149,11 @@ void solve_from_features(const SmallProblems& problems, Vector<const Index> indi
   });
 }
 
+template <class T>
+HINGEMIX_INLINE void copy_places(const T* line, RowList places, double* out) {
+  for (const Index place : places) *out++ = line[place];
+}
+
 // Sample i is row and column `indices[i]` of the matrix.
 template <class T>
 void solve_from_matrix(const SmallProblems& problems, Vector<const Index> indices,
@@ -157,11 +162,47 @@ void solve_from_matrix(const SmallProblems& problems, Vector<const Index> indice
   require(std::ssize(rows) == problems.n_samples(), "lengths differ");
   problems.solve_all([&](LazyGram<double>& gram, Index first, Index count) {
     const RowList own = rows.subspan(first, count);
-    double* diagonal = gram.open(count, [&, own](Index i, double* out) {
-      const T* line = matrix.data() + own[i] * matrix.shape(1);
-      for (const Index column : own) *out++ = line[column];
-    });
+    double* diagonal = gram.open(
+        count, [&, own](Index i, double* out) { copy_places(&matrix(own[i], 0), own, out); });
     for (const Index i : own) *diagonal++ = matrix(i, i);
+  });
+}
+
+// Each problem is a pair of classes, whose second starts at its sample in `seconds`. Sample i is
+// row and column `indices[i]` of its side's matrix. `between` has the first side's rows and the
+// second side's columns.
+void solve_from_blocks(const SmallProblems& problems, Vector<const Index> indices,
+                       Vector<const Index> seconds, Matrix<const double> of_first,
+                       Matrix<const double> of_second, Matrix<const double> between) {
+  const auto limit = [](const Matrix<const double>& own, std::size_t most) {
+    return Index(std::min({own.shape(0), own.shape(1), most}));
+  };
+  const Index n_first = limit(of_first, between.shape(0)),
+              n_second = limit(of_second, between.shape(1)), stride = between.shape(1);
+  const RowList all = checked(indices, std::max(n_first, n_second));
+  require(std::ssize(all) == problems.n_samples() && seconds.size() == problems.splits.size(),
+          "lengths differ");
+  const Index* second = seconds.data();
+  problems.solve_all([&](LazyGram<double>& gram, Index first, Index count) {
+    const Index split = *second++ - first;
+    require(0 <= split && split <= count, "not a pair of classes");
+    const RowList left = all.subspan(first, split),
+                  right = all.subspan(first + split, count - split);
+    require(std::ranges::all_of(left, [=](Index i) { return i < n_first; }) &&
+                std::ranges::all_of(right, [=](Index i) { return i < n_second; }),
+            "a sample is outside its block");
+    double* diagonal = gram.open(count, [&, left, right, split](Index i, double* out) {
+      if (i < split) {
+        copy_places(&of_first(left[i], 0), left, out);
+        copy_places(&between(left[i], 0), right, out + split);
+      } else {
+        const double* column = &between(0, right[i - split]);
+        for (const Index row : left) *out++ = column[row * stride];
+        copy_places(&of_second(right[i - split], 0), right, out);
+      }
+    });
+    for (const Index i : left) *diagonal++ = of_first(i, i);
+    for (const Index i : right) *diagonal++ = of_second(i, i);
   });
 }
 
@@ -173,6 +214,7 @@ const Bindings bindings([](nb::module_& module) {
                     double, bool, bool, double, double, Index, Index, Index, Matrix<double>>(),
            exact, exact, exact, exact, any, any, any, any, any, any, any, any, exact)
       .def("solve_from_features", &solve_from_features, exact, any, exact, any, ReleaseGil())
+      .def("solve_from_blocks", &solve_from_blocks, exact, exact, exact, exact, exact, ReleaseGil())
       .def("solve_from_matrix", &solve_from_matrix<double>, exact, exact, ReleaseGil())
       .def("solve_from_matrix", &solve_from_matrix<float>, exact, exact, ReleaseGil());
 });

@@ -156,6 +156,22 @@ void squared_distances(const Rows& rows, Vector<const double> centre, Index firs
   });
 }
 
+// out[i] = the number of features in which row `first + i` differs from the centre
+void count_differences(const Rows& rows, Vector<const double> centre, Index first,
+                       Vector<double> out) {
+  require(Index(centre.size()) == rows.n_columns() && first >= 0 &&
+              first + Index(out.size()) <= rows.n_rows(),
+          "lengths differ");
+  const double* values = centre.data();
+  rows.visit([&](const auto& view) {
+    for (Index i = 0; i < Index(out.size()); ++i) {
+      Index count = 0;
+      view.for_each(first + i, [&count, values](Index k, double x) { count += x != values[k]; });
+      out(i) = count;
+    }
+  });
+}
+
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
   const auto any = nb::arg();
@@ -163,6 +179,7 @@ const Bindings bindings([](nb::module_& module) {
   module.def("extended_sums", &extended_sums, any, exact, exact, exact, any, exact, ReleaseGil());
   module.def("decide_directly", &decide_directly, any, any, any, any, any, any, any, any, exact,
              ReleaseGil());
+  module.def("count_differences", &count_differences, any, exact, any, exact, ReleaseGil());
   module.def("squared_distances", &squared_distances, any, exact, any, exact, ReleaseGil());
 });
 

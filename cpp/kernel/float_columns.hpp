@@ -24,7 +24,7 @@ class FloatColumns : public FloatPanels<T, FloatColumns<T>> {
  public:
   using Panels::kWidth, Panels::Panels;
   static constexpr int kRows = 6;
-  static constexpr Index kStretch = 64;
+  static constexpr Index kStretch = 64, kFewestToSkip = 8;
 
   static double norm_of_stretch(const T* x, Index size) {
     return DenseRows<T>{x, 1, size}.squared_norm(0);
@@ -101,20 +101,21 @@ class FloatColumns : public FloatPanels<T, FloatColumns<T>> {
   };
 
  private:
-  // Writes the lists to `features` and `values`, if that leaves out a quarter of the features.
+  // Writes the lists to `features` and `values`, if that leaves out enough features to pay.
   template <int kHeight>
-  NonZeros list_non_zeros(const T* rows, Index* features, T* values) const {
+  NonZeros list_non_zeros(const T* rows, Index* features, T* __restrict values) const {
     const Index depth = depth_;
-    const auto is_used = [=](Index k) {
+    // Until the values are listed, their memory holds a sum of sizes for each feature.
+    T* sizes = values;
+    IntLike<T> n_used = 0;
+    for (Index k = 0; k < depth; ++k) {
       T size = 0;
       HINGEMIX_UNROLL for (int r = 0; r < kHeight; ++r) size += std::abs(rows[r * depth + k]);
-      return size != 0;
-    };
-    IntLike<T> n_used = 0;
-    for (Index k = 0; k < depth; ++k) n_used += is_used(k);
-    if (4 * Index(n_used) > 3 * depth) return {};
+      sizes[k] = size, n_used += size != 0;
+    }
+    if (depth - n_used < std::min(depth / 4.0, kFewestToSkip + depth / 32.0)) return {};
     Index count = 0;
-    for (Index k = 0; k < depth; ++k) features[count] = k, count += is_used(k);
+    for (Index k = 0; k < depth; ++k) features[count] = k, count += sizes[k] != 0;
     features[count] = depth;
     for (Index i = 0; i < count; ++i) {
       for (int r = 0; r < kHeight; ++r) values[i * kHeight + r] = rows[r * depth + features[i]];

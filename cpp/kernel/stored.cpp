@@ -64,6 +64,34 @@ void gather_stored(Matrix<const T> values, Vector<const Index> row_indices,
   }
 }
 
+// out[slots[j], places[i]] = values[rows[i], columns[j]]
+template <class T>
+void gather_transposed(Matrix<const T> values, Vector<const Index> row_indices,
+                       Vector<const Index> column_indices, Matrix<T> out,
+                       Vector<const Index> slot_indices, Vector<const Index> place_indices) {
+  constexpr Index band = 16, ahead = 4;
+  const RowList rows = checked(row_indices, values.shape(0));
+  const RowList columns = checked(column_indices, values.shape(1));
+  const RowList slots = checked(slot_indices, out.shape(0));
+  const RowList places = checked(place_indices, out.shape(1));
+  require(slots.size() == columns.size() && places.size() == rows.size(), "shapes differ");
+  const Index n_columns = columns.size();
+  for (Index start = 0; start < std::ssize(rows); start += band) {
+    const Index count = std::min(band, std::ssize(rows) - start);
+    const T* lines[band];
+    for (Index i = 0; i < count; ++i) lines[i] = &values(rows[start + i], 0);
+    for (Index j = 0; j < n_columns; ++j) {
+      const Index column = columns[j], later = std::min(j + ahead, n_columns - 1);
+      T* target = &out(slots[j], 0);
+      __builtin_prefetch(&out(slots[later], places[start + count - 1]), 1);
+      for (Index i = 0; i < count; ++i) {
+        __builtin_prefetch(lines[i] + columns[later]);
+        target[places[start + i]] = lines[i][column];
+      }
+    }
+  }
+}
+
 // Copies the values from `begin` to `end` of some rows, listed in order, into the columns of the
 // same numbers. The listed rows themselves are not written, so threads may take other ranges.
 template <class T>
@@ -117,6 +145,8 @@ void bind_stored(nb::module_& module) {
   module.def("accumulate_stored", &accumulate_stored<T>, exact, exact, exact, nb::arg(), exact,
              ReleaseGil());
   module.def("gather_stored", &gather_stored<T>, exact, exact, exact, exact, exact, nb::arg(),
+             ReleaseGil());
+  module.def("gather_transposed", &gather_transposed<T>, exact, exact, exact, exact, exact, exact,
              ReleaseGil());
   module.def("mirror_rows", &mirror_rows<T>, exact, exact, nb::arg(), nb::arg(), ReleaseGil());
 }

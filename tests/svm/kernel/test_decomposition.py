@@ -142,6 +142,7 @@ def test_a_working_set_copied_from_the_cache_equals_a_computed_one(machine, form
     model, fits = getattr(hingemix, machine)(cache_size=4), []
     for cost in (0, np.inf):
         monkeypatch.setattr(views, "_COPYING_COST", cost)
+        monkeypatch.setattr(views, "_TRANSPOSING_COST", cost)
         with spy(cache.RowCache, "slots_of") as slots_of:
             fits.append(model.fit(X, y).dual_coef_)
         assert slots_of.called == (cost == 0)

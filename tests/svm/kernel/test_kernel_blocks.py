@@ -1,6 +1,7 @@
 """The native kernel blocks against plain NumPy, on every instruction set and on ragged edges."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from hingemix.svm._kernel import arithmetic
 from hingemix.svm._kernel.arithmetic import Features, feature_source
 from hingemix.svm._kernel.cache import Arena, RowCache
 from hingemix.svm._kernel.kernels import Kernel
-from hingemix.svm._kernel.views import PackedColumns, whole_matrix
+from hingemix.svm._kernel.views import KernelView, PackedColumns, whole_matrix
 from tests.svm.kernel.machines import in_storage, plain_kernel
 from tests.svm.kernel.oracle import exact_kernel
 
@@ -229,3 +230,32 @@ def test_a_cache_of_any_size_gives_the_right_rows(n_slots, seed):
         rows = random.permutation(100)[: random.integers(0, 101)]
         found = [cache.values[slots, :100] for _, slots in cache.fetch(rows, fill)]
         assert (np.concatenate(found) == matrix[rows]).all()
+
+
+@pytest.mark.parametrize("storage", [*STORAGES, "in pairs"])
+@given(seed=st.integers(0, 10**6), narrow=st.booleans(), copies=st.sampled_from([1, 2]))
+def test_a_working_sets_matrix_does_not_depend_on_the_cache(level, storage, seed, narrow, copies):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(150, 140)) * (random.random((150, 140)) < np.linspace(0, 1, 140))
+    if storage == "in pairs":
+        source = in_pairs(random.normal(size=X.shape), 0.01)
+    else:
+        X, plain = in_storage(X, storage)
+        features = Features(X, Workers(1))
+        source = feature_source(Kernel("rbf", 1 / (plain**2).sum(axis=1).max()), features, features)
+    # At this cost, copying is always chosen.
+    source = replace((narrow and source.in_float32()) or source, cost=1e6)
+    members = random.permutation(150 * copies)[: random.integers(40, 150)]
+    slots = np.flatnonzero(random.random(len(members)) < 0.4)
+    expected = np.empty((len(members), len(members)), source.dtype)
+    source.pack(members % 150).fill(members % 150, expected, np.arange(len(members)), 0)
+    assert (expected == expected.T).all()
+
+    with Workers(2) as workers:
+        view = KernelView(source, np.arange(150), workers, Arena.of_size(1 << 20), copies)
+        cached = random.permutation(150)[: random.integers(20, 100)]
+        view.add_products(cached, np.ones(len(cached)), np.zeros(150 * copies))
+        gram = expected.copy()
+        gram[slots] = gram[:, slots] = np.nan
+        view.fill_rows_and_columns(members, slots, gram)
+    np.testing.assert_array_equal(gram, expected)

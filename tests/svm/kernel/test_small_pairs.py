@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 
 import hingemix
 from hingemix import SVC, SVCCV, BaggingClassifier, NuSVC, certify
-from hingemix.svm._kernel import scheduler
+from hingemix.svm._kernel import class_blocks, scheduler
 from hingemix.svm._kernel.precision import CertifiedSolver
 from hingemix.svm._kernel.probability import fit_sigmoids
 from tests.svm.kernel.machines import make_problem
@@ -160,3 +160,28 @@ def test_tuning_equals_grid_search_however_many_pairs_are_left_over(monkeypatch,
     ours = SVCCV(Cs=grid["C"], gammas=grid["gamma"], cv=3, tol=1e-6).fit(X, y)
     theirs = GridSearchCV(svm.SVC(tol=1e-6), grid, cv=3).fit(X, y)
     assert_allclose(*(search.cv_results_["mean_test_score"] for search in (ours, theirs)))
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly", lambda A, B: np.round(A @ B.T, 6)])
+@given(seed=st.integers(0, 10**6), cache_size=st.sampled_from([0.02, 0.3, 200]))
+def test_blocks_of_classes_change_no_bit(level, kernel, seed, cache_size):
+    random = np.random.default_rng(seed)
+    y = random.permutation(np.arange(24).repeat(random.integers(1, 25, 24)))
+    X = random.normal(size=(len(y), 6)) + random.normal(size=(24, 6))[y]
+    # Some rows have no weight, and at times the whole of the first or the last classes.
+    weights = (random.random(len(y)) < 0.9) * (y >= seed % 3) * (y < 24 - seed // 3 % 3)
+    model = SVC(kernel=kernel, C=0.1, cache_size=cache_size, n_jobs=1)
+    choose = scheduler.Plan.choose
+    with mock.patch.object(
+        scheduler.Plan,
+        "choose",
+        lambda *given: choose(*given)._replace(
+            copies_from_matrix=True, small_work=1e9, small_bytes=1
+        ),
+    ):
+        whole = clone(model).set_params(cache_size=200).fit(X, y, weights)
+        with mock.patch.object(class_blocks, "_ROWS_PER_BLOCK", 30):
+            cut = model.set_params(n_jobs=1 + seed % 2).fit(X, y, weights)
+    assert_array_equal(cut.dual_coef_, whole.dual_coef_)
+    assert_array_equal(cut.intercept_, whole.intercept_)
+    assert certify(cut, X, y, weights).converged

@@ -42,6 +42,8 @@ _CONSTANT = 1e-28
 _STRETCH = 64
 # They skip a feature that equals the centre in all rows of a tile. A sample shows how often.
 _ROWS_PER_TILE, _TILE_SAMPLE = 6, 128
+# With this many features, of which tiles use under this share, the rows of a block are sorted.
+_FEWEST_FEATURES_TO_SORT, _SHARE_TO_SORT = 128, 0.97
 # A row alone is bound by loads. Beyond this many features that it cannot skip, tiles are quicker.
 _MOST_FEATURES_OF_CHEAP_ROW = 28
 # Pairs skip no feature, but take this share of the time, from this many features on. They gain less
@@ -128,6 +130,10 @@ class Features:
         """The mean number of features that a tile cannot skip, as it does most one-hot columns."""
         sample = self.sample(_TILE_SAMPLE)
         return float((1 - (sample == origin).mean(axis=0) ** n_rows).sum())
+
+    def count_differences(self, origin: Floats) -> Floats:
+        """For each row, the number of features in which it differs from ``origin``."""
+        return self._for_each_row(partial(core().count_differences, self.native(), origin))
 
     @cached_property
     def suits_pairs(self) -> bool:
@@ -219,7 +225,15 @@ class FeatureSource:
 
     def pack(self, columns: Indices) -> Columns:
         packer = getattr(core(), f"{self.arithmetic}Columns{8 * self.dtype.itemsize}")
-        return _FeatureColumns(self.left, packer(self.right, columns, self.origin, self.function))
+        packed = packer(self.right, columns, self.origin, self.function)
+        return _FeatureColumns(self.left, packed, self._features_used)
+
+    @cached_property
+    def _features_used(self) -> Floats | None:
+        """For each row, the features that it cannot skip; None if their order gains nothing."""
+        if self.cost < _FEWEST_FEATURES_TO_SORT or self.cost_in_tiles > _SHARE_TO_SORT * self.cost:
+            return None
+        return self.features.count_differences(self.origin)
 
     @cached_property
     def origin(self) -> Floats:
@@ -364,8 +378,13 @@ class RoundedSource(FeatureSource):
 class _FeatureColumns:
     left: Any
     packed: Any
+    features_used: Floats | None
 
     def fill(self, rows: Indices, out: NDArray, slots: Indices, offset: int) -> None:
+        if self.features_used is not None:
+            # Rows that skip equally many features often skip the same ones.
+            order = self.features_used[rows].argsort()
+            rows, slots = rows[order], slots[order]
         self.packed.fill(self.left, rows, out, slots, offset)
 
     def accumulate(self, rows: Indices, weights: Floats, out: Floats, offset: int) -> None:

@@ -21,6 +21,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import OutOfTimeError, Workers, time_limit
 from hingemix.svm._certificate import Certificate, relative_gap
 from hingemix.svm._kernel.cache import Arena
+from hingemix.svm._kernel.class_blocks import SharedValues
 from hingemix.svm._kernel.precision import CertifiedSolver
 from hingemix.svm._kernel.problem import BETA, RESIDUAL, SHIFT, TARGET, DualProblem, Optimality
 from hingemix.svm._kernel.solver import ROUND_WORK, STEPS_PER_VARIABLE, Solver
@@ -110,8 +111,8 @@ class Batch:
     #: For each problem, its number of rows on each side. Only a pair has two sides.
     counts: Indices
     settings: Settings
-    #: For small problems that share a kernel matrix: the matrix, and each row's place in it.
-    matrix: tuple[NDArray, Indices] | None = None
+    #: For small problems that share their kernel values.
+    shared: SharedValues | None = None
     #: For a large problem: its kernel, and the memory for its working sets.
     view: tuple[KernelView, Arena] | None = None
     report: Callable[[Optimality], None] = field(default=lambda found: None)
@@ -131,9 +132,9 @@ class Batch:
     @cached_property
     def rounding(self) -> Floats:
         """``KernelSource.rounding`` for these rows."""
-        if self.matrix is not None and isinstance(self.source, CallableSource):
+        if self.shared is not None and isinstance(self.source, CallableSource):
             # The function need not be called again for its diagonal.
-            return rounding_of_given_values(self.matrix[0].diagonal()[self.matrix[1]])
+            return rounding_of_given_values(self.shared.diagonal(self.rows, self.y < 0))
         return self.source.rounding.take(self.rows, axis=1)
 
     @property
@@ -210,10 +211,14 @@ class Batch:
             ),
             *(STEPS_PER_VARIABLE, ROUND_WORK, max_steps, outcomes),
         )
-        if self.matrix is None:
+        if self.shared is None:
             problems.solve_from_features(self.rows, source.left, source.origin, source.function)
+            return
+        places, first, second, between = self.shared
+        if second is None:
+            problems.solve_from_matrix(places[self.rows], first)
         else:
-            problems.solve_from_matrix(self.matrix[1], self.matrix[0])
+            problems.solve_from_blocks(places[self.rows], self.second_sides, first, second, between)
 
     def _solve_one(
         self,

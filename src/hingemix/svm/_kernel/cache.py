@@ -33,6 +33,10 @@ class Arena:
         """The free part, for arrays that are dropped before this arena is used again."""
         return Arena(self._free)
 
+    def part(self, n_bytes: int) -> "Arena":
+        """Take memory for another user of it."""
+        return Arena(self.take(1, n_bytes, np.dtype(np.uint8))[0])
+
     def take(self, n_rows: int, n_columns: int, dtype: np.dtype) -> NDArray:
         """A matrix with padded rows. One that a solver cannot do without may not fit; it is new."""
         row_bytes = padded_bytes(n_columns, dtype)

@@ -5,7 +5,7 @@ weights on the same rows. A job has one binary problem for each pair of classes,
 counted work, each problem gets its kernel values in one of three ways:
 
 - small problems compute the rows of the kernel that SMO asks for, or
-- copy them from a matrix that many pairs and jobs share;
+- copy them from matrices that many pairs and jobs share (class_blocks.py);
 - a large problem has a view with a cache, or a whole matrix if several fits share it.
 
 No choice that can change a result depends on the number of threads, or on a cluster.
@@ -14,7 +14,7 @@ No choice that can change a result depends on the number of threads, or on a clu
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from queue import SimpleQueue
@@ -30,20 +30,20 @@ from hingemix._progress import show_gap
 from hingemix.svm._kernel.arithmetic import FeatureSource, RoundedSource
 from hingemix.svm._kernel.batch import INTERCEPT, N_OUTCOMES, STOP, UNSOLVED, Batch, Settings
 from hingemix.svm._kernel.cache import Arena, ThreadArenas, padded_bytes
+from hingemix.svm._kernel.class_blocks import ClassBlocks, SharedValues
 from hingemix.svm._kernel.formulations import Formulation, guess_after
 from hingemix.svm._kernel.model import class_pairs
 from hingemix.svm._kernel.probability import N_FOLDS, Calibration
 from hingemix.svm._kernel.problem import Optimality
 from hingemix.svm._kernel.samples import TrainingSamples
 from hingemix.svm._kernel.solver import Solver
-from hingemix.svm._kernel.sources import FLOAT32, FLOAT64, KernelSource, StoredSource
+from hingemix.svm._kernel.sources import FLOAT32, KernelSource, StoredSource
 from hingemix.svm._kernel.stopping import GRACE_SECONDS
 from hingemix.svm._kernel.views import (
     FINISHING_COST,
     KernelView,
     StoredView,
     matrix_from_products,
-    matrix_of_two_blocks,
     whole_matrix,
 )
 
@@ -58,12 +58,12 @@ _SHARE_ASKED, _COPYING_COST, _STEPS_COST = 0.3, 60, 12
 _WRITING_COST, _LARGE_FIT_COST = 100, 7e7
 _LEAST_THREADED_WORK = 2e7
 _VARIABLES_PER_BATCH, _WORK_PER_BATCH = 1 << 14, 1e9
-# A shared matrix is cut into blocks of classes with about this many rows.
-_ROWS_PER_BLOCK = 1024
 # Of the cache, for whole kernel matrices that fits share. The rest is for working sets.
 _SHARE_FOR_MATRICES = 0.8
 # Dot products that cost less than this are computed again sooner than they are stored and read.
 _LEAST_COST_TO_KEEP = 32
+# From this cost on, more cached rows save more than a larger working set does.
+_LEAST_COST_FOR_MORE_ROWS = 256
 _MOST_PROBLEMS_ON_DEVICE = 16
 # A value of a shared matrix may cost this much more, and more again for each fit that uses it.
 _COST_PER_VALUE, _COST_PER_FIT = 32, 8
@@ -361,62 +361,39 @@ class _Run:
                 if not plan.copies_from_matrix:
                     self._fit_batches(source, groups, numbers, None, workers)
                 elif isinstance(source, StoredSource):
-                    matrix = source.matrix, np.arange(len(source.matrix))
-                    self._fit_batches(source, groups, numbers, matrix, workers)
+                    values = SharedValues(np.arange(len(source.matrix)), source.matrix)
+                    self._fit_batches(source, groups, numbers, values, workers)
                 else:
                     for some in [[job] for job in jobs] if plan.keeps_jobs_apart else [jobs]:
-                        for served, matrix in self._shared_matrices(source, some, numbers):
-                            own = {job: groups[job] for job in some}
-                            self._fit_batches(source, own, served, matrix, workers)
+                        own = {job: groups[job] for job in some}
+                        self._fit_in_blocks(source, own, numbers, workers)
 
-    def _shared_matrices(
-        self, source: KernelSource, jobs: list[Job], numbers: Indices
-    ) -> Iterator[tuple[Indices, tuple[NDArray, Indices]]]:
-        """Some problems at a time, with a matrix of their kernel and each row's place in it.
+    def _fit_in_blocks(
+        self, source: KernelSource, groups: dict[Job, _Groups], numbers: Indices, workers: Workers
+    ) -> None:
+        def solve(served: Indices, values: SharedValues, threads: Workers) -> None:
+            # Each problem keeps to the time limit by itself, and its result is worth having.
+            with time_limit(math.inf):
+                self._fit_batches(source, groups, numbers[served], values, threads)
 
-        The classes are cut into blocks. A matrix serves the pairs within one block, or between two.
-        """
-        groups, sides = self.targets.group(_used_rows(jobs)), self.sides[numbers]
-        most = min(_ROWS_PER_BLOCK, math.isqrt(self.settings.cache_bytes // 8) // 4)
-        sizes = groups.sizes * (np.bincount(sides.ravel(), minlength=len(groups.sizes)) > 0)
-        # Each class's block. Classes with few rows in all make one block.
-        blocks = (sizes.cumsum() - sizes) // (most if sizes.sum() > 2 * most else 2 * most + 1)
-        # Problems with the same key join the same two blocks.
-        keys = blocks[sides[:, 0]] * (blocks[-1] + 1) + blocks[sides[:, -1]]
-        order = keys.argsort(kind="stable")
-        two_blocks = int(np.sort(np.bincount(blocks, sizes))[-2:].sum())
-        arena = Arena.of_size(two_blocks * padded_bytes(two_blocks, FLOAT64))
-        places = np.zeros(len(self.targets.y), np.int64)
-        for served in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            classes = np.unique(sides[served])
-            rows = groups.rows[groups.places(classes)]
-            in_first = blocks[classes] == blocks[classes[0]]
-            with self._time_limit():
-                if in_first.all():
-                    matrix = whole_matrix(source, rows, self.workers, arena.remainder())
-                else:
-                    edges = np.append(0, sizes[classes].cumsum())
-                    split = int(sizes[classes[in_first]].sum())
-                    matrix = matrix_of_two_blocks(
-                        source, rows, edges, split, self.workers, arena.remainder()
-                    )
-            places[rows] = np.arange(len(rows))
-            yield numbers[served], (matrix, places)
+        used = self.targets.group(_used_rows(list(groups)))
+        blocks = ClassBlocks(source, *used, self.sides[numbers], self.settings.cache_bytes)
+        with self._time_limit():
+            blocks.share_out(solve, workers)
 
     def _fit_batches(
         self,
         source: KernelSource,
         groups: dict[Job, _Groups],
         numbers: Indices,
-        matrix: tuple[NDArray, Indices] | None,
+        shared: SharedValues | None,
         workers: Workers,
     ) -> None:
         def fit_batch(task: tuple[Job, Indices]) -> None:
             if not self.settings.is_overdue():
                 job, some = task
                 path = _Path(self, job, some, groups[job], source)
-                if matrix is not None:
-                    path.batch.matrix = matrix[0], matrix[1][path.batch.rows]
+                path.batch.shared = shared
                 for _ in job.formulations:
                     path.fit_next()
 
@@ -552,6 +529,8 @@ class _Memory(NamedTuple):
             solver = replace(solver, gram_bytes=solver.gram_bytes // 2)
         else:
             matrix_bytes = 0
+            if first.cost >= _LEAST_COST_FOR_MORE_ROWS and run.samples.device is None:
+                solver = replace(solver, gram_bytes=solver.gram_bytes * 5 // 7)
         working_bytes = solver.working_bytes(n_variables, dtype)
         # Many problems keep the threads busy by themselves. A few are better shared by all.
         n_that_fit = max(1, cache_bytes // (matrix_bytes + working_bytes))
@@ -587,7 +566,7 @@ def _fit_paths(
     idle: SimpleQueue[Arena] = SimpleQueue()
     whole, share = arena.remainder(), max(0, arena.free_bytes // n_threads - 128)
     for _ in range(n_threads):
-        idle.put(Arena(whole.take(1, share, np.dtype(np.uint8))[0]))
+        idle.put(whole.part(share))
 
     def fit_next(path: _Path) -> None:
         own = idle.get()

@@ -67,9 +67,11 @@ _FEW_FREE, _ROUGH_SHARE = 0.1, 0.3
 # Unsettled variables too many for a working set are solved apart if under this share of all. The
 # second is a share of the rows, and holds if the cache cannot supply the free variables' rows.
 _FEW, _FEW_WITHOUT_CACHE = 0.25, 0.5
+# It can while those rows take up to this many times its size.
+_MOSTLY_CACHED = 1.2
 # With a costly kernel, the update after such a round is slow. So a round that would end within this
 # factor of the violation sought goes on to this share of it, which leaves room for rounding errors.
-_NEAR_THE_END, _LAST_SHARE = 40, 0.5
+_NEAR_THE_END, _LAST_SHARE = 200, 0.5
 # A working set of at least this size shrinks too, and each of its parts is solved to this share.
 _FEWEST_TO_SHRINK, _SHRUNK_SHARE = 200, 0.1
 # Of at least this many unsettled members some may be selected, for this many steps for each.
@@ -101,10 +103,12 @@ class Solver:
     #: The most bytes for a working set's kernel matrix.
     gram_bytes: int
     shrinking: bool
+    #: The cache's usual size. The real one depends on the threads, and so must decide nothing.
+    cache_bytes: int
 
     @classmethod
     def within(cls, cache_bytes: int, *, shrinking: bool) -> "Solver":
-        return cls(cache_bytes // 5, shrinking)
+        return cls(cache_bytes // 5, shrinking, cache_bytes)
 
     def capacity(self, dtype: np.dtype) -> int:
         """The most variables in a working set."""
@@ -258,11 +262,12 @@ class Solver:
 
     def _most_to_solve_apart(self, view: KernelView, n_free: int) -> float:
         n_rows = len(view.rows) // view.copies
-        # The cache's usual size, since the real one depends on the number of threads.
-        mostly_fit = n_free * padded_bytes(n_rows, view.dtype) <= 6 * self.gram_bytes
-        if isinstance(view, StoredView) or mostly_fit:
+        if isinstance(view, StoredView):
             return _FEW * len(view.rows)
-        return _FEW_WITHOUT_CACHE * n_rows
+        if n_free * padded_bytes(n_rows, view.dtype) > _MOSTLY_CACHED * self.cache_bytes:
+            return _FEW_WITHOUT_CACHE * n_rows
+        # Solving apart gives up the cache, and its costly rows would all be computed again.
+        return 0 if view.has_costly_rows else _FEW * len(view.rows)
 
     def _optimise(
         self,

@@ -1,7 +1,7 @@
 """Views of a kernel source: the square matrix among some of its rows, as a solver needs it."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from hingemix.svm._kernel.sources import Columns, KernelSource, StoredSource
 # Work is counted in float32 multiplications, and finishing a kernel value takes about this many.
 FINISHING_COST = 24
 _READING_COST, _COPYING_COST, _MIRRORING_COST = 12, 24, 48
+_TRANSPOSING_COST, _VALUES_PER_LINE = 64, 16
 # Less than this is not worth waking a thread for, and more would delay Ctrl-C.
 _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
 # Values that cost less than this are computed again sooner than they are stored and read once.
@@ -96,6 +97,7 @@ class KernelView:
 
     _cache: RowCache | None = None
     _n_recurrences = 0
+    _is_cheap = True
 
     def __init__(
         self,
@@ -127,6 +129,11 @@ class KernelView:
     @property
     def dtype(self) -> np.dtype:
         return self.source.dtype
+
+    @property
+    def has_costly_rows(self) -> bool:
+        """Whether the host computes the rows, and reads a cached one much sooner."""
+        return not self._is_cheap and not isinstance(self.source, DeviceSource)
 
     def memory_for_another(self, arena: Arena, n_rows: int, dtype: np.dtype) -> Arena:
         """Room for a view that is used while this one rests, and for its working set.
@@ -173,6 +180,8 @@ class KernelView:
     def fill_rows_and_columns(self, members: Indices, slots: Indices, gram: NDArray) -> None:
         """In the members' kernel matrix, write the rows and columns ``slots``, listed in order."""
         missing, rows = self._write_quick_rows(members, slots, gram), self.rows[members]
+        if len(missing) and self._copy_from_columns(members, missing, gram):
+            missing = missing[:0]
 
         def fill_piece(piece: slice) -> None:
             if len(missing):
@@ -198,6 +207,43 @@ class KernelView:
 
         self.workers.map(copy, spans(len(targets), _VALUES_PER_TASK // size + 1))
         return slots[places < 0]
+
+    def _copy_from_columns(self, members: Indices, slots: Indices, gram: NDArray) -> bool:
+        """Write the rows ``slots`` from the columns of cached rows, if that is worth it.
+
+        The members that have no cached row are computed. K(x, z) and K(z, x) agree in every bit, so
+        no value depends on what the cache holds.
+        """
+        cache, size = self._cache, len(self._distinct)
+        copying = _TRANSPOSING_COST * (1 + min(size / len(slots), _VALUES_PER_LINE) / 4)
+        if cache is None or self.source.cost <= copying:
+            return False
+        places = cache.slots_of(positions := members % size)
+        cached, others = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
+        if len(cached) * (self.source.cost - copying) <= len(members) * _TRANSPOSING_COST:
+            return False
+        slots = slots[positions[slots].argsort()]
+        columns, gather = positions[slots], core().gather_transposed
+
+        def write(piece: slice) -> None:
+            own = cached[slice(*cached.searchsorted([piece.start, piece.stop]))]
+            gather(cache.values, places[own], columns, gram, slots, own)
+
+        def compute(piece: slice) -> None:
+            packed = self.source.pack(self._distinct[columns[piece]])
+            for run in spans(len(others), _VALUES_PER_TASK // 4 // (piece.stop - piece.start) + 1):
+                checkpoint()
+                block = np.empty((run.stop - run.start, piece.stop - piece.start), self.dtype)
+                down, across = np.arange(block.shape[0]), np.arange(block.shape[1])
+                packed.fill(self.rows[members[others[run]]], block, down, 0)
+                gather(block, down, across, gram, slots[piece], others[run])
+
+        work = len(others) * (self.source.cost + FINISHING_COST)
+        tasks = [partial(compute, run) for run in _column_pieces(len(slots), work, self.workers)]
+        for piece in _column_pieces(len(members), len(slots) * copying, self.workers):
+            tasks.append(partial(write, piece))
+        self.workers.map(lambda task: task(), tasks)
+        return True
 
     def _add_distinct(
         self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
@@ -278,31 +324,6 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
     bands = spans(size, _PANEL_WIDTH * min(8, max(3, size // 512)))
     workers.map(fill_from_diagonal, bands)
     workers.map(lambda band: core().mirror_rows(matrix, slots[band], 0, band.start), bands[::-1])
-    return matrix
-
-
-def matrix_of_two_blocks(
-    source: KernelSource, rows: Indices, edges: Indices, split: int, workers: Workers, arena: Arena
-) -> NDArray:
-    """Parts of the kernel among ``rows``. The other values are left as the memory holds them.
-
-    The parts are the rows before ``split`` against those after it, and each run of rows between two
-    ``edges`` against itself.
-    """
-    size, slots = len(rows), np.arange(len(rows))
-    matrix = arena.take(size, size, source.dtype)
-    PackedColumns(source, rows[:split], workers, size - split).fill(
-        rows[split:], matrix, slots[split:]
-    )
-    workers.map(
-        lambda piece: core().mirror_rows(matrix, slots[split:], piece.start, piece.stop),
-        _column_pieces(split, (size - split) * _MIRRORING_COST, workers),
-    )
-
-    def fill_run(run: slice) -> None:
-        source.pack(rows[run]).fill(rows[run], matrix, slots[run], run.start)
-
-    workers.map(fill_run, [slice(*ends) for ends in pairwise(edges.tolist()) if ends[0] < ends[1]])
     return matrix
 
 
