@@ -139,6 +139,52 @@ void mirror_rows(Matrix<T> square, Vector<const Index> indices, Index begin, Ind
   }
 }
 
+// With `bypasses_cache`, the target's old contents need not be fetched before they are replaced.
+template <class T>
+HINGEMIX_INLINE void copy_run(const T* values, Index count, T* target,
+                              [[maybe_unused]] bool bypasses_cache) {
+  Index at = 0;
+#if defined(__AVX2__)
+  if (bypasses_cache && reinterpret_cast<std::uintptr_t>(target) % kCacheLine == 0) {
+    for (constexpr Index step = 32 / sizeof(T); at + step <= count; at += step)
+      _mm256_stream_ps((float*)(target + at), _mm256_loadu_ps((const float*)(values + at)));
+  }
+#endif
+  std::copy(values + at, values + count, target + at);
+}
+
+// Writes the block's first `width` columns to the square, from (top, left) on. Unless the block
+// lies on the diagonal, its transpose goes to the other side.
+template <class T>
+void place_symmetric(Matrix<const T> block, Index width, Matrix<T> square, Index top, Index left) {
+  constexpr Index lanes = kLanes<T>, run = 256;
+  const Index height = block.shape(0), stride = block.shape(1);
+  const Index limit = std::min(square.shape(0), square.shape(1));
+  require(top >= 0 && left >= 0 && width >= 0 && round_up(width, lanes) <= stride &&
+              top + height <= limit && left + width <= limit,
+          "shapes differ");
+  const bool is_large = square.size() * sizeof(T) > (16 << 20);
+  for (Index i = 0; i < height; ++i)
+    copy_run(&block(i, 0), width, &square(top + i, left), is_large);
+  alignas(kCacheLine) T turned[lanes * run];
+  for (Index j = 0; j < width && top != left; j += lanes) {
+    for (Index start = 0; start < height; start += run) {
+      const Index count = std::min(run, height - start);
+      Index i = 0;
+      for (; i + lanes <= count; i += lanes)
+        transpose_square<T, lanes>(&block(start + i, j), stride, lanes, turned + i, run);
+      for (; i < count; ++i) {
+        for (Index k = 0; k < lanes; ++k) turned[k * run + i] = block(start + i, j + k);
+      }
+      for (Index k = 0; k < std::min(lanes, width - j); ++k)
+        copy_run(turned + k * run, count, &square(left + j + k, top + start), is_large);
+    }
+  }
+#if defined(__AVX2__)
+  _mm_sfence();
+#endif
+}
+
 template <class T>
 void bind_stored(nb::module_& module) {
   const auto exact = nb::arg().noconvert();
@@ -147,6 +193,8 @@ void bind_stored(nb::module_& module) {
   module.def("gather_stored", &gather_stored<T>, exact, exact, exact, exact, exact, nb::arg(),
              ReleaseGil());
   module.def("gather_transposed", &gather_transposed<T>, exact, exact, exact, exact, exact, exact,
+             ReleaseGil());
+  module.def("place_symmetric", &place_symmetric<T>, exact, nb::arg(), exact, nb::arg(), nb::arg(),
              ReleaseGil());
   module.def("mirror_rows", &mirror_rows<T>, exact, exact, nb::arg(), nb::arg(), ReleaseGil());
 }

@@ -259,3 +259,17 @@ def test_a_working_sets_matrix_does_not_depend_on_the_cache(level, storage, seed
         gram[slots] = gram[:, slots] = np.nan
         view.fill_rows_and_columns(members, slots, gram)
     np.testing.assert_array_equal(gram, expected)
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+@pytest.mark.parametrize("size", [1345, 2101])
+def test_a_large_matrix_equals_its_rows_in_every_bit(level, size, narrow):
+    features = Features(np.random.default_rng(size).normal(size=(size, 60)), Workers(1))
+    source, rows = feature_source(Kernel("rbf", 0.02), features, features), np.arange(size)
+    source = (narrow and source.in_float32()) or source
+    expected = np.empty((size, size), source.dtype)
+    source.pack(rows).fill(rows, expected, rows, 0)
+    with Workers(2) as workers:
+        matrix = whole_matrix(source, rows, workers, Arena.of_size(0))
+    assert (matrix[:, :size] == expected).all()
+    assert not matrix[:, size:].any()

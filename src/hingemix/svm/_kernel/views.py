@@ -316,14 +316,18 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
             PackedColumns(source, rows, workers, size).fill(rows, matrix, slots)
         return matrix
 
-    def fill_from_diagonal(band: slice) -> None:
-        below = slice(band.start, None)
-        columns = PackedColumns(source, rows[band], _ONE_THREAD, 0, offset=band.start)
-        columns.fill(rows[below], matrix, slots[below])
+    # A block is still in the processor's cache when it is copied to both of its places.
+    side = _PANEL_WIDTH * min(8, max(3, size // 512))
 
-    bands = spans(size, _PANEL_WIDTH * min(8, max(3, size // 512)))
-    workers.map(fill_from_diagonal, bands)
-    workers.map(lambda band: core().mirror_rows(matrix, slots[band], 0, band.start), bands[::-1])
+    def fill_from_diagonal(band: slice) -> None:
+        columns, block = source.pack(rows[band]), Arena.of_size(0).take(side, side, source.dtype)
+        for top in range(band.start, size, side):
+            checkpoint()
+            own = rows[top : top + side]
+            columns.fill(own, block, slots[: len(own)], 0)
+            core().place_symmetric(block[: len(own)], len(rows[band]), matrix, top, band.start)
+
+    workers.map(fill_from_diagonal, spans(size, side))
     return matrix
 
 

@@ -3,7 +3,7 @@
 Every fold has all the rows, and gives those that it does not train on a weight of zero. So the
 folds and the values of C at one γ are jobs that share their kernel values. The solver keeps a
 residual for every row, whatever its weight, so with one binary problem the held-out decisions come
-with the fit.
+with the fit. A fold that shares no kernel values leaves those rows out, and predicts them instead.
 """
 
 from copy import copy
@@ -63,7 +63,15 @@ class Path:
     job: Job
 
     @classmethod
-    def along(cls, Cs: list[float], fold: Fold, targets: Targets, **parameters: Any) -> "Path":
+    def along(
+        cls,
+        Cs: list[float],
+        fold: Fold,
+        targets: Targets,
+        *,
+        is_alone: bool = False,
+        **parameters: Any,
+    ) -> "Path":
         """``parameters`` must have a number for ``gamma``."""
         machines = [copy(fold.machine) for _ in set(Cs)]
         for machine, C in zip(machines, sorted(set(Cs)), strict=True):
@@ -72,6 +80,6 @@ class Path:
             fold.job,
             formulations=[machine._formulation() for machine in machines],
             gamma=parameters["gamma"],
-            scored=fold.scored if len(targets) == 1 else None,
+            scored=fold.scored if len(targets) == 1 and not is_alone else None,
         )
         return cls(fold, machines, job)

@@ -401,7 +401,8 @@ class KernelSearch(Search):
 
         def path_of(other: dict[str, Any], fold: Fold) -> Path:
             gamma = samples.resolve_gamma(other.get("gamma", 1.0), fold.sample_weight)
-            return Path.along(self.Cs_, fold, targets, **other | {"gamma": gamma})
+            parameters = other | {"gamma": gamma}
+            return Path.along(self.Cs_, fold, targets, is_alone=len(folds) == 1, **parameters)
 
         grid = [[path_of(other, fold) for fold in folds] for other in self._other_parameters()]
         settings = replace(
