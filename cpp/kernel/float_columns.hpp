@@ -81,14 +81,14 @@ class FloatColumns : public FloatPanels<T, FloatColumns<T>> {
 
     void open(Index first_column) {
       first_column_ = first_column;
-      lookahead_ = columns_.next_panel(first_column, count_ / kRows);
+      const Index n_stretches = (columns_.depth_ - 1) / kStretch + 1;
+      lookahead_ = columns_.next_panel(first_column, count_ / kRows * n_stretches);
     }
 
     void tile(Index first_row, Measure measure, T* out) {
-      lookahead_.advance();
       const T* rows = &values_[first_row * columns_.depth_];
       columns_.template compute<kRows, 1>(rows, listed_[first_row / kRows], &norms_[first_row],
-                                          first_column_, measure, out);
+                                          first_column_, measure, out, &lookahead_);
     }
 
    private:
@@ -124,10 +124,12 @@ class FloatColumns : public FloatPanels<T, FloatColumns<T>> {
   }
 
   // Measures kHeight rows against kPanels panels. One of the two numbers is 1, so `out` has a run
-  // of kWidth values for each row or for each panel.
+  // of kWidth values for each row or for each panel. `lookahead` advances with each stretch, since
+  // many requests at once would stall the products.
   template <int kHeight, int kPanels>
   HINGEMIX_INLINE void compute(const T* rows, NonZeros listed, const T* row_norms,
-                               Index first_column, Measure measure, T* out) const {
+                               Index first_column, Measure measure, T* out,
+                               Lookahead* lookahead = nullptr) const {
     constexpr int lanes = kLanes<T>, count = kHeight * kPanels;
     const Index depth = depth_;
     const auto row_of = [](int r) { return kPanels == 1 ? r : 0; };
@@ -145,6 +147,7 @@ class FloatColumns : public FloatPanels<T, FloatColumns<T>> {
     };
     const auto add_all = [&](auto term) __attribute__((always_inline)) {
       this->add_up(sums, out, [&](Index start, Index end) __attribute__((always_inline)) {
+        if (lookahead) lookahead->advance();
         for (Index k = start; k < end; ++k) add_feature(k, rows + k, depth, term);
       });
     };
@@ -155,6 +158,7 @@ class FloatColumns : public FloatPanels<T, FloatColumns<T>> {
     const auto product = [](T x, Vec<T> z) { return x * z; };
     if (listed.features) {
       this->add_up(sums, out, [&](Index, Index end) __attribute__((always_inline)) {
+        if (lookahead) lookahead->advance();
         for (; *listed.features < end; listed.values += kHeight)
           add_feature(*listed.features++, listed.values, 1, product);
       });

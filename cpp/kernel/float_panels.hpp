@@ -60,12 +60,12 @@ class FloatPanels {
     return T(norm);
   }
 
-  // For fetching the panel after the one at `first_column`, during `n_tiles` tiles.
-  Lookahead next_panel(Index first_column, Index n_tiles) const {
+  // For fetching the panel after the one at `first_column`, in `n_pieces` pieces.
+  Lookahead next_panel(Index first_column, Index n_pieces) const {
     const Index next = first_column + kWidth;
     Lookahead lookahead;
     lookahead.aim(panels_.data() + next * depth_, next < padded_ ? kWidth * depth_ * sizeof(T) : 0,
-                  n_tiles);
+                  n_pieces);
     return lookahead;
   }
 
