@@ -1,9 +1,7 @@
-// One step of k-means++ seeding, and one step of Lloyd's algorithm, in float64.
+// One step of k-means++ seeding, and the two steps of Lloyd's algorithm, in float64.
 // A centre is subtracted before anything is multiplied, so distant clusters keep their digits.
-#include <nanobind/stl/optional.h>
-
 #include <numeric>
-#include <optional>
+#include <vector>
 
 #include "mixture/tile.hpp"
 #include "rows.hpp"
@@ -59,89 +57,163 @@ void find_nearest(const double* distances, Index n, Index* nearest, double* lead
   }
 }
 
-// How much the lead of a row can fall: the move of its centre plus the longest move of another.
-std::vector<double> lead_losses(const Matrix<const double>& moves) {
-  const DenseRows<double> rows{moves.data(), Index(moves.shape(0)), Index(moves.shape(1))};
-  std::vector<double> losses(rows.n_rows);
-  double longest = 0, second = 0;
-  for (Index k = 0; k < rows.n_rows; ++k) {
-    losses[k] = std::sqrt(rows.squared_norm(k));
-    second = std::max(second, std::min(losses[k], longest));
-    longest = std::max(longest, losses[k]);
-  }
-  for (double& loss : losses) loss += loss == longest ? second : longest;
-  return losses;
-}
-
-// Gives each row from `start` its nearest centre, or its label where that is not negative, and
-// notes the squared distance and the lead. Row k of `out` becomes group k's weight and its first
-// moments about centres[k].
+// Rows in groups around centres. It works in the arrays that it is given.
 //
-// With `moves`, the centres have moved since `groups` and `leads` were found. Rows whose centre
-// still leads are then skipped, and `out` has only what the groups gain and lose.
-void assign_to_centres(const Table& table, Index start, Vector<const double> weights,
-                       std::optional<Vector<const Index>> labels, Matrix<const double> centres,
-                       std::optional<Matrix<const double>> moves, Vector<Index> groups,
-                       Vector<double> closest, Vector<double> leads, Matrix<double> out) {
-  const Index n = centres.shape(0), d = table.shape(1), n_rows = groups.size();
-  require(start >= 0 && start + n_rows <= Index(table.shape(0)), "the rows are out of range");
-  require(n > 0 && d > 0 && Index(centres.shape(1)) == d && weights.size() == table.shape(0) &&
-              (!labels || labels->size() == table.shape(0)) && closest.size() == groups.size() &&
-              (!moves || (Index(moves->shape(0)) == n && Index(moves->shape(1)) == d)) &&
-              leads.size() == groups.size() && Index(out.shape(0)) == n &&
-              Index(out.shape(1)) == 1 + d,
-          "shapes differ");
-  const Buffer<Index> doubtful(n_rows);
-  Index n_doubtful = n_rows;
-  if (moves) {
-    const std::vector<double> losses = lead_losses(*moves);
-    const Index* known = groups.data();
-    double* lead = leads.data();
-    n_doubtful = list_where(0, n_rows, doubtful.data(), [&](Index i) {
-      require(std::size_t(known[i]) < std::size_t(n), "a group is out of range");
-      return !((lead[i] -= losses[known[i]]) > 0);
-    });
-  } else {
-    std::iota(doubtful.data(), doubtful.data() + n_rows, 0);
+// Row k of `sums` is group k's weight, and then its first moments about centres[k]. `labels` is
+// empty if none is known.
+class Partition {
+ public:
+  Partition(Table table, Vector<const double> weights, Vector<const Index> labels,
+            Matrix<double> centres, Vector<Index> groups, Matrix<double> sums)
+      : table_(table),
+        weights_(weights),
+        labels_(labels),
+        centres_(centres),
+        groups_(groups),
+        sums_(sums),
+        n_(centres.shape(0)),
+        d_(table.shape(1)),
+        leads_(groups.size()),
+        losses_(n_),
+        padded_centres_(centres.data(), centres.data() + centres.size()) {
+    require(n_ > 0 && d_ > 0 && Index(centres.shape(1)) == d_ && weights.size() == table.shape(0) &&
+                groups.size() == table.shape(0) &&
+                (!labels.size() || labels.size() == table.shape(0)) && fits(sums),
+            "shapes differ");
+    padded_centres_.resize(centres.size() + kStep);
   }
 
-  const Index padded = round_up(d, kStep);
-  Tile<double> tile(table, kStrip);
-  const Buffer<double> distances(n * kStrip), sums(n * padded), padded_centres(n * d + kStep);
-  std::vector<double> counts(n);
-  std::fill_n(sums.data(), n * padded, 0.0);
-  store(std::copy_n(centres.data(), n * d, padded_centres.data()), Vec<double>{});
-  const auto add = [&](Index k, double weight, const double* row) {
-    const double* centre = &padded_centres[k * d];
-    double* sum = &sums[k * padded];
-    counts[k] += weight;
-    for (Index j = 0; j < padded; j += kStep)
-      store(sum + j, load(sum + j) + weight * (load(row + j) - load(centre + j)));
-  };
-  for (Index top = 0; top < n_doubtful; top += kStrip) {
-    const Index *rows = &doubtful[top], count = std::min<Index>(kStrip, n_doubtful - top);
-    Index nearest[kStrip];
-    double found_leads[kStrip];
-    tile.read(start, rows, count);
-    squared_distances(tile, centres.data(), n, distances.data());
-    find_nearest(distances.data(), n, nearest, found_leads);
-    for (Index i = 0; i < count; ++i) {
-      const Index row = rows[i], label = labels ? labels->data()[start + row] : -1;
-      require(label < n, "a label is out of range");
-      const Index k = label < 0 ? nearest[i] : label;
-      const Index last = std::exchange(groups.data()[row], k);
-      closest.data()[row] = distances[k * kStrip + i];
-      leads.data()[row] = label < 0 ? found_leads[i] : kInfinity;
-      if (moves && k == last) continue;
-      add(k, weights.data()[start + row], tile.row(i));
-      if (moves) add(last, -weights.data()[start + row], tile.row(i));
+  // Moves each centre to the mean of its group. Returns the sum of the squared moves.
+  double move_centres() {
+    double squares = 0, longest = 0, second = 0;
+    for (Index k = 0; k < n_; ++k) {
+      double *centre = &centres_(k, 0), *first = &sums_(k, 1), square = 0;
+      const double weight = first[-1], divisor = std::max(weight, 1e-300);
+      for (Index j = 0; j < d_; ++j) {
+        // Far from the origin, a move may be too small to change its centre.
+        const double moved = centre[j] + first[j] / divisor, move = moved - centre[j];
+        padded_centres_[k * d_ + j] = centre[j] = moved;
+        first[j] -= weight * move;
+        square += move * move;
+      }
+      squares += square;
+      losses_[k] = std::sqrt(square);
+      second = std::max(second, std::min(losses_[k], longest));
+      longest = std::max(longest, losses_[k]);
     }
+    // A lead falls by at most the move of the row's centre plus the longest move of another.
+    for (double& loss : losses_) loss += loss == longest ? second : longest;
+    return squares;
   }
-  for (Index k = 0; k < n; ++k) {
-    out.data()[k * (1 + d)] = counts[k];
-    std::copy_n(&sums[k * padded], d, out.data() + k * (1 + d) + 1);
+
+  double least_weight() const {
+    double least = kInfinity;
+    for (Index k = 0; k < n_; ++k) least = std::min(least, sums_(k, 0));
+    return least;
   }
-}
+
+  // Gives each row of a range its nearest centre, or its label where that is not negative, and adds
+  // its moments to `out`. Returns the weighted sum of the squared distances of the rows it added.
+  //
+  // An update follows each move of the centres. It skips the rows whose centre still leads, and
+  // adds only what the groups gain and lose.
+  double assign(Index start, Index stop, bool is_update, Matrix<double> out) {
+    require(0 <= start && start <= stop && stop <= Index(groups_.size()) && fits(out),
+            "shapes differ");
+    const Buffer<Index> listed(stop - start);
+    Index n_listed = stop - start;
+    if (is_update) {
+      n_listed = list_doubtful(start, stop, listed.data());
+    } else {
+      std::iota(listed.data(), listed.data() + n_listed, start);
+    }
+
+    const Index n = n_, d = d_, padded = round_up(d, kStep);
+    const double *weights = weights_.data(), *centres = padded_centres_.data();
+    const Index* labels = labels_.size() ? labels_.data() : nullptr;
+    Index* groups = groups_.data();
+    Tile<double> tile(table_, kStrip);
+    const Buffer<double> distances(n * kStrip), sums(n * padded + n);
+    double *counts = &sums[n * padded], *leads = leads_.data(), squares = 0;
+    std::fill_n(sums.data(), n * padded + n, 0.0);
+    const auto add = [&](Index k, double weight, const double* row) {
+      double* sum = &sums[k * padded];
+      counts[k] += weight;
+      for (Index j = 0; j < padded; j += kStep)
+        store(sum + j, load(sum + j) + weight * (load(row + j) - load(centres + k * d + j)));
+    };
+    for (Index top = 0; top < n_listed; top += kStrip) {
+      const Index *rows = &listed[top], count = std::min<Index>(kStrip, n_listed - top);
+      Index nearest[kStrip];
+      double found_leads[kStrip];
+      tile.read(rows, count);
+      squared_distances(tile, centres, n, distances.data());
+      find_nearest(distances.data(), n, nearest, found_leads);
+      for (Index i = 0; labels && i < count; ++i) {
+        require(labels[rows[i]] < n, "a label is out of range");
+        if (labels[rows[i]] >= 0) nearest[i] = labels[rows[i]], found_leads[i] = kInfinity;
+      }
+      std::uint64_t changed = 0;
+      for (Index i = count - 1; i >= 0; --i) {
+        leads[rows[i]] = found_leads[i];
+        changed = 2 * changed + (!is_update | (groups[rows[i]] != nearest[i]));
+      }
+      for (; changed; changed &= changed - 1) {
+        const Index i = std::countr_zero(changed), row = rows[i];
+        const Index last = std::exchange(groups[row], nearest[i]);
+        squares += weights[row] * distances[nearest[i] * kStrip + i];
+        add(nearest[i], weights[row], tile.row(i));
+        if (is_update) add(last, -weights[row], tile.row(i));
+      }
+    }
+    for (Index k = 0; k < n; ++k) {
+      out(k, 0) += counts[k];
+      for (Index j = 0; j < d; ++j) out(k, 1 + j) += sums[k * padded + j];
+    }
+    return squares;
+  }
+
+ private:
+  bool fits(const Matrix<double>& sums) const {
+    return Index(sums.shape(0)) == n_ && Index(sums.shape(1)) == 1 + d_;
+  }
+
+  // Lowers the leads by what the last move can have cost them, and lists the rows that have none.
+  Index list_doubtful(Index start, Index stop, Index* out) {
+    const Index* groups = groups_.data();
+    const double* losses = losses_.data();
+    double* __restrict leads = leads_.data();
+    std::uint64_t largest = 0;
+    for (Index i = start; i < stop; ++i) largest = std::max<std::uint64_t>(largest, groups[i]);
+    require(Index(largest) >= 0 && Index(largest) < n_, "a group is out of range");
+    Index count = 0, top = start;
+    for (; top + 64 <= stop; top += 64) {
+      std::uint64_t bits = 0;
+      HINGEMIX_UNROLL for (int i = 0; i < 64; i += kStep) {
+        Vec<double> loss;
+        HINGEMIX_UNROLL for (int lane = 0; lane < kStep; ++lane) {
+          loss[lane] = losses[groups[top + i + lane]];
+        }
+        const Vec<double> lead = load(leads + top + i) - loss;
+        store(leads + top + i, lead);
+        bits |= positive_lanes<double>(lead) << i;
+      }
+      for (bits = ~bits; bits; bits &= bits - 1) out[count++] = top + std::countr_zero(bits);
+    }
+    return count + list_where(top, stop, out + count,
+                              [=](Index i) { return !((leads[i] -= losses[groups[i]]) > 0); });
+  }
+
+  Table table_;
+  Vector<const double> weights_;
+  Vector<const Index> labels_;
+  Matrix<double> centres_;
+  Vector<Index> groups_;
+  Matrix<double> sums_;
+  Index n_, d_;
+  // Every other centre is at least `leads_[i]` further from row i than its own.
+  std::vector<double> leads_, losses_, padded_centres_;
+};
 
 // `closest` holds each row's squared distance from the centres so far. Returns the candidate that
 // lowers their weighted sum the most, and updates them for it.
@@ -156,30 +228,41 @@ Index add_best_centre(const Table& table, Vector<const double> weights,
   std::vector<double> totals(n);
   for (Index top = 0; top < n_rows; top += kStrip) {
     const Index count = std::min<Index>(kStrip, n_rows - top);
-    double* found = &distances[top * n];
+    double *found = &distances[top * n], spare[2][kStrip];
+    const double *weight = weights.data() + top, *least = closest.data() + top;
+    if (count < kStrip) {
+      std::fill(std::copy_n(weight, count, spare[0]), std::end(spare[0]), 0.0);
+      std::fill(std::copy_n(least, count, spare[1]), std::end(spare[1]), 0.0);
+      weight = spare[0], least = spare[1];
+    }
     tile.read(top, count);
     squared_distances(tile, candidates.data(), n, found);
-    for (Index k = 0; k < n; ++k) {
-      double total = 0;
-      for (Index i = 0; i < count; ++i)
-        total += weights.data()[top + i] * lane_min(found[k * kStrip + i], closest.data()[top + i]);
-      totals[k] += total;
+    for (Index k = 0; k < n; ++k, found += kStrip) {
+      Vec<double> total{};
+      HINGEMIX_UNROLL for (int i = 0; i < kStrip; i += kStep) {
+        store(found + i, lane_min(load(found + i), load(least + i)));
+        total += load(weight + i) * load(found + i);
+      }
+      totals[k] += sum_lanes(total);
     }
   }
   const Index best = std::min_element(totals.begin(), totals.end()) - totals.begin();
   for (Index top = 0; top < n_rows; top += kStrip) {
-    const double* found = &distances[top * n + best * kStrip];
-    for (Index i = 0; i < std::min<Index>(kStrip, n_rows - top); ++i)
-      closest.data()[top + i] = lane_min(found[i], closest.data()[top + i]);
+    std::copy_n(&distances[top * n + best * kStrip], std::min<Index>(kStrip, n_rows - top),
+                closest.data() + top);
   }
   return best;
 }
 
 const Bindings bindings([](nb::module_& module) {
   const auto exact = nb::arg().noconvert();
-  const auto optional = nb::arg().noconvert().none();
-  module.def("assign_to_centres", &assign_to_centres, exact, nb::arg(), exact, optional, exact,
-             optional, exact, exact, exact, exact, ReleaseGil());
+  nb::class_<Partition>(module, "Partition")
+      .def(nb::init<Table, Vector<const double>, Vector<const Index>, Matrix<double>, Vector<Index>,
+                    Matrix<double>>(),
+           exact, exact, exact, exact, exact, exact)
+      .def("move_centres", &Partition::move_centres)
+      .def("least_weight", &Partition::least_weight)
+      .def("assign", &Partition::assign, nb::arg(), nb::arg(), nb::arg(), exact, ReleaseGil());
   module.def("add_best_centre", &add_best_centre, exact, exact, exact, exact, ReleaseGil());
 });
 

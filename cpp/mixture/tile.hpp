@@ -53,15 +53,16 @@ class Tile {
     }
   }
 
-  // Reads the rows `start + offsets[i]`. The offsets must increase.
-  void read(Index start, const Index* offsets, Index count) {
-    if (offsets[count - 1] - offsets[0] == count - 1) return read(start + offsets[0], count);
+  // Reads the listed rows, whose numbers must increase.
+  void read(const Index* listed, Index count) {
+    if (listed[count - 1] - listed[0] == count - 1) return read(listed[0], count);
     n_rows = count;
     n_strips = round_up(count, kStripRows<T>) / kStripRows<T>;
-    stage(start, offsets);
+    stage(0, listed);
   }
 
-  void transpose(Index s) {
+  // Also fetches the next strip's rows, unless the caller does.
+  void transpose(Index s, bool caller_fetches = false) {
     constexpr int lanes = kLanes<T>;
     const Index d = width;
     if (d == 1)
@@ -70,8 +71,8 @@ class Tile {
     for (int i = 0; i < kStripRows<T>; i += lanes) {
       const T* source = row(s * kStripRows<T> + i);
       T* target = strips_.data() + s * d * kStripRows<T> + i;
-      // Asked for now, these rows of the next strip arrive while this one is worked on.
-      prefetch_bytes(source + kStripRows<T> * d, lanes * d * sizeof(T));
+      if (!caller_fetches && rows_ != staged_.data())
+        prefetch_bytes(source + kStripRows<T> * d, lanes * d * sizeof(T));
       Index j = 0;
       for (; d - j > lanes / 2; j += lanes)
         transpose_square<T, lanes>(source + j, d, d - j, target + j * kStripRows<T>, kStripRows<T>);
@@ -106,7 +107,20 @@ class Tile {
     if (!offsets && across == 1 && down == d) {
       std::copy_n(source, count * d, target);
     } else {
-      for (Index i = 0; i < count; ++i) {
+      Index i = 0;
+      if constexpr (std::is_same_v<Stored, T>) {
+        // Whole vectors run into the next rows, so they stop short of the table's end.
+        const Index safe = offsets && across == 1 && down == d ? table_.shape(0) - kLanes<T> : 0;
+        for (; safe > 0 && i < count && offsets[i] < safe; ++i) {
+          const T *row = source + offsets[i] * d,
+                  *later = source + offsets[std::min(i + 4, count - 1)] * d;
+          for (Index j = 0; j < d; j += kLanes<T>) {
+            __builtin_prefetch(later + j);
+            store(target + i * d + j, load(row + j));
+          }
+        }
+      }
+      for (; i < count; ++i) {
         const Stored* __restrict row = source + (offsets ? offsets[i] : i) * down;
         if (across == 1) {
           for (Index j = 0; j < d; ++j) target[i * d + j] = row[j];

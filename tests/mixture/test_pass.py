@@ -138,7 +138,7 @@ def test_rows_with_gaps_in_many_blocks(monkeypatch):
 
 @settings(max_examples=40)
 @given(
-    n_rows=st.integers(1, 70),
+    n_rows=st.integers(1, 200),
     d=st.integers(1, 19),
     n_centres=st.integers(1, 10),
     offset=st.sampled_from([0, 1e12]),
@@ -150,19 +150,24 @@ def test_the_steps_of_k_means(level, n_rows, d, n_centres, offset, seed):
     weights, known = random.uniform(size=n_rows), random.integers(-n_centres, n_centres, n_rows)
     squares = ((X[:, None] - centres) ** 2).sum(axis=2)
     groups = np.where(known < 0, squares.argmin(axis=1), known)
-    found = _em_pass.assign(X, weights, known, centres, Workers(1))
-    assert_array_equal(found.groups, groups)
-    assert_allclose(found.distances, squares[np.arange(n_rows), groups])
-    moments = np.c_[np.ones(n_rows), X - centres[groups]]
-    assert_allclose(found.sums, np.eye(n_centres)[groups].T * weights @ moments, atol=1e-12)
-
-    for length in (1, 0.3, 0.01, 0):
-        moved = centres + length * random.normal(size=centres.shape) * (random.random() < 0.8)
-        _em_pass.reassign(X, weights, known, moved, moved - centres, found, Workers(1))
-        fresh, centres = _em_pass.assign(X, weights, known, moved, Workers(1)), moved
-        assert_array_equal(found.groups, fresh.groups)
-        assert_allclose(found.sums, fresh.sums, atol=1e-11)
-        assert (found.leads <= fresh.leads + 1e-12).all()
+    found = _em_pass.Partition(X, weights, known, centres, Workers(1))
+    assert_allclose(found.first_inertia, weights @ squares[np.arange(n_rows), groups])
+    for _ in range(5):
+        assert_array_equal(found.groups, groups)
+        sums = np.eye(n_centres)[groups].T * weights @ np.c_[np.ones(n_rows), X - centres[groups]]
+        assert_allclose(found.sums, sums, atol=1e-11)
+        assert found.least_weight() == found.sums[:, 0].min()
+        movement, is_used = found.step(), sums[:, 0] > 0
+        means = centres[is_used] + sums[is_used, 1:] / sums[is_used, :1]
+        assert_allclose(found.centres[is_used], means, rtol=1e-15, atol=1e-9)
+        assert_allclose(movement, ((found.centres - centres) ** 2).sum())
+        centres = found.centres.copy()
+        groups = np.where(
+            known < 0, ((X[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1), known
+        )
+        # As in k_means: an emptied group would next move by its rounding errors.
+        if found.least_weight() < 1e-7:
+            found = _em_pass.Partition(X, weights, known, centres, Workers(1))
 
     squares, closest = ((X[:, None] - centres) ** 2).sum(axis=2), random.uniform(0, 4 * d, n_rows)
     outcomes = np.minimum(squares.T, closest)

@@ -56,16 +56,46 @@ class Scores(NamedTuple):
     responsibilities: NDArray | None
 
 
-class Assignment(NamedTuple):
-    """Rows that were given to centres."""
+class Partition:
+    """Rows in groups for k-means. A row goes to its label if known, or to its nearest centre."""
 
-    groups: Indices
-    #: Each row's squared distance from its centre, when it was last measured.
-    distances: Floats
-    #: Every other centre is at least this much further from the row.
-    leads: Floats
-    #: For each group: its weight, then its first moments about its centre.
-    sums: Floats
+    def __init__(
+        self, X: Floats, weights: Floats, labels: Indices | None, centres: Floats, workers: Workers
+    ) -> None:
+        self.centres, self.groups = np.array(centres, order="C"), np.empty(len(X), np.int64)
+        #: For each group: its weight, then its first moments about its centre.
+        self.sums = np.zeros((len(centres), 1 + X.shape[1]))
+        known = self.groups[:0] if labels is None else labels
+        self._native = core().Partition(X, weights, known, self.centres, self.groups, self.sums)
+        self._workers, per_row = workers, centres.size + 4 * X.shape[1] + 16
+        self._update_tasks = _tasks(len(X), per_row // _ROWS_PER_DOUBTFUL_ROW)
+        #: The weighted sum of the rows' squared distances from the first centres.
+        self.first_inertia = self._assign(_tasks(len(X), per_row), is_update=False)
+
+    def step(self) -> float:
+        """Move the centres to their groups' means, and the rows to their nearest centres.
+
+        Only rows in doubt are measured. Returns the sum of the squared moves.
+        """
+        movement: float = self._native.move_centres()
+        self._assign(self._update_tasks, is_update=True)
+        return movement
+
+    def least_weight(self) -> float:
+        return self._native.least_weight()
+
+    def _assign(self, tasks: list[slice], *, is_update: bool) -> float:
+        if len(tasks) == 1:
+            checkpoint()
+            return self._native.assign(0, len(self.groups), is_update, self.sums)
+
+        def over(span: slice) -> Moments:
+            sums = np.zeros(self.sums.shape)
+            return Moments(sums, self._native.assign(span.start, span.stop, is_update, sums), 0.0)
+
+        sums, inertia, _ = _add_up(over, tasks, self.sums.nbytes, self._workers)
+        self.sums += sums
+        return inertia
 
 
 def moments(
@@ -134,42 +164,6 @@ def scores(
     else:
         workers.map(over, tasks)
     return Scores(log_density, labels, responsibilities)
-
-
-def assign(
-    X: Floats, weights: Floats, labels: Indices | None, centres: Floats, workers: Workers
-) -> Assignment:
-    """One pass of k-means. A row goes to its label if that is known, or to its nearest centre."""
-    groups, (distances, leads) = np.empty(len(X), np.int64), np.empty((2, len(X)))
-    found = Assignment(groups, distances, leads, np.zeros((len(centres), 1 + X.shape[1])))
-    reassign(X, weights, labels, centres, None, found, workers)
-    return found
-
-
-def reassign(
-    X: Floats,
-    weights: Floats,
-    labels: Indices | None,
-    centres: Floats,
-    moves: Floats | None,
-    found: Assignment,
-    workers: Workers,
-) -> None:
-    """Update ``found`` for centres that made these moves. Only rows in doubt are measured."""
-    groups, distances, leads, totals = found
-    shape, centres = (len(centres), 1 + X.shape[1]), np.ascontiguousarray(centres)
-
-    def over(span: slice) -> Moments:
-        sums = np.empty(shape)
-        own = groups[span], distances[span], leads[span]
-        core().assign_to_centres(X, span.start, weights, labels, centres, moves, *own, sums)
-        return Moments(sums, 0.0, 0.0)
-
-    per_row = centres.size + 4 * X.shape[1] + 16
-    if moves is not None:
-        totals[:, 1:] -= totals[:, :1] * moves
-        per_row //= _ROWS_PER_DOUBTFUL_ROW
-    totals += _add_up(over, _tasks(len(X), per_row), 8 * centres.size, workers).sums
 
 
 def add_best_centre(X: Floats, weights: Floats, candidates: Floats, distances: Floats) -> Floats:

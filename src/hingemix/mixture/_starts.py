@@ -29,7 +29,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._random import random_generator
 from hingemix.mixture import _em_pass
 from hingemix.mixture._em import MStep, Source
-from hingemix.mixture._em_pass import whiten
+from hingemix.mixture._em_pass import Partition, whiten
 from hingemix.mixture._families import Family
 from hingemix.mixture._parameters import (
     Layout,
@@ -197,38 +197,22 @@ class Sample:
 
         A step skips the rows whose nearest centre cannot have changed, by the triangle inequality.
         """
-        centres, tolerance = self._k_means_plus_plus(points, n_groups, random), None
-        found, rows = self._assign(points, centres), self.rows
+        found = self._assign(points, self._k_means_plus_plus(points, n_groups, random))
+        tolerance = _LLOYD_TOLERANCE * _mean_variance(found)
         for _ in range(_MOST_LLOYD_STEPS):
-            moves = found.sums[:, 1:] / np.maximum(found.sums[:, :1], 1e-300)
-            if tolerance is None:
-                tolerance = _LLOYD_TOLERANCE * self._mean_variance(found, centres, moves)
-            centres, previous = centres + moves, centres
-            # Far from the origin, a move may be too small to change its centre.
-            moves = centres - previous
-            _em_pass.reassign(
-                points, self.fractions, rows.labels, centres, moves, found, rows.workers
-            )
-            if np.vdot(moves, moves) <= tolerance:
+            if found.step() <= tolerance:
                 break
             # Rows that leave a group leave their rounding errors, which matter if little remains.
-            if found.sums[:, 0].min() < _LEAST_UPDATED_WEIGHT:
-                found = self._assign(points, centres)
+            if found.least_weight() < _LEAST_UPDATED_WEIGHT:
+                found = self._assign(points, found.centres)
         return found.groups
 
     def nearest(self, points: Floats, centres: Floats) -> Indices:
         """Each point's nearest centre, or its label if that is known."""
         return self._assign(points, centres).groups
 
-    def _assign(self, points: Floats, centres: Floats) -> _em_pass.Assignment:
-        return _em_pass.assign(points, self.fractions, self.rows.labels, centres, self.rows.workers)
-
-    def _mean_variance(self, found: _em_pass.Assignment, centres: Floats, moves: Floats) -> float:
-        """Of the features: the variance within the groups plus that between their means."""
-        shares, means = found.sums[:, 0], centres - centres[0] + moves
-        means -= shares @ means
-        between_less_moves = (shares @ (means * means - moves * moves)).sum()
-        return (self.fractions @ found.distances + between_less_moves) / centres.shape[1]
+    def _assign(self, points: Floats, centres: Floats) -> Partition:
+        return Partition(points, self.fractions, self.rows.labels, centres, self.rows.workers)
 
     def _k_means_plus_plus(
         self, points: Floats, n_groups: int, random: np.random.RandomState
@@ -238,7 +222,9 @@ class Sample:
         if not placed.any():
             centres[0], placed[0] = points[_draw(self.fractions, 1, random)[0]], True
         fractions, n_candidates = self.fractions, 2 + int(math.log(n_groups))
-        closest = _em_pass.assign(points, fractions, None, centres[placed], self.rows.workers)[1]
+        closest = np.full(len(points), np.inf)
+        for centre in centres[placed]:
+            _em_pass.add_best_centre(points, fractions, centre[None], closest)
         for k in (~placed).nonzero()[0]:
             candidates = points[_draw(fractions * closest, n_candidates, random)]
             centres[k] = _em_pass.add_best_centre(points, fractions, candidates, closest)
@@ -251,6 +237,16 @@ class Sample:
                 centres[k] = np.average(points[labels == k], 0, self.weights[labels == k])
                 placed[k] = True
         return centres, placed
+
+
+def _mean_variance(first: Partition) -> float:
+    """Of the features: the variance within the groups plus that between their means."""
+    shares, centres = first.sums[:, 0], first.centres
+    moves = first.sums[:, 1:] / np.maximum(first.sums[:, :1], 1e-300)
+    means = centres - centres[0] + moves
+    means -= shares @ means
+    between_less_moves = (shares @ (means * means - moves * moves)).sum()
+    return float(first.first_inertia + between_less_moves) / centres.shape[1]
 
 
 def _fill_with_means(X: Floats, fractions: Floats) -> None:
