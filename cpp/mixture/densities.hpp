@@ -26,6 +26,9 @@ struct Densities {
   const T *offsets, *means, *factors;
   // A distance that overflows gives this log-density rather than NaN.
   T floor = std::numeric_limits<T>::lowest() / 4;
+  // The triangular form fetches a cache line from here for each component and feature. Requests
+  // that are spread out so overlap the products, where many at once would stall them.
+  const T* upcoming = nullptr;
 
   HINGEMIX_INLINE void write(T* out, Index k, int v, Vec<T> value) const {
     store(out + k * kStripRows<T> + v * kLanes<T>, lane_max(value, broadcast(floor)));
@@ -73,6 +76,8 @@ HINGEMIX_INLINE void add_whitened(const Densities<T>& model, const Features& fea
   multiply<T, R>(strip, mean, matrix, width, features, first, sums);
   HINGEMIX_UNROLL for (int c = 0; c < R; ++c) {
     const Index j = first + c;
+    if (model.upcoming)
+      __builtin_prefetch(model.upcoming + (k * width + j) * (kCacheLine / sizeof(T)), 0, 2);
     HINGEMIX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
       const Vec<T> centred = load(strip + j * kStripRows<T> + v * kLanes<T>) - mean[j];
       HINGEMIX_UNROLL for (int r = c; r < R; ++r) sums[r][v] += matrix[r * width + j] * centred;
@@ -187,11 +192,12 @@ class ZeroSkippingDensities {
         is_centred_(is_on_ ? model.width : 0),
         listed_(is_on_ ? model.width + 1 : 0) {}
 
-  void operator()(const T* strip, T* out) {
+  void operator()(const T* strip, T* out, const T* upcoming) {
+    model_.upcoming = upcoming;
     if (!is_on_ || !list_features(strip)) return log_densities(model_, strip, out);
     if (means_.empty()) {
       move_means_to_starts();
-      return (*this)(strip, out);
+      return (*this)(strip, out, upcoming);
     }
     Densities<T> moved = model_;
     moved.means = means_.data();
@@ -247,7 +253,7 @@ class ZeroSkippingDensities {
     }
   }
 
-  const Densities<T>& model_;
+  Densities<T> model_;
   const bool is_on_;
   std::vector<Index> is_centred_, listed_;
   std::vector<T> means_, starts_;

@@ -127,6 +127,10 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
   const Buffer<T> responsibilities(n * tile.capacity), padded_centres(n * d + kLanes<T>);
   const Buffer<std::uint64_t> masks(n * kTileStrips<T>);
   store(std::copy_n(centres.data(), n * d, padded_centres.data()), Vec<T>{});
+  // With few components they would fetch only part of a strip, and with many, far too much.
+  const Index strips_fetched = n * kCacheLine / (strip_rows * sizeof(T));
+  const bool densities_fetch =
+      rule == kPosterior && form == kTriangular && strips_fetched >= 1 && strips_fetched <= 4;
 
   for (Index top = start; top < stop; top += kTileRows<T>) {
     tile.read(top, std::min<Index>(kTileRows<T>, stop - top));
@@ -135,11 +139,12 @@ std::pair<double, double> em_moments(const Table& table, Index start, Index stop
     for (Index s = 0; s < tile.n_strips; ++s) {
       const Index first = top + s * strip_rows, count = std::min<Index>(strip_rows, stop - first);
       T* values = responsibilities.data() + s * stride;
-      tile.transpose(s);
+      tile.transpose(s, densities_fetch);
       if (rule == kEvenly) {
         std::fill_n(values, stride, T(0));
       } else {
-        densities(tile.strip(s), values);
+        densities(tile.strip(s), values,
+                  densities_fetch ? tile.row((s + 1) * strip_rows) : nullptr);
       }
       if (labels) apply_labels(labels->data() + first, count, n, values);
     }
