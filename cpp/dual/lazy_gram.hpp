@@ -48,7 +48,7 @@ class LazyGram {
       function.apply(out, columns->padded());
     });
     for (Index i = 0; i < columns->padded(); ++i)
-      diagonal[i] = function.measure == Measure::kProduct ? columns->squared_norm(i) : 0;
+      diagonal[i] = function.measure == Measure::kProduct ? columns->norms()[i] : 0;
     function.apply(diagonal, columns->padded());
   }
 

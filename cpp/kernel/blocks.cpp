@@ -6,6 +6,7 @@
 #include "kernel/function.hpp"
 #include "kernel/indices.hpp"
 #include "kernel/paired_columns.hpp"
+#include "kernel/rbf_sums.hpp"
 #include "kernel/sparse_columns.hpp"
 #include "kernel/squared_losses.hpp"
 #include "kernel/weights.hpp"
@@ -61,24 +62,21 @@ class KernelColumns {
     require(Index(weights.shape(0)) == n_outputs && weights.shape(1) == rows.size() &&
                 offset >= 0 && offset + count_ <= stride,
             "shapes differ");
+    const RowList list = checked(rows, source.n_rows());
+    if constexpr (std::is_base_of_v<FloatPanels<float, Columns>, Columns>) {
+      if (n_outputs == 1 && function_.kind == KernelFunction::kRbf &&
+          function_.measure == Measure::kDistanceByProducts)
+        return accumulate_rbf(source, list, weights.data(), out.data() + offset);
+    }
     const NonZeroWeights<kRows> factors(weights);
     const auto add = [&](Index first_row, Index end_row, Index first_column, const T* strip) {
-      const Index width = std::min<Index>(kWidth, count_ - first_column);
       for (Index m = 0; m < n_outputs; ++m) {
         const auto own = factors.between(m, first_row, end_row);
-        double* sums = out.data() + m * stride + offset + first_column;
-        if (width == kWidth) {
-          add_rows(strip, first_row, own, sums);
-        } else {
-          double whole[kWidth] = {};
-          std::copy_n(sums, width, whole);
-          add_rows(strip, first_row, own, whole);
-          std::copy_n(whole, width, sums);
-        }
+        add_to_panel(out.data() + m * stride + offset, first_column,
+                     [&](double* sums) { add_rows(strip, first_row, own, sums); });
       }
     };
     // A taller strip spreads the reading and writing of each output's sums over more rows.
-    const RowList list = checked(rows, source.n_rows());
     sweep<2 * kStripRows>(source, list, add);
   }
 
@@ -105,6 +103,38 @@ class KernelColumns {
   }
 
  private:
+  // `add` gets the sums of a whole panel, also where the columns end within it.
+  template <class Add>
+  HINGEMIX_INLINE void add_to_panel(double* out, Index first_column, Add add) const {
+    const Index width = count_ - first_column;
+    if (width >= kWidth) return add(out + first_column);
+    double whole[kWidth] = {};
+    std::copy_n(out + first_column, width, whole);
+    add(whole);
+    std::copy_n(whole, width, out + first_column);
+  }
+
+  // The result depends on the groups of rows, so callers cut the rows only between groups.
+  __attribute__((flatten)) void accumulate_rbf(const Rows& source, RowList rows,
+                                               const double* weights, double* out) const {
+    static_assert(kStripRows % kRowsPerFloatSum == 0);
+    alignas(kCacheLine) float strip[kStripRows * kWidth];
+    for_each_block(source, rows, [&](auto& block, Index start, Index height) {
+      const RbfSums sums(function_.gain, {weights + start, std::size_t(height)}, block.norms());
+      for (Index column = 0; column < count_; column += kWidth) {
+        block.open(column);
+        add_to_panel(out, column, [&](double* panel_sums) {
+          for (Index top = 0; top < height; top += kStripRows) {
+            const Index bottom = std::min(height, top + kStripRows);
+            for (Index row = top; row < bottom; row += kRows)
+              block.tile(row, Measure::kProduct, strip + (row - top) * kWidth);
+            sums.add(top, bottom, strip, columns_.norms() + column, panel_sums);
+          }
+        });
+      }
+    });
+  }
+
   static HINGEMIX_INLINE void add_rows(const T* strip, Index first_row,
                                        std::span<const Weight> factors, double* out) {
     constexpr int lanes = kLanes<double>, n_vectors = kWidth / lanes;
@@ -121,13 +151,8 @@ class KernelColumns {
   // Each column meets the rows in their given order, so no sum depends on how work is divided.
   template <int kHeight, class Use>
   void sweep(const Rows& source, RowList rows, Use use) const {
-    require(source.n_columns() == n_features_, "the numbers of features differ");
-    const Index n_rows = rows.size(), n_blocks = n_rows / columns_.rows_per_block() + 1;
-    const Index step = round_up(n_rows / n_blocks + 1, kRows);
     alignas(kCacheLine) T strip[kHeight * kWidth];
-    for (Index start = 0; start < n_rows; start += step) {
-      const Index height = std::min(step, n_rows - start);
-      typename Columns::Block block(columns_, source, rows.subspan(start, height));
+    for_each_block(source, rows, [&](auto& block, Index start, Index height) {
       for (Index column = 0; column < count_; column += kWidth) {
         block.open(column);
         for (Index top = 0; top < height; top += kHeight) {
@@ -136,6 +161,19 @@ class KernelColumns {
           use(start + top, start + bottom, column, strip);
         }
       }
+    });
+  }
+
+  // Calls visit(block, first row, number of rows). All blocks but the last have whole strips.
+  template <class Visit>
+  void for_each_block(const Rows& source, RowList rows, Visit visit) const {
+    require(source.n_columns() == n_features_, "the numbers of features differ");
+    const Index n_rows = rows.size(), n_blocks = n_rows / columns_.rows_per_block() + 1;
+    const Index step = round_up(n_rows / n_blocks + 1, kStripRows);
+    for (Index start = 0; start < n_rows; start += step) {
+      const Index height = std::min(step, n_rows - start);
+      typename Columns::Block block(columns_, source, rows.subspan(start, height));
+      visit(block, start, height);
     }
   }
 

@@ -33,8 +33,6 @@ class FloatColumns : public FloatPanels<T, FloatColumns<T>> {
   // The number of values that `line` writes.
   Index padded() const { return padded_; }
 
-  T squared_norm(Index column) const { return norms_[column]; }
-
   // Scratch space for `line`.
   struct Line {
     explicit Line(Index depth) : row(depth), values(depth), features(depth + 1) {}
@@ -78,6 +76,8 @@ class FloatColumns : public FloatPanels<T, FloatColumns<T>> {
         while (*features++ < depth) values += kRows;
       }
     }
+
+    const T* norms() const { return norms_.data(); }
 
     void open(Index first_column) {
       first_column_ = first_column;

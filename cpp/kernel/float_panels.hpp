@@ -34,6 +34,8 @@ class FloatPanels {
     }
   }
 
+  const T* norms() const { return norms_.data(); }
+
   Index rows_per_block() const {
     return round_up(kBlockBytes / sizeof(T) / depth_ + 1, kStripRows);
   }

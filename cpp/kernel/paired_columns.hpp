@@ -51,12 +51,15 @@ class PairedColumns : public FloatPanels<T, PairedColumns<T>> {
       }
     }
 
+    const T* norms() const { return norms_.data(); }
+
     void open(Index first_column) {
       first_column_ = first_column;
       lookahead_ = columns_.next_panel(first_column, count_ / kRows);
     }
 
-    void tile(Index first_row, Measure, T* out) {
+    // A "product" is the sum that gives the distance with these norms.
+    void tile(Index first_row, Measure measure, T* out) {
       constexpr int lanes = kLanes<T>;
       lookahead_.advance();
       const T* rows = &values_[first_row * columns_.depth_];
@@ -76,6 +79,10 @@ class PairedColumns : public FloatPanels<T, PairedColumns<T>> {
         }
         for (; k < end; ++k) add_single(k);
       });
+      if (measure == Measure::kProduct) {
+        return for_each_sum<kRows>(
+            [&](int r, int v) { store(out + r * kWidth + v * lanes, sums[r][v]); });
+      }
       const T *row_norms = &norms_[first_row], *norms = &columns_.norms_[first_column_];
       for_each_sum<kRows>([&](int r, int v) {
         store(out + r * kWidth + v * lanes,

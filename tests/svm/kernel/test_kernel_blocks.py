@@ -11,7 +11,7 @@ from scipy import sparse
 
 from hingemix._compute.native import core
 from hingemix._compute.threads import OutOfTimeError, Workers
-from hingemix.svm._kernel import arithmetic
+from hingemix.svm._kernel import arithmetic, views
 from hingemix.svm._kernel.arithmetic import Features, feature_source
 from hingemix.svm._kernel.cache import Arena, RowCache
 from hingemix.svm._kernel.kernels import Kernel
@@ -68,6 +68,59 @@ def test_blocks_equal_the_plain_kernel(level, name, storage, n_rows, n_features,
     weights, sums = random.normal(size=(2, len(rows))), np.ones((2, len(columns)))
     packed.accumulate(rows, weights, sums)
     np.testing.assert_allclose(sums, 1 + weights @ expected, rtol=0, atol=tolerance * len(rows))
+
+
+def float32_rbf(X, gamma, paired):
+    features = Features(X, Workers(1), try_bytes=False)
+    source = feature_source(Kernel("rbf", gamma), features, features)
+    return replace(source, arithmetic="Paired" if paired else "Float", dtype=np.dtype(np.float32))
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    n_rows=st.integers(1, 200),
+    n_features=st.sampled_from([1, 3, 18, 100]),
+    reach=st.sampled_from([0.01, 1, 16, 300]),
+    size=st.sampled_from([1e-300, 1e-40, 1, 1e250]),
+    paired=st.booleans(),
+)
+def test_float32_rbf_sums_keep_to_their_bound(level, seed, n_rows, n_features, reach, size, paired):
+    random = np.random.default_rng(seed)
+    X, rows = 7 + random.normal(size=(n_rows, n_features)), random.permutation(n_rows)
+    source = float32_rbf(X, gamma := reach / n_features, paired)
+    weights = size * random.normal(size=n_rows) * 10.0 ** random.integers(-6, 1, n_rows)
+    weights[random.random(n_rows) < 0.2] = 0
+    sums = np.zeros((1, n_rows))
+    PackedColumns(source, np.arange(n_rows), Workers(1), 0).accumulate(rows, weights[None], sums)
+    expected = weights @ np.exp(-gamma * ((X[rows, None] - X) ** 2).sum(axis=2))
+    roots = source.rounding[0]
+    assert (np.abs(sums[0] - expected) <= roots * (np.abs(weights) @ roots[rows])).all()
+    np.testing.assert_allclose(sums[0], expected, 0, 1e-6 * (1 + 9 * reach) * np.abs(weights).sum())
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_in_float32_sums_a_far_row_meets_only_its_copy(level, paired):
+    X = np.random.default_rng(0).normal(size=(100, 18))
+    X[37] = X[90] = 300 + X[37]
+    weights, sums = np.ones((1, 100)), np.zeros((1, 100))
+    packed = PackedColumns(float32_rbf(X, 0.05, paired), np.arange(100), Workers(1), 0)
+    packed.accumulate(np.arange(100), weights, sums)
+    assert sums[0, 37] == sums[0, 90] == 2
+
+
+@pytest.mark.parametrize("n_features", [5, 700])
+def test_float32_sums_do_not_depend_on_how_the_work_is_cut(level, n_features, monkeypatch):
+    random = np.random.default_rng(0)
+    source = float32_rbf(random.normal(size=(500, n_features)), 1 / n_features, paired=False)
+    rows, weights, sums = np.arange(500), random.normal(size=(1, 500)), np.zeros((3, 1, 500))
+    monkeypatch.setattr(views, "_LEAST_WORK", 1)
+    for out, n_jobs, height in zip(sums, (1, 2, 3), (1000, 53, 29), strict=True):
+        monkeypatch.setattr(
+            views, "_MOST_WORK", height * 500 * (source.cost + views.FINISHING_COST)
+        )
+        with Workers(n_jobs) as workers:
+            PackedColumns(source, rows, workers, 500).accumulate(rows, weights, out)
+    assert (sums == sums[0]).all()
 
 
 @pytest.mark.parametrize("name", ["linear", "rbf"])

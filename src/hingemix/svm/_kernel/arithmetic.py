@@ -267,10 +267,14 @@ class FeatureSource:
 
         In pairs, the terms of a product add up to at most ½(‖x‖ + ‖z‖)², and a norm to twice its
         usual size. The norms are summed in float64.
+
+        In float32, an RBF value and its weight may go through 13 more (cpp/kernel/rbf_sums.hpp).
+        Seven cover those, since that kernel's bound counts each twice.
         """
+        in_sums = 7 if self.dtype == FLOAT32 and self.centre is not None else 0
         if self.arithmetic != "Paired":
-            return self.depth + 12
-        return (3 if self.dtype == FLOAT64 else 1) * (self.depth + 2) + 28
+            return self.depth + 12 + in_sums
+        return (3 if self.dtype == FLOAT64 else 1) * (self.depth + 2) + 28 + in_sums
 
     @cached_property
     def usual_errors(self) -> Floats:

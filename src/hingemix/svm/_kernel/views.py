@@ -17,6 +17,7 @@ from hingemix.svm._kernel.sources import Columns, KernelSource, StoredSource
 # Work is counted in float32 multiplications, and finishing a kernel value takes about this many.
 FINISHING_COST = 24
 _READING_COST, _COPYING_COST, _MIRRORING_COST = 12, 24, 48
+# Copying a value from a column of the cache, which reads a whole line of this many values.
 _TRANSPOSING_COST, _VALUES_PER_LINE = 64, 16
 # Less than this is not worth waking a thread for, and more would delay Ctrl-C.
 _LEAST_WORK, _MOST_WORK = 1 << 23, 1 << 31
@@ -26,6 +27,8 @@ _FEWEST_CHEAP_ROWS = 256
 # A short fit would end before storing them paid, so cheap rows first recur this many times.
 _RECURRENCES_TO_CACHE = 8
 _PANEL_WIDTH = 64
+# A multiple of the rows that cpp/kernel/rbf_sums.hpp adds in float32.
+_ROWS_PER_STRIP = 48
 # Each piece reads all the rows again, which costs little from this many columns on.
 _WIDE_PIECE = 1024
 _ONE_THREAD = Workers(1)
@@ -64,7 +67,9 @@ class PackedColumns:
 
     def _sweep(self, n_rows: int, visit: Callable[[Columns, int, slice], None]) -> None:
         work_per_row = max(1, self._width * self._cost)
-        runs = spans(n_rows, max(48, int(_MOST_WORK / work_per_row)))
+        # The width depends on the threads, so a run must not cut a sum in float32.
+        n_strips = max(1, int(_MOST_WORK / work_per_row) // _ROWS_PER_STRIP)
+        runs = spans(n_rows, n_strips * _ROWS_PER_STRIP)
 
         def sweep_piece(piece: tuple[Columns, int]) -> None:
             for run in runs:
