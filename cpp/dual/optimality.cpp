@@ -6,6 +6,9 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 
+#include <span>
+#include <vector>
+
 #include "buffer.hpp"
 
 namespace hingemix {
@@ -68,7 +71,7 @@ auto optimality(Matrix<const double> table, Index split, std::optional<Vector<co
 
 // A value that at least `count` of the scores reach, and usually not many more. The scores are
 // dealt into twice that many groups, and this is the median of the groups' highest.
-double lower_bound_of_best(const std::vector<double>& scores, Index count) {
+double lower_bound_of_best(std::span<const double> scores, Index count) {
   const Index size = scores.size(), n_groups = 2 * count;
   if (size < n_groups) return -kInfinity;
   std::vector<double> highest(n_groups, -kInfinity);
@@ -80,19 +83,26 @@ double lower_bound_of_best(const std::vector<double>& scores, Index count) {
   return highest[count];
 }
 
-// Marks the `count` highest scores, and of equal ones the first. Minus infinity is never marked.
-void mark_best(const std::vector<double>& scores, Index count, Index* listed, char* marks) {
+// Lists the `count` highest scores, and of equal ones the first, in no order. Minus infinity is
+// never listed. `listed` needs room for all.
+std::span<const Index> list_best(std::span<const double> scores, Index count, Index* listed) {
   const double bar =
       std::max(lower_bound_of_best(scores, count), std::numeric_limits<double>::lowest());
-  Index* end =
-      listed + list_where(0, scores.size(), listed, [&](Index i) { return scores[i] >= bar; });
+  Index *end = listed, top = 0;
+  for (; top + 64 <= std::ssize(scores); top += 64) {
+    std::uint64_t bits = 0;
+    HINGEMIX_UNROLL for (int i = 0; i < 64; i += kLanes<double>) bits |=
+        positive_lanes<double>(load(&scores[top + i]) >= bar ? broadcast(1.0) : Doubles{}) << i;
+    for (; bits; bits &= bits - 1) *end++ = top + std::countr_zero(bits);
+  }
+  end += list_where(top, scores.size(), end, [&](Index i) { return scores[i] >= bar; });
   if (end - listed > count) {
     std::nth_element(listed, listed + count, end, [&](Index i, Index j) {
       return (scores[i] > scores[j]) | ((scores[i] == scores[j]) & (i < j));
     });
     end = listed + count;
   }
-  for (; listed < end; ++listed) marks[*listed] = 1;
+  return {listed, end};
 }
 
 // Fills `out` with the variables that most need to rise and to fall, sorted; returns how many there
@@ -101,21 +111,26 @@ Index worst_violators(Matrix<const double> table, Index split, Vector<Index> out
   const DualVariables dual(table, split);
   const Index each = out.size() / (2 * dual.n_groups());
   require(each > 0, "there is no room for a violating pair");
-  std::vector<double> scores;
-  std::vector<char> marks(dual.size);
+  const Buffer<double> scores(dual.size);
+  std::vector<std::uint64_t> marks(dual.size / 64 + 1);
   const Buffer<Index> listed(dual.size);
   for (int group = 0; group < dual.n_groups(); ++group) {
     const Index begin = dual.begin(group), size = dual.end(group) - begin;
-    scores.resize(size);
     for (const auto& [sign, bounds] : {std::pair{1.0, dual.upper}, {-1.0, dual.lower}}) {
       for (Index i = begin; i < begin + size; ++i) {
         const double score = sign * dual.residual[i];
         scores[i - begin] = sign * dual.beta[i] < sign * bounds[i] ? score : -kInfinity;
       }
-      mark_best(scores, each, listed.data(), marks.data() + begin);
+      for (const Index i : list_best({scores.data(), std::size_t(size)}, each, listed.data()))
+        marks[(begin + i) / 64] |= std::uint64_t(1) << (begin + i) % 64;
     }
   }
-  return list_where(0, dual.size, out.data(), [&](Index i) { return marks[i]; });
+  Index count = 0;
+  for (Index word = 0; word < std::ssize(marks); ++word) {
+    for (auto bits = marks[word]; bits; bits &= bits - 1)
+      out(count++) = 64 * word + std::countr_zero(bits);
+  }
+  return count;
 }
 
 Index unsettled(Matrix<const double> table, Index split, double slack, Vector<Index> out) {
