@@ -37,7 +37,7 @@ def assert_optimal(model, X, y):
 def test_neighbourhoods_reach_the_optimum_of_a_narrow_kernel(machine):
     X, y = noisy_rows(1500, 3)
     y = y if machine == "SVR" else (y > 0).astype(int)
-    options = {} if machine == "NuSVC" else {"C": 30}
+    options = {"nu": 0.1} if machine == "NuSVC" else {"C": 30}
     model = getattr(hingemix, machine)(gamma=8, cache_size=SMALL_CACHE, **options)
     sizes, neighbourhood = [], solver._WorkingSet.neighbourhood
 
@@ -61,6 +61,41 @@ def test_over_relaxation_reaches_the_optimum_in_fewer_steps(machine, monkeypatch
     assert_optimal(relaxed, X, y)
     monkeypatch.setattr(solver, "_MOST_RELAXATION", 1)
     assert relaxed.n_iter_ < 0.9 * make().fit(X, y).n_iter_
+
+
+@pytest.mark.parametrize("storage", ["narrow", "wide", "sparse"])
+def test_small_rounds_reach_the_optimum_with_fewer_kernel_rows(storage, monkeypatch):
+    X, y = noisy_rows(6000, 10 if storage == "narrow" else 50)
+    X, y = sparse.csr_array(X * (X > 1)) if storage == "sparse" else X, y > 0
+    make = partial(hingemix.SVC, loss="squared_hinge", cache_size=80)
+
+    def fit_and_count_rows():
+        with spy(views.KernelView, "add_products") as products:
+            model = make(n_jobs=1).fit(X, y)
+        return model, sum(len(call.args[1]) for call in products.call_args_list)
+
+    model, n_rows = fit_and_count_rows()
+    assert hingemix.certify(model, X, y).converged
+    assert make(n_jobs=3).fit(X, y).certificate_ == model.certificate_
+    monkeypatch.setattr(solver._WorkingSet, "gains_by_small_rounds", lambda *_: False)
+    assert n_rows < 0.95 * fit_and_count_rows()[1]
+
+
+def test_relaxation_rises_while_moves_fall_short_and_falls_when_they_turn():
+    sweeps, variables, factors = solver._Sweeps(1000), np.arange(200), []
+    for direction in (1, 1, 1, 1, -1, 1, -1):
+        sweeps.record(variables, np.full(200, 0.3 * direction), 1000, 1.0)
+        factors.append(sweeps.relaxation)
+    assert_allclose(factors, [1, 1.2, 1.4, 1.45, 1.25, 1.05, 1])
+
+
+@pytest.mark.parametrize(("share_left", "is_slow"), [(0.3, False), (0.7, True)])
+def test_a_fit_is_slow_if_late_sweeps_gain_little(share_left, is_slow):
+    sweeps, verdicts = solver._Sweeps(500), []
+    for sweep in range(12):
+        sweeps.record(np.arange(500), np.ones(500), 500, min(1, share_left ** (sweep - 3)))
+        verdicts.append(sweeps.is_slow)
+    assert verdicts == [False] * 5 + [is_slow] * 7
 
 
 @pytest.mark.parametrize("machine", ["SVC", "SVR", "NuSVC", "NuSVR"])

@@ -10,6 +10,9 @@ how far those two sets overlap, and the level gives the intercept.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +70,10 @@ class DualProblem:
     def __len__(self) -> int:
         return self.table.shape[1]
 
+    @cached_property
+    def has_shift(self) -> bool:
+        return bool(self.shift.any())
+
     def optimality(self, errors: Floats | None = None) -> Optimality:
         """Given a bound on each residual's error, this is the worst that the bounds allow."""
         return Optimality(
@@ -97,19 +104,23 @@ class DualProblem:
         split = int(np.searchsorted(variables, self.split))
         return DualProblem(self.table.take(variables, axis=1), split)
 
-    def steeper(self, factor: float) -> "DualProblem":
-        """The same point, with ``factor`` times the residuals.
+    @contextmanager
+    def steeper(self, variables: Indices, factor: float) -> Iterator[None]:
+        """For a while, these variables have ``factor`` times their residuals.
 
-        For a factor under 2, the optimum of any of its parts also improves this problem.
+        For a factor under 2, their optimum then also improves the true problem.
         """
-        if factor == 1:
-            return self
-        table = self.table.copy()
-        table[TARGET] += (factor - 1) * self.residual
-        table[RESIDUAL] *= factor
-        return DualProblem(table, self.split)
+        targets, residuals = self.target[variables], self.residual[variables]
+        try:
+            self.target[variables] = targets + (factor - 1) * residuals
+            self.residual[variables] = factor * residuals
+            yield
+        finally:
+            self.target[variables], self.residual[variables] = targets, residuals
 
-    def move(self, variables: Indices, values: Floats, view: KernelView) -> int:
+    def move(
+        self, variables: Indices, values: Floats, view: KernelView, *, may_recur: bool = True
+    ) -> int:
         """Give variables new values and update every residual. Returns how many changed."""
         fall = self.beta[variables] - values
         changed = fall.nonzero()[0]
@@ -119,7 +130,7 @@ class DualProblem:
         residual[variables] += self.shift[variables] * fall
         # A variable that is still free will most likely move again.
         is_free = (self.lower[variables] < values) & (values < self.upper[variables])
-        view.add_products(variables, fall, residual, is_free)
+        view.add_products(variables, fall, residual, is_free & may_recur)
         self.beta[variables], self.residual[:] = values, residual
         self.distance_moved[variables] += np.abs(fall)
         self.n_moves += len(changed)

@@ -8,11 +8,11 @@ Method
     then updates all residuals with one blocked kernel product. The part is either a working set of
     the worst violators or, once most variables have settled at a bound, all the others. The second
     choice is called shrinking; if those variables are too many for a working set, this same method
-    solves them. Rounds can be slow if the free variables overflow the working set. With a narrow
-    kernel, the part is then the neighbourhood of the worst violator, as in domain decomposition.
-    With another kernel, rounds go past their part's optimum, as in successive over-relaxation. A
-    part is solved by sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and by Newton's
-    method (newton.py) where SMO is slow.
+    solves them. If the free variables overflow the working set, they take turns in small rounds,
+    which go past their part's optimum, as in successive over-relaxation. Should that prove slow,
+    the rounds become large. With a narrow kernel, the part is then the neighbourhood of the worst
+    violator, as in domain decomposition. A part is solved by sequential minimal optimisation (SMO,
+    cpp/dual/smo.hpp), and by Newton's method (newton.py) where SMO is slow.
 
 Stopping rule
     The KKT violation is at most ``tol``, and the relative duality gap at most ``max_gap``; see
@@ -65,8 +65,8 @@ _VIOLATORS_SHARE, _UNSETTLED_SHARE, _NEIGHBOURS_SHARE = 0.15, 0.03, 0.02
 # While under the first share of the support vectors are free, a part is solved to the second.
 _FEW_FREE, _ROUGH_SHARE = 0.1, 0.3
 # Unsettled variables too many for a working set are solved apart if under this share of all. The
-# second is a share of the rows, and holds if the cache cannot supply the free variables' rows.
-_FEW, _FEW_WITHOUT_CACHE = 0.25, 0.5
+# others are shares of the rows, and hold if the cache cannot supply the free variables' rows.
+_FEW, _FEW_WITHOUT_CACHE, _FEW_IF_CHEAP = 0.25, 0.5, 0.7
 # It can while those rows take up to this many times its size.
 _MOSTLY_CACHED = 1.2
 # With a costly kernel, the update after such a round is slow. So a round that would end within this
@@ -90,10 +90,12 @@ _LEAST_INTAKE, _USUAL_INTAKE = 128, 384
 _MOST_FREE_WITHOUT_MATRIX, _STEPS_WITHOUT_MATRIX = 1500, 4
 # Every step of the inner solver reads all members, so idle ones go once the rest are this few.
 _BUSY_SHARE = 0.75
-# A sweep moves as many variables as are free. After the first number of sweeps a fit is slow, and
-# tries neighbourhoods. Up to the second, the factor of over-relaxation then rises from 1 to its
-# largest value. A quicker fit would only be slowed by either.
-_SLOW_SWEEPS, _MOST_RELAXATION = (4, 10), 1.45
+# A small round has this many variables, and is solved to this share of the violation.
+_SMALL_ROUND, _SMALL_ROUND_SHARE = 1000, 0.35
+# From this sweep on, a fit is slow if one leaves more than this share of the violation. It then
+# takes large rounds, and tries neighbourhoods.
+_FIRST_JUDGED_SWEEP, _SLOW_SHARE = 6, 0.5
+_MOST_RELAXATION = 1.45
 
 
 @dataclass(frozen=True)
@@ -213,21 +215,26 @@ class Solver:
         budget: Budget,
     ) -> int:
         """Returns how many variables moved."""
-        free = np.flatnonzero(problem.is_free())
-        variables, share, is_sweeping = self._choose(problem, working, free)
+        n_free = int(np.count_nonzero(is_free := problem.is_free()))
+        variables, share, is_sweeping = self._choose(problem, working, is_free, n_free)
         tolerance, view = max(sought, share * found.violation), working.view
         if len(variables) <= working.capacity:
-            if not working.needs_matrix(len(free)):
-                values = working.smo_from_features(problem, variables, tolerance, budget)
-                return problem.move(variables, values, view)
-            working.take_in(problem, variables)
-            factor = working.relaxation() if is_sweeping and tolerance > sought else 1.0
-            values = self._optimise(
-                problem.steeper(factor), working.members, working.gram, factor * tolerance, budget
-            )
-            n_moved = problem.move(working.members, values, view)
-            working.n_sweeps += n_moved / len(free) if is_sweeping else 0
-            return n_moved
+            factor = working.sweeps.relaxation if is_sweeping and tolerance > sought else 1.0
+            if needs_matrix := working.needs_matrix(n_free):
+                working.take_in(problem, variables)
+                variables = working.members
+            tolerance *= factor
+            with problem.steeper(variables, factor):
+                if needs_matrix:
+                    values = self._optimise(problem, variables, working.gram, tolerance, budget)
+                else:
+                    values = working.smo_from_features(problem, variables, tolerance, budget)
+            if is_sweeping:
+                moves = values - problem.beta[variables]
+                working.sweeps.record(variables, moves, n_free, found.violation)
+            # A sweep returns to a row too seldom for a cheap one to be worth storing.
+            may_recur = not working.is_small or view.has_costly_rows
+            return problem.move(variables, values, view, may_recur=may_recur)
         if view.source.cost >= LEAST_COST_TO_CACHE and tolerance < _NEAR_THE_END * sought:
             tolerance = _LAST_SHARE * sought
         working.clear()
@@ -241,31 +248,35 @@ class Solver:
         return problem.take_over(variables, part, view)
 
     def _choose(
-        self, problem: DualProblem, working: "_WorkingSet", free: Indices
+        self, problem: DualProblem, working: "_WorkingSet", is_free: NDArray[np.bool_], n_free: int
     ) -> tuple[Indices, float, bool]:
         """The next part, the share of the violation to solve it to, and whether it is sweeping.
 
         A sweep takes the worst violators in turn, because the free variables do not all fit.
         """
-        unsettled = problem.unsettled()
-        if self.shrinking:
-            count, affordable = len(unsettled), min(working.capacity, 2 * working.last_size)
-            few = self._most_to_solve_apart(working.view, len(free))
+        working.is_small = False
+        affordable = min(working.capacity, 2 * working.last_size)
+        few = self._most_to_solve_apart(working.view, n_free)
+        # All free variables are unsettled.
+        if self.shrinking and n_free <= max(affordable, few):
+            count = len(unsettled := problem.unsettled())
             if 0 < count <= affordable or working.capacity < count < few:
                 return unsettled, _UNSETTLED_SHARE, False
-        overflows = len(free) > working.capacity
-        if overflows and len(near := working.neighbourhood(problem, unsettled)):
+        if working.gains_by_small_rounds(problem, n_free):
+            return working.small_round(problem), _SMALL_ROUND_SHARE, True
+        overflows = n_free > working.capacity
+        if overflows and len(near := working.neighbourhood(problem)):
             return near, _NEIGHBOURS_SHARE, False
         n_support = int(np.count_nonzero(problem.beta != 0))
-        share = _ROUGH_SHARE if len(free) < _FEW_FREE * n_support else _VIOLATORS_SHARE
-        return working.worst_violators(problem, free, n_support), share, overflows
+        share = _ROUGH_SHARE if n_free < _FEW_FREE * n_support else _VIOLATORS_SHARE
+        return working.worst_violators(problem, is_free.nonzero()[0], n_support), share, overflows
 
     def _most_to_solve_apart(self, view: KernelView, n_free: int) -> float:
         n_rows = len(view.rows) // view.copies
         if isinstance(view, StoredView):
             return _FEW * len(view.rows)
         if n_free * padded_bytes(n_rows, view.dtype) > _MOSTLY_CACHED * self.cache_bytes:
-            return _FEW_WITHOUT_CACHE * n_rows
+            return (_FEW_WITHOUT_CACHE if view.has_costly_rows else _FEW_IF_CHEAP) * n_rows
         # Solving apart gives up the cache, and its costly rows would all be computed again.
         return 0 if view.has_costly_rows else _FEW * len(view.rows)
 
@@ -371,6 +382,31 @@ class _StoredPart:
         return steps
 
 
+class _Sweeps:
+    """The rounds in which the free variables take turns. A sweep moves as many as are free."""
+
+    def __init__(self, n_variables: int) -> None:
+        self.is_slow = False
+        #: How many times further than to its optimum a part should move.
+        self.relaxation = 1.0
+        self._directions = np.zeros(n_variables)
+        self._count, self._last_violation = 0.0, math.inf
+
+    def record(self, variables: Indices, moves: Floats, n_free: int, violation: float) -> None:
+        """A variable that moves the same way again fell short. One that turns went too far."""
+        moved = moves.nonzero()[0]
+        variables, directions = variables[moved], np.sign(moves[moved])
+        agreement = float((directions * self._directions[variables]).sum()) / n_free
+        self.relaxation = min(max(self.relaxation + agreement, 1.0), _MOST_RELAXATION)
+        self._directions[variables] = directions
+        # A round takes time even if little moves, so small rounds must not go on for ever.
+        before, self._count = self._count, self._count + max(len(moved), _LEAST_INTAKE) / n_free
+        if int(self._count) > int(before):
+            is_judged = self._count >= _FIRST_JUDGED_SWEEP
+            self.is_slow |= is_judged and violation > _SLOW_SHARE * self._last_violation
+            self._last_violation = violation
+
+
 class _WorkingSet:
     """The worst violators and the free variables.
 
@@ -385,19 +421,41 @@ class _WorkingSet:
         #: The number of variables in the last round.
         self.last_size = 0
         source = view.source
-        self._keeps_matrix = not (isinstance(source, FeatureSource) and source.has_cheap_rows)
+        self._has_cheap_rows = isinstance(source, FeatureSource) and source.has_cheap_rows
+        self._keeps_matrix = not self._has_cheap_rows
         self._previous = self.members
         self._last_chosen = np.zeros(len(view.rows), np.int64)
         self._is_member = np.zeros(len(view.rows), bool)
         self._round = 0
         # The requests for a neighbourhood since one was found.
         self._n_requests = 0
-        #: The sweeps made while the free variables were too many for this set.
-        self.n_sweeps = 0.0
+        self.sweeps = _Sweeps(len(view.rows))
+        #: Whether this round is a small one.
+        self.is_small = False
 
-    def relaxation(self) -> float:
-        """How many times further than to its optimum a part should move."""
-        return float(np.interp(self.n_sweeps, _SLOW_SWEEPS, (1, _MOST_RELAXATION)))
+    def gains_by_small_rounds(self, problem: DualProblem, n_free: int) -> bool:
+        """Small rounds choose from fresher residuals, so fewer moves and kernel rows are needed.
+
+        A fit that needs many sweeps gains more from large ones. So does one whose free variables
+        may all fit this set, which with the squared hinge they seldom do.
+        """
+        view = self.view
+        # There, a round costs much the same however few variables move.
+        if isinstance(view, LinearView) or isinstance(view.source, DeviceSource):
+            return False
+        fewest = min(_SMALL_ROUND, self.capacity) if problem.has_shift else self.capacity
+        return n_free > fewest and not self.sweeps.is_slow
+
+    def small_round(self, problem: DualProblem) -> Indices:
+        """The worst violators. Those of the round before join them, as members or in this list."""
+        self.is_small = True
+        chosen = problem.worst_violators(min(_SMALL_ROUND, self.capacity) // 2)
+        if not self._has_cheap_rows:
+            return chosen
+        if len(self.members) or len(self._previous) > len(chosen):
+            self.clear()
+        both, self._previous = problem.union(chosen, self._previous), chosen
+        return both
 
     def clear(self) -> None:
         """Drop all members, so that the memory of their matrix can be used for something else."""
@@ -422,7 +480,9 @@ class _WorkingSet:
         return chosen
 
     def needs_matrix(self, n_free: int) -> bool:
-        """Whether the members' kernel matrix is kept from now on."""
+        """Whether this round uses the members' kernel matrix."""
+        if self.is_small:
+            return not self._has_cheap_rows
         self._keeps_matrix |= n_free > min(_MOST_FREE_WITHOUT_MATRIX, self.capacity // 2)
         return self._keeps_matrix
 
@@ -444,19 +504,19 @@ class _WorkingSet:
         self.last_size, self._keeps_matrix = size, steps >= allowed
         return values
 
-    def neighbourhood(self, problem: DualProblem, candidates: Indices) -> Indices:
-        """The candidates that are most like the worst violator; none unless the kernel is narrow.
+    def neighbourhood(self, problem: DualProblem) -> Indices:
+        """The unsettled variables most like the worst violator; none unless the kernel is narrow.
 
         Similar rows have nearly equal columns of K. Unless they move together, each one's step
         mostly undoes those of the others. Where no rows are similar, a few sweeps end the fit.
         """
-        if self.n_sweeps < _SLOW_SWEEPS[0]:
-            return candidates[:0]
+        if not self.sweeps.is_slow:
+            return self.members[:0]
         self._n_requests += 1
         # The test costs a row of the kernel, so after two failures in a row it is made less often.
         if self._n_requests > 2 and self._n_requests % _ROUNDS_PER_TEST:
-            return candidates[:0]
-        worst = problem.worst_violators(_DISTANT_VIOLATORS)
+            return self.members[:0]
+        candidates, worst = problem.unsettled(), problem.worst_violators(_DISTANT_VIOLATORS)
         levels = np.take(problem.optimality().levels, worst >= problem.split)
         centre = worst[[np.abs(problem.residual[worst] - levels).argmax()]]
         row, size = np.zeros(len(problem)), self.capacity - len(worst)
@@ -487,8 +547,9 @@ class _WorkingSet:
         members = self.members
         beta, age = problem.beta[members], self._round - self._last_chosen[members]
         is_free = (problem.lower[members] < beta) & (beta < problem.upper[members])
-        size = min(int(np.count_nonzero(is_free | (age <= 1))) + count, self.capacity)
-        is_shrinking = size < _BUSY_SHARE * len(members)
+        most = min(_SMALL_ROUND, self.capacity) if self.is_small else self.capacity
+        size = min(int(np.count_nonzero(is_free | (age <= 1))) + count, most)
+        is_shrinking = size < _BUSY_SHARE * len(members) or len(members) > most
         if not is_shrinking:
             size = max(size, len(members))
         # Those just chosen stay first, then the free ones, and then the most recently chosen.
