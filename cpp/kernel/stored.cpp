@@ -53,14 +53,19 @@ void gather_stored(Matrix<const T> values, Vector<const Index> row_indices,
   require(slots.size() == rows.size() && offset >= 0 && offset + columns.size() <= out.shape(1),
           "shapes differ");
   // Scattered reads defeat the hardware's prefetching, so fetch rows that will be read densely.
+  // That goes in pieces, since many requests at once would stall the copying.
   const Index row_bytes = values.shape(1) * sizeof(T);
   const bool dense = std::ssize(columns) * kCacheLine >= row_bytes;
+  const Index count = columns.size(), piece = 32, n_pieces = count / piece + 1;
   for (Index i = 0; i < std::ssize(rows); ++i) {
-    if (dense && i + 1 < std::ssize(rows))
-      prefetch_bytes(values.data() + rows[i + 1] * values.shape(1), row_bytes);
+    Lookahead next;
+    if (dense && i + 1 < std::ssize(rows)) next.aim(&values(rows[i + 1], 0), row_bytes, n_pieces);
     const T* line = values.data() + rows[i] * values.shape(1);
     T* target = out.data() + slots[i] * out.shape(1) + offset;
-    for (const Index column : columns) *target++ = line[column];
+    for (Index start = 0; start < count; start += piece) {
+      next.advance();
+      for (Index j = start; j < std::min(count, start + piece); ++j) target[j] = line[columns[j]];
+    }
   }
 }
 

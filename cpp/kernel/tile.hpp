@@ -44,7 +44,7 @@ HINGEMIX_INLINE Vec<T> squared_distance(Vec<T> dot, T row_norm, Vec<T> column_no
   return distance > norms * (4 * std::numeric_limits<T>::epsilon()) ? distance : Vec<T>{};
 }
 
-// Fetches the next panel a piece at a time, while the tiles of this one are computed.
+// Fetches the next panel or row a piece at a time, while this one is worked on.
 class Lookahead {
  public:
   void aim(const void* start, Index bytes, Index n_pieces) {
