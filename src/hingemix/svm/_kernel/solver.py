@@ -276,7 +276,9 @@ class Solver:
         if isinstance(view, StoredView):
             return _FEW * len(view.rows)
         if n_free * padded_bytes(n_rows, view.dtype) > _MOSTLY_CACHED * self.cache_bytes:
-            return (_FEW_WITHOUT_CACHE if view.has_costly_rows else _FEW_IF_CHEAP) * n_rows
+            # With two variables for each row, the return from a part computes all rows again.
+            is_cheap = view.copies == 1 and not view.has_costly_rows
+            return (_FEW_IF_CHEAP if is_cheap else _FEW_WITHOUT_CACHE) * n_rows
         # Solving apart gives up the cache, and its costly rows would all be computed again.
         return 0 if view.has_costly_rows else _FEW * len(view.rows)
 
