@@ -11,7 +11,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.metrics.pairwise import rbf_kernel
 
 import hingemix
-from hingemix.svm._kernel import cache, probability, problem, solver, views
+from hingemix.svm._kernel import cache, precision, probability, problem, solver, views
 from tests.svm.kernel.oracle import exact_gap
 
 # With this many megabytes, a working set holds 256 variables.
@@ -119,6 +119,21 @@ def test_a_working_set_stores_its_matrix_for_costly_rows_or_many_free_variables(
     assert model.certificate_.converged
     assert hingemix.certify(model, X, y).converged
     assert_array_equal(make(n_jobs=3).fit(X, y).dual_coef_, model.dual_coef_)
+
+
+def test_residuals_are_still_corrected_once_the_work_near_zero_is_used_up(monkeypatch):
+    measure = precision.CertifiedSolver._measure
+
+    def too_large_at_first(self, *arguments):
+        error, errors = measure(self, *arguments)
+        extra, self.budget.max_work = 0.01 * (self.budget.max_work > 0), 0
+        return error + extra, errors + extra
+
+    # The proved bound must not end the fit before that.
+    monkeypatch.setattr(precision.CertifiedSolver, "_bounds", lambda self: np.ones(3000))
+    monkeypatch.setattr(precision.CertifiedSolver, "_measure", too_large_at_first)
+    X, y = noisy_rows(3000, 6)
+    assert_optimal(hingemix.SVC().fit(X, y > 0), X, y > 0)
 
 
 def test_a_huge_cost_on_a_linear_kernel_takes_few_more_steps_than_a_large_one():

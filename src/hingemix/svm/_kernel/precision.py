@@ -25,7 +25,7 @@ from hingemix.svm._kernel.cache import Arena
 from hingemix.svm._kernel.problem import EPSILON, DualProblem, Optimality
 from hingemix.svm._kernel.solver import Solver
 from hingemix.svm._kernel.sources import FLOAT32, KernelSource
-from hingemix.svm._kernel.stopping import GRACE_SECONDS, Budget, Goal
+from hingemix.svm._kernel.stopping import GRACE_SECONDS, Budget, Goal, Stop
 from hingemix.svm._kernel.views import FINISHING_COST, KernelView, PackedColumns
 
 # The share of each goal that is set aside for float32's rounding.
@@ -144,6 +144,10 @@ class CertifiedSolver:
             return found
         error, errors = self._measure(source, problem.beta.nonzero()[0])
         if self._is_final(found := problem.optimality(errors)):
+            # Correcting the residuals takes no steps, and may show that the goal is met.
+            is_near_zero = not goal.is_met(found) and self.budget.limit() is Stop.NEAR_ZERO
+            if is_near_zero and goal.is_met(problem.optimality()):
+                return self._refine(source, error, errors) or found
             return found
         if error < goal.tol / 3:
             # A slightly better point leaves room for the error on both sides of the margin.
