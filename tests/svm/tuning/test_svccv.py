@@ -8,12 +8,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import svm
 from sklearn.datasets import load_digits, load_iris, load_wine, make_classification
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import KFold, LeaveOneOut
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from hingemix import SVC, SVCCV, LinearSVC, certify
+from hingemix import SVC, SVCCV, SVRCV, LinearSVC, certify
 from hingemix.svm._kernel import scheduler
 from hingemix.svm._kernel.batch import Batch
 from hingemix.svm._linear.choice import Solver
@@ -209,6 +210,21 @@ def test_a_scorer_is_not_told_that_a_ruined_model_has_converged():
     search = SVCCV([1], cv=[(train, ~train)], kernel="linear", scoring=agrees, refit=False)
     with pytest.warns(ConvergenceWarning, match="Scale the data"):
         assert search.fit(X, y).best_score_ == 1
+
+
+@pytest.mark.parametrize("n_rows", [200, 2500])
+@pytest.mark.parametrize("is_regression", [False, True])
+def test_a_lone_fold_scores_as_scikit_learn_does(n_rows, is_regression):
+    X, y = make_classification(n_rows, 6, flip_y=0.2, random_state=0)
+    train, Cs = np.arange(n_rows) % 4 > 0, [0.3, 3.0]
+    ours, theirs, scoring = (SVRCV, svm.SVR, "r2") if is_regression else (SVCCV, svm.SVC, "roc_auc")
+    y = y + X[:, 0] if is_regression else y
+    options = {"cv": [(train, ~train)], "scoring": scoring, "return_train_score": True}
+    more = {"epsilons": [0.1]} if is_regression else {}
+    found = ours(Cs=Cs, gammas=[0.2], **options, **more).fit(X, y).cv_results_
+    expected = GridSearchCV(theirs(gamma=0.2), {"C": Cs}, **options).fit(X, y).cv_results_
+    for key in ("mean_test_score", "mean_train_score"):
+        np.testing.assert_allclose(found[key], expected[key], atol=2e-3)
 
 
 def test_a_test_set_without_weight_is_reported():

@@ -271,7 +271,8 @@ class FeatureSource:
         In float32, an RBF value and its weight may go through 13 more (cpp/kernel/rbf_sums.hpp).
         Seven cover those, since that kernel's bound counts each twice.
         """
-        in_sums = 7 if self.dtype == FLOAT32 and self.centre is not None else 0
+        is_dense_rbf = self.kernel.name == "rbf" and self.arithmetic in ("Float", "Paired")
+        in_sums = 7 if is_dense_rbf and self.dtype == FLOAT32 else 0
         if self.arithmetic != "Paired":
             return self.depth + 12 + in_sums
         return (3 if self.dtype == FLOAT64 else 1) * (self.depth + 2) + 28 + in_sums

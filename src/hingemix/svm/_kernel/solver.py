@@ -8,11 +8,11 @@ Method
     then updates all residuals with one blocked kernel product. The part is either a working set of
     the worst violators or, once most variables have settled at a bound, all the others. The second
     choice is called shrinking; if those variables are too many for a working set, this same method
-    solves them. If the free variables overflow the working set, they take turns in small rounds,
-    which go past their part's optimum, as in successive over-relaxation. Should that prove slow,
-    the rounds become large. With a narrow kernel, the part is then the neighbourhood of the worst
-    violator, as in domain decomposition. A part is solved by sequential minimal optimisation (SMO,
-    cpp/dual/smo.hpp), and by Newton's method (newton.py) where SMO is slow.
+    solves them. Thousands of free variables take turns in small rounds, which go past their part's
+    optimum, as in successive over-relaxation. If that proves slow, the rounds become large. With a
+    narrow kernel, the part is then the neighbourhood of the worst violator, as in domain
+    decomposition. A part is solved by sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and
+    by Newton's method (newton.py) where SMO is slow.
 
 Stopping rule
     The KKT violation is at most ``tol``, and the relative duality gap at most ``max_gap``; see
@@ -252,7 +252,8 @@ class Solver:
     ) -> tuple[Indices, float, bool]:
         """The next part, the share of the violation to solve it to, and whether it is sweeping.
 
-        A sweep takes the worst violators in turn, because the free variables do not all fit.
+        A sweep takes the worst violators in turn, and not all free variables at once. This also
+        sets ``working.is_small``.
         """
         working.is_small = False
         affordable = min(working.capacity, 2 * working.last_size)
@@ -423,8 +424,8 @@ class _WorkingSet:
         #: The number of variables in the last round.
         self.last_size = 0
         source = view.source
-        self._has_cheap_rows = isinstance(source, FeatureSource) and source.has_cheap_rows
-        self._keeps_matrix = not self._has_cheap_rows
+        self._can_skip_matrix = isinstance(source, FeatureSource) and source.has_cheap_rows
+        self._keeps_matrix = not self._can_skip_matrix
         self._previous = self.members
         self._last_chosen = np.zeros(len(view.rows), np.int64)
         self._is_member = np.zeros(len(view.rows), bool)
@@ -442,7 +443,7 @@ class _WorkingSet:
         may all fit this set, which with the squared hinge they seldom do.
         """
         view = self.view
-        # There, a round costs much the same however few variables move.
+        # Through weights or on a device, a round costs much the same however few variables move.
         if isinstance(view, LinearView) or isinstance(view.source, DeviceSource):
             return False
         fewest = min(_SMALL_ROUND, self.capacity) if problem.has_shift else self.capacity
@@ -452,7 +453,7 @@ class _WorkingSet:
         """The worst violators. Those of the round before join them, as members or in this list."""
         self.is_small = True
         chosen = problem.worst_violators(min(_SMALL_ROUND, self.capacity) // 2)
-        if not self._has_cheap_rows:
+        if not self._can_skip_matrix:
             return chosen
         if len(self.members) or len(self._previous) > len(chosen):
             self.clear()
@@ -484,7 +485,7 @@ class _WorkingSet:
     def needs_matrix(self, n_free: int) -> bool:
         """Whether this round uses the members' kernel matrix."""
         if self.is_small:
-            return not self._has_cheap_rows
+            return not self._can_skip_matrix
         self._keeps_matrix |= n_free > min(_MOST_FREE_WITHOUT_MATRIX, self.capacity // 2)
         return self._keeps_matrix
 

@@ -1,6 +1,6 @@
 """The fits of a search: for each fold and each kernel, a path of rising C.
 
-Every fold has all the rows, and gives those that it does not train on a weight of zero. So the
+Among several folds, each gives the rows that it does not train on a weight of zero. So the
 folds and the values of C at one γ are jobs that share their kernel values. The solver keeps a
 residual for every row, whatever its weight, so with one binary problem the held-out decisions come
 with the fit. A fold that shares no kernel values leaves those rows out, and predicts them instead.
@@ -72,7 +72,10 @@ class Path:
         is_alone: bool = False,
         **parameters: Any,
     ) -> "Path":
-        """``parameters`` must have a number for ``gamma``."""
+        """``parameters`` must have a number for ``gamma``.
+
+        With ``is_alone``, no other fold shares this one's kernel values.
+        """
         machines = [copy(fold.machine) for _ in set(Cs)]
         for machine, C in zip(machines, sorted(set(Cs)), strict=True):
             vars(machine).update(parameters, C=C)
