@@ -136,7 +136,7 @@ def test_bagged_members(device, cache_size, max_features):
 
 def test_the_data_travel_once_and_a_round_waits_twice(card, monkeypatch):
     rounds, move = [], DualProblem.move
-    monkeypatch.setattr(DualProblem, "move", lambda *given: rounds.append(1) or move(*given))
+    monkeypatch.setattr(DualProblem, "move", lambda *a, **k: rounds.append(1) or move(*a, **k))
     X, y = make_problem("SVC", 1400, 400, n_classes=2)
     SVC(device="cuda").fit(X, y)
     assert X.nbytes < card.bytes_sent < 1.1 * X.nbytes
