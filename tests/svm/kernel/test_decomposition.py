@@ -65,7 +65,7 @@ def test_over_relaxation_reaches_the_optimum_in_fewer_steps(machine, monkeypatch
 
 @pytest.mark.parametrize("storage", ["narrow", "wide", "sparse"])
 def test_small_rounds_reach_the_optimum_with_fewer_kernel_rows(storage, monkeypatch):
-    X, y = noisy_rows(6000, 10 if storage == "narrow" else 50)
+    X, y = noisy_rows(6000, 10 if storage == "narrow" else 40)
     X, y = sparse.csr_array(X * (X > 1)) if storage == "sparse" else X, y > 0
     make = partial(hingemix.SVC, loss="squared_hinge", cache_size=80)
 

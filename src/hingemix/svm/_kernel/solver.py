@@ -8,11 +8,11 @@ Method
     then updates all residuals with one blocked kernel product. The part is either a working set of
     the worst violators or, once most variables have settled at a bound, all the others. The second
     choice is called shrinking; if those variables are too many for a working set, this same method
-    solves them. Thousands of free variables take turns in small rounds, which go past their part's
-    optimum, as in successive over-relaxation. If that proves slow, the rounds become large. With a
-    narrow kernel, the part is then the neighbourhood of the worst violator, as in domain
-    decomposition. A part is solved by sequential minimal optimisation (SMO, cpp/dual/smo.hpp), and
-    by Newton's method (newton.py) where SMO is slow.
+    solves them. Thousands of free variables take turns, in rounds that go past their part's
+    optimum, as in successive over-relaxation. With a cheap kernel the rounds are small, unless that
+    proves slow. In a slow fit with a narrow kernel, the part is the neighbourhood of the worst
+    violator, as in domain decomposition. A part is solved by sequential minimal optimisation (SMO,
+    cpp/dual/smo.hpp), and by Newton's method (newton.py) where SMO is slow.
 
 Stopping rule
     The KKT violation is at most ``tol``, and the relative duality gap at most ``max_gap``; see
@@ -232,9 +232,8 @@ class Solver:
             if is_sweeping:
                 moves = values - problem.beta[variables]
                 working.sweeps.record(variables, moves, n_free, found.violation)
-            # A sweep returns to a row too seldom for a cheap one to be worth storing.
-            may_recur = not working.is_small or view.has_costly_rows
-            return problem.move(variables, values, view, may_recur=may_recur)
+            # Small rounds return to a row too seldom for it to be worth storing.
+            return problem.move(variables, values, view, may_recur=not working.is_small)
         if view.source.cost >= LEAST_COST_TO_CACHE and tolerance < _NEAR_THE_END * sought:
             tolerance = _LAST_SHARE * sought
         working.clear()
@@ -445,6 +444,9 @@ class _WorkingSet:
         view = self.view
         # Through weights or on a device, a round costs much the same however few variables move.
         if isinstance(view, LinearView) or isinstance(view.source, DeviceSource):
+            return False
+        # Large rounds return to costly rows while the cache still has them.
+        if view.has_costly_rows:
             return False
         fewest = min(_SMALL_ROUND, self.capacity) if problem.has_shift else self.capacity
         return n_free > fewest and not self.sweeps.is_slow
