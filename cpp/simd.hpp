@@ -181,6 +181,22 @@ HINGEMIX_INLINE Index list_where(Index begin, Index end, Index* out, Test test) 
   return count;
 }
 
+// The same for an array of doubles, where test_lanes(i) gives a bit for each lane from i on. Each
+// i is tested once, in one of the two ways.
+template <class TestLanes, class Test>
+HINGEMIX_INLINE Index list_where(Index begin, Index end, Index* out, TestLanes test_lanes,
+                                 Test test) {
+  Index count = 0, top = begin;
+  for (; top + 64 <= end; top += 64) {
+    std::uint64_t bits = 0;
+    HINGEMIX_UNROLL for (int i = 0; i < 64; i += kLanes<double>) {
+      bits |= test_lanes(top + i) << i;
+    }
+    for (; bits; bits &= bits - 1) out[count++] = top + std::countr_zero(bits);
+  }
+  return count + list_where(top, end, out + count, test);
+}
+
 inline void prefetch_bytes(const void* start, std::size_t size) {
   const char* bytes = static_cast<const char*>(start);
   for (std::size_t at = 0; at < size; at += kCacheLine) __builtin_prefetch(bytes + at);

@@ -88,14 +88,11 @@ double lower_bound_of_best(std::span<const double> scores, Index count) {
 std::span<const Index> list_best(std::span<const double> scores, Index count, Index* listed) {
   const double bar =
       std::max(lower_bound_of_best(scores, count), std::numeric_limits<double>::lowest());
-  Index *end = listed, top = 0;
-  for (; top + 64 <= std::ssize(scores); top += 64) {
-    std::uint64_t bits = 0;
-    HINGEMIX_UNROLL for (int i = 0; i < 64; i += kLanes<double>) bits |=
-        positive_lanes<double>(load(&scores[top + i]) >= bar ? broadcast(1.0) : Doubles{}) << i;
-    for (; bits; bits &= bits - 1) *end++ = top + std::countr_zero(bits);
-  }
-  end += list_where(top, scores.size(), end, [&](Index i) { return scores[i] >= bar; });
+  const auto lanes_reach = [&](Index i) {
+    return positive_lanes<double>(load(&scores[i]) >= bar ? broadcast(1.0) : Doubles{});
+  };
+  const auto reaches = [&](Index i) { return scores[i] >= bar; };
+  Index* end = listed + list_where(0, scores.size(), listed, lanes_reach, reaches);
   if (end - listed > count) {
     std::nth_element(listed, listed + count, end, [&](Index i, Index j) {
       return (scores[i] > scores[j]) | ((scores[i] == scores[j]) & (i < j));

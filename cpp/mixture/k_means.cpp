@@ -182,26 +182,21 @@ class Partition {
   Index list_doubtful(Index start, Index stop, Index* out) {
     const Index* groups = groups_.data();
     const double* losses = losses_.data();
-    double* __restrict leads = leads_.data();
+    double* leads = leads_.data();
     std::uint64_t largest = 0;
     for (Index i = start; i < stop; ++i) largest = std::max<std::uint64_t>(largest, groups[i]);
     require(Index(largest) >= 0 && Index(largest) < n_, "a group is out of range");
-    Index count = 0, top = start;
-    for (; top + 64 <= stop; top += 64) {
-      std::uint64_t bits = 0;
-      HINGEMIX_UNROLL for (int i = 0; i < 64; i += kStep) {
-        Vec<double> loss;
-        HINGEMIX_UNROLL for (int lane = 0; lane < kStep; ++lane) {
-          loss[lane] = losses[groups[top + i + lane]];
-        }
-        const Vec<double> lead = load(leads + top + i) - loss;
-        store(leads + top + i, lead);
-        bits |= positive_lanes<double>(lead) << i;
+    const auto lanes_in_doubt = [=](Index i) {
+      Vec<double> loss;
+      HINGEMIX_UNROLL for (int lane = 0; lane < kStep; ++lane) {
+        loss[lane] = losses[groups[i + lane]];
       }
-      for (bits = ~bits; bits; bits &= bits - 1) out[count++] = top + std::countr_zero(bits);
-    }
-    return count + list_where(top, stop, out + count,
-                              [=](Index i) { return !((leads[i] -= losses[groups[i]]) > 0); });
+      const Vec<double> lead = load(leads + i) - loss;
+      store(leads + i, lead);
+      return positive_lanes<double>(lead) ^ ((1 << kStep) - 1);
+    };
+    const auto in_doubt = [=](Index i) { return !((leads[i] -= losses[groups[i]]) > 0); };
+    return list_where(start, stop, out, lanes_in_doubt, in_doubt);
   }
 
   Table table_;
