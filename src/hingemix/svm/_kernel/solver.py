@@ -434,6 +434,7 @@ class _WorkingSet:
         self.sweeps = _Sweeps(len(view.rows))
         #: Whether this round is a small one.
         self.is_small = False
+        self._small_size = min(_SMALL_ROUND, capacity)
 
     def gains_by_small_rounds(self, problem: DualProblem, n_free: int) -> bool:
         """Small rounds choose from fresher residuals, so fewer moves and kernel rows are needed.
@@ -448,13 +449,13 @@ class _WorkingSet:
         # Large rounds return to costly rows while the cache still has them.
         if view.has_costly_rows:
             return False
-        fewest = min(_SMALL_ROUND, self.capacity) if problem.has_shift else self.capacity
+        fewest = self._small_size if problem.has_shift else self.capacity
         return n_free > fewest and not self.sweeps.is_slow
 
     def small_round(self, problem: DualProblem) -> Indices:
         """The worst violators. Those of the round before join them, as members or in this list."""
         self.is_small = True
-        chosen = problem.worst_violators(min(_SMALL_ROUND, self.capacity) // 2)
+        chosen = problem.worst_violators(self._small_size // 2)
         if not self._can_skip_matrix:
             return chosen
         if len(self.members) or len(self._previous) > len(chosen):
@@ -552,7 +553,7 @@ class _WorkingSet:
         members = self.members
         beta, age = problem.beta[members], self._round - self._last_chosen[members]
         is_free = (problem.lower[members] < beta) & (beta < problem.upper[members])
-        most = min(_SMALL_ROUND, self.capacity) if self.is_small else self.capacity
+        most = self._small_size if self.is_small else self.capacity
         size = min(int(np.count_nonzero(is_free | (age <= 1))) + count, most)
         is_shrinking = size < _BUSY_SHARE * len(members) or len(members) > most
         if not is_shrinking:
