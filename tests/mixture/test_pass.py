@@ -152,10 +152,10 @@ def test_the_steps_of_k_means(level, n_rows, d, n_centres, offset, seed):
     groups = np.where(known < 0, squares.argmin(axis=1), known)
     found = _em_pass.Partition(X, weights, known, centres, Workers(1))
     assert_allclose(found.first_inertia, weights @ squares[np.arange(n_rows), groups])
-    for _ in range(5):
+    for step in range(5):
         assert_array_equal(found.groups, groups)
         sums = np.eye(n_centres)[groups].T * weights @ np.c_[np.ones(n_rows), X - centres[groups]]
-        assert_allclose(found.sums, sums, atol=1e-11)
+        assert_allclose(found.sums, sums, atol=1e-11 if step else 1e-12)
         assert found.least_weight() == found.sums[:, 0].min()
         movement, is_used = found.step(), sums[:, 0] > 0
         means = centres[is_used] + sums[is_used, 1:] / sums[is_used, :1]
