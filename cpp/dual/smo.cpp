@@ -18,8 +18,7 @@ struct StoredGram {
 // Writes the members' new values to `beta`, and returns the number of steps.
 template <class T>
 Index smo(Matrix<const double> table, Index split, Vector<const Index> indices,
-          Matrix<const T> gram, double tolerance, Index max_steps, Vector<double> beta,
-          bool is_conjugate) {
+          Matrix<const T> gram, double tolerance, Index max_steps, Vector<double> beta) {
   const DualVariables dual(table, split);
   const RowList members = checked(indices, dual.size);
   const Index size = members.size();
@@ -27,8 +26,7 @@ Index smo(Matrix<const double> table, Index split, Vector<const Index> indices,
               round_up(size, kLanes<T>) <= Index(gram.shape(1)) && size == Index(beta.size()),
           "the working set does not fit its arrays");
   StoredGram<T> stored{gram.data(), Index(gram.shape(1))};
-  return Smo<T, StoredGram<T>>(dual, members, stored, beta.data(), is_conjugate)
-      .run(tolerance, max_steps);
+  return Smo<T, StoredGram<T>>(dual, members, stored, beta.data()).run(tolerance, max_steps);
 }
 
 // The same, where member k is row `row_indices[k]` of the features. It overwrites `memory`.
@@ -36,8 +34,7 @@ template <class T>
 Index smo_from_features(Matrix<const double> table, Index split, Vector<const Index> indices,
                         Vector<const Index> row_indices, const Rows& features,
                         Vector<const double> centre, const KernelFunction& function,
-                        Matrix<T> memory, double tolerance, Index max_steps, Vector<double> beta,
-                        bool is_conjugate) {
+                        Matrix<T> memory, double tolerance, Index max_steps, Vector<double> beta) {
   const DualVariables dual(table, split);
   const RowList members = checked(indices, dual.size);
   const RowList rows = checked(row_indices, features.n_rows());
@@ -47,18 +44,16 @@ Index smo_from_features(Matrix<const double> table, Index split, Vector<const In
           "the working set does not fit its arrays");
   LazyGram<T> gram(size, 1, {memory.data(), memory.size()});
   gram.open(features, rows, centre.data(), function);
-  return Smo<T, LazyGram<T>>(dual, members, gram, beta.data(), is_conjugate)
-      .run(tolerance, max_steps);
+  return Smo<T, LazyGram<T>>(dual, members, gram, beta.data()).run(tolerance, max_steps);
 }
 
 template <class T>
 void bind_precision(nb::module_& module) {
   const auto exact = nb::arg().noconvert();
   const auto any = nb::arg();
-  module.def("smo", &smo<T>, exact, any, exact, exact, any, any, exact, nb::arg() = true,
-             ReleaseGil());
+  module.def("smo", &smo<T>, exact, any, exact, exact, any, any, exact, ReleaseGil());
   module.def("smo_from_features", &smo_from_features<T>, exact, any, exact, exact, any, exact, any,
-             exact, any, any, exact, any, ReleaseGil());
+             exact, any, any, exact, ReleaseGil());
 }
 
 const Bindings bindings([](nb::module_& module) {

@@ -90,14 +90,12 @@ class Smo {
   static constexpr int kAhead = 1024 / sizeof(T);
 
  public:
-  Smo(const DualVariables& dual, RowList members, Gram& gram, double* beta,
-      bool is_conjugate = true)
+  Smo(const DualVariables& dual, RowList members, Gram& gram, double* beta)
       : dual_(dual),
         members_(members),
         gram_(gram),
         padded_(round_up(members.size(), kStep)),
         beta_(beta),
-        is_conjugate_(is_conjugate),
         memory_(7 * padded_) {
     std::fill_n(memory_.data(), 3 * padded_, T(0));
     std::fill_n(&memory_[3 * padded_], 4 * padded_, kFar);
@@ -285,7 +283,7 @@ class Smo {
     const T factor = T(-overlap * inverse_curvature_);
     const double left = curvature + factor * overlap, length = excess / left;
     // Most steps of an easy problem meet a bound, and a direction would only cost time there.
-    const bool is_worth_it = is_conjugate_ && n_free_steps_ >= 2;
+    const bool is_worth_it = n_free_steps_ >= 2;
     // A curvature that has nearly cancelled is mostly rounding.
     const double noise = sizes * kEpsilon + double(factor) * factor * noise_;
     if (is_worth_it && left > std::max(1e-3 * curvature, 16 * noise) &&
@@ -335,7 +333,6 @@ class Smo {
   Gram& gram_;
   Index padded_;
   double* beta_;
-  bool is_conjugate_;
   Buffer<T> memory_;
   Direction direction_;
   // One over the objective's curvature along the direction, and that curvature's usual error.

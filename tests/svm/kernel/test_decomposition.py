@@ -136,11 +136,22 @@ def test_residuals_are_still_corrected_once_the_work_near_zero_is_used_up(monkey
     assert_optimal(hingemix.SVC().fit(X, y > 0), X, y > 0)
 
 
-def test_a_huge_cost_on_a_linear_kernel_takes_few_more_steps_than_a_large_one():
-    X, y = noisy_rows(2000, 5)
-    large, huge = (hingemix.SVC(kernel="linear", C=C).fit(X, y > 0) for C in (1e4, 1e8))
-    assert huge.certificate_.converged
-    assert huge.n_iter_ < 1.6 * large.n_iter_
+@pytest.mark.parametrize(
+    ("n_features", "options"),
+    [
+        (10, {"kernel": "linear", "C": 1e4}),
+        (5, {"kernel": "linear", "C": 1e8}),
+        (40, {"kernel": "linear", "C": 1e3}),
+        (8, {"kernel": "poly", "degree": 2, "coef0": 1, "C": 1e4}),
+    ],
+)
+def test_a_large_cost_on_a_kernel_of_low_rank_converges(n_features, options):
+    # These take 200,000 to 450,000 steps, as rounding has it. If Newton's method comes too late,
+    # they take millions.
+    X, y = noisy_rows(3000, n_features)
+    model = hingemix.SVC(max_iter=800_000, **options).fit(X, y > 0)
+    assert model.certificate_.converged
+    assert hingemix.certify(model, X, y > 0).converged
 
 
 @pytest.mark.parametrize("is_one_hot", [True, False])

@@ -74,7 +74,7 @@ def test_rows_on_demand_give_the_steps_of_the_stored_matrix(
     core().smo(table, 500, members, gram, 1e-4, 10**6, stored)
     core().smo_from_features(
         *(table, 500, members, rows, source.left, source.origin, source.function),
-        *(np.full((rows_of_memory, 320), np.nan, dtype), 1e-4, 10**6, on_demand, True),
+        *(np.full((rows_of_memory, 320), np.nan, dtype), 1e-4, 10**6, on_demand),
     )
     kernel, y = gram[:, :size].astype(float), y[members]
     # The other kernels' diagonals are summed in another order, which can change the steps.

@@ -96,6 +96,8 @@ _SMALL_ROUND, _SMALL_ROUND_SHARE = 1000, 0.35
 # takes large rounds, and tries neighbourhoods.
 _FIRST_JUDGED_SWEEP, _SLOW_SHARE = 6, 0.5
 _MOST_RELAXATION = 1.45
+# Later SMO steps are expected to gain this share of what the last round's steps gained.
+_PACE_KEPT = 0.2
 
 
 @dataclass(frozen=True)
@@ -296,41 +298,34 @@ class Solver:
         allowed = int(min(usual, most_steps, budget.steps_left))
         may_shrink = self.shrinking and size >= _FEWEST_TO_SHRINK
         first_run = min(size, allowed) if may_shrink else allowed
-        is_conjugate = budget.takes_conjugate_steps
-        values, steps = _smo(problem, members, gram, tolerance, first_run, is_conjugate)
+        values, steps = _smo(problem, members, gram, tolerance, first_run)
         if steps < first_run or steps == allowed < usual:
             budget.spend(steps)
             return values
         part = _StoredPart(problem, members, gram)
-        first_violation = part.problem.optimality().violation
+        before = part.problem.optimality()
         part.move(part.slots, values[part.slots])
-        steps += part.smo_with_shrinking(tolerance, allowed - steps, is_conjugate)
+        steps += part.smo_with_shrinking(tolerance, allowed - steps)
         budget.spend(steps)
         if steps >= usual:
-            # Newton's method waits until SMO has used as much time as it will take.
+            after = part.problem.optimality()
             budget.slow_steps += steps
-            if part.problem.optimality().violation >= first_violation:
-                budget.takes_conjugate_steps = False
+            # Newton's method waits until SMO has used as much time as it will take, but only if SMO
+            # may finish by then. Slow steps free more variables, and so lengthen the wait.
             newton_work = int(np.count_nonzero(part.problem.is_free())) ** 3 // (2 * size)
-            if budget.slow_steps >= newton_work:
+            likely_gain = _PACE_KEPT * (after.dual - before.dual) * newton_work / steps
+            if budget.slow_steps >= newton_work or likely_gain < after.primal - after.dual:
                 budget.slow_steps, budget.work = 0, budget.work + min(newton_work, budget.work)
                 newton_steps(part.problem, gram, part.slots)
         return part.problem.beta[part.variables]
 
 
 def _smo(
-    problem: DualProblem,
-    members: Indices,
-    gram: NDArray,
-    tolerance: float,
-    most_steps: int,
-    is_conjugate: bool,
+    problem: DualProblem, members: Indices, gram: NDArray, tolerance: float, most_steps: int
 ) -> tuple[Floats, int]:
     """The members' new values, and the steps that they took."""
     values = np.empty(len(members))
-    steps = core().smo(
-        problem.table, problem.split, members, gram, tolerance, most_steps, values, is_conjugate
-    )
+    steps = core().smo(problem.table, problem.split, members, gram, tolerance, most_steps, values)
     return values, steps
 
 
@@ -352,7 +347,7 @@ class _StoredPart:
         problem.residual[variables] += problem.shift[variables] * fall
         problem.beta[variables] = values
 
-    def smo_with_shrinking(self, tolerance: float, most_steps: int, is_conjugate: bool) -> int:
+    def smo_with_shrinking(self, tolerance: float, most_steps: int) -> int:
         """Each step reads all the variables that it may choose, so leave out the settled ones.
 
         On an ill-conditioned kernel few variables settle, but nearly all steps move the free ones.
@@ -375,7 +370,7 @@ class _StoredPart:
             else:
                 slots, gram, sought = np.arange(len(problem)), self.gram, tolerance
                 left = min(left, len(problem) + steps)
-            values, taken = _smo(problem, self.variables[slots], gram, sought, left, is_conjugate)
+            values, taken = _smo(problem, self.variables[slots], gram, sought, left)
             self.move(slots, values)
             steps += taken
             # SMO judges by its own residuals, which in float32 may differ from ours.
@@ -503,7 +498,7 @@ class _WorkingSet:
         steps = core().smo_from_features(
             *(problem.table, problem.split, variables, self.view.rows[variables]),
             *(source.left, source.origin, source.function, self.gram),
-            *(tolerance, allowed, values, budget.takes_conjugate_steps),
+            *(tolerance, allowed, values),
         )
         budget.spend(steps)
         # Longer runs need shrinking or Newton's method, which read the matrix.

@@ -60,9 +60,6 @@ class Budget:
     max_work: float = math.inf
     #: The steps of rounds that SMO did not finish, since Newton's method last ran.
     slow_steps: int = 0
-    #: False once SMO has made no progress. Only Newton's method helps then, and conjugate steps
-    #: would delay it, because they free many variables.
-    takes_conjugate_steps: bool = True
     _work_to_tol: int | None = None
 
     @property
