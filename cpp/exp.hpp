@@ -5,8 +5,8 @@
 // epsilons, and t is rounded at most twice. Results near or below the smallest normal number are
 // zero: subnormal numbers would slow all later arithmetic.
 //
-// AVX-512 can look up a table in one instruction. There n is a multiple of 1/16, so that r is
-// smaller and the polynomial has half the terms (Tang, "Table-driven implementation of the
+// AVX-512 and AVX2 can look up a table in a register. There n is a multiple of 1/16 or 1/8, so that
+// r is smaller and the polynomial has fewer terms (Tang, "Table-driven implementation of the
 // exponential function in IEEE floating-point arithmetic", ACM TOMS 1989).
 #pragma once
 
@@ -19,9 +19,30 @@
 
 namespace hingemix {
 
-#if defined(__AVX512F__)
-inline constexpr int kExpTableSize = 16;
+inline constexpr int kExpTableSize = kVectorBytes >= 32 ? kVectorBytes / 4 : 1;
 
+// 2^(j / kExpTableSize) for each j, by Taylor's series.
+template <class T>
+inline constexpr auto kExpTable = [] {
+  std::array<T, kExpTableSize> table{};
+  for (int j = 0; j < kExpTableSize; ++j) {
+    long double sum = 1;
+    for (int k = 24; k; --k)
+      sum = 1 + sum * std::numbers::ln2_v<long double> * j / kExpTableSize / k;
+    table[j] = T(sum);
+  }
+  return table;
+}();
+
+// Multiplies by 2 to the whole part of n. The low bits of `shifted` are kExpTableSize n.
+template <class T>
+HINGEMIX_INLINE Vec<T> add_to_exponent(Vec<T> value, Vec<T> shifted) {
+  using Bits = Vec<std::make_unsigned_t<IntLike<T>>>;
+  const Bits whole = (Bits)shifted >> std::countr_zero(unsigned(kExpTableSize));
+  return (Vec<T>)((Bits)value + (whole << (std::numeric_limits<T>::digits - 1)));
+}
+
+#if defined(__AVX512F__)
 // exp(s) as 1 + s p(s), where p interpolates (exp(s) - 1) / s at Chebyshev nodes.
 template <class T>
 constexpr auto exp_polynomial() {
@@ -38,19 +59,6 @@ constexpr auto exp_polynomial() {
   }
 }
 
-// 2^(j / 16) for each j, by Taylor's series.
-template <class T>
-inline constexpr auto kExpTable = [] {
-  std::array<T, kExpTableSize> table{};
-  for (int j = 0; j < kExpTableSize; ++j) {
-    long double sum = 1;
-    for (int k = 24; k; --k)
-      sum = 1 + sum * std::numbers::ln2_v<long double> * j / kExpTableSize / k;
-    table[j] = T(sum);
-  }
-  return table;
-}();
-
 // 2^n (1 + r * series), or zero where n is under `lowest`. The low bits of `shifted` are 16 n.
 template <class T>
 HINGEMIX_INLINE Vec<T> finish_exp(Vec<T> shifted, Vec<T> n, Vec<T> r, Vec<T> series, T lowest) {
@@ -66,9 +74,50 @@ HINGEMIX_INLINE Vec<T> finish_exp(Vec<T> shifted, Vec<T> n, Vec<T> r, Vec<T> ser
     return _mm512_maskz_scalef_pd(is_normal, entry * r * series + entry, n);
   }
 }
-#else
-inline constexpr int kExpTableSize = 1;
+#elif defined(__AVX2__)
+// The same interpolation, on an interval twice as long.
+template <class T>
+constexpr auto exp_polynomial() {
+  if constexpr (sizeof(T) == 4) {
+    return std::array{1.0, 1.0, 0.500058652, 0.166678397};
+  } else {
+    return std::array{1.0,
+                      1.0,
+                      0.500000000000018,
+                      0.16666666666666866,
+                      0.041666666590226054,
+                      0.008333333324839985,
+                      0.0013889703480254652,
+                      0.0001984217493849779};
+  }
+}
 
+// AVX2 looks up 32 bits at a time, so the low and the high halves of doubles have a table each.
+template <int kHalf>
+inline constexpr auto kExpTableHalves = [] {
+  std::array<std::uint32_t, kExpTableSize> halves{};
+  for (int j = 0; j < kExpTableSize; ++j)
+    halves[j] = std::bit_cast<std::uint64_t>(kExpTable<double>[j]) >> 32 * kHalf;
+  return halves;
+}();
+
+// 2^n (1 + r * series), or zero where n is under `lowest`. The low bits of `shifted` are 8 n.
+template <class T>
+HINGEMIX_INLINE Vec<T> finish_exp(Vec<T> shifted, Vec<T> n, Vec<T> r, Vec<T> series, T lowest) {
+  Vec<T> entry;
+  if constexpr (sizeof(T) == 4) {
+    entry = _mm256_permutevar8x32_ps(load(kExpTable<T>.data()), (__m256i)shifted);
+  } else {
+    const __m256i index = _mm256_shuffle_epi32((__m256i)shifted, _MM_SHUFFLE(2, 2, 0, 0));
+    const auto look_up = [=](const auto& halves) {
+      return _mm256_permutevar8x32_epi32((__m256i)load(halves.data()), index);
+    };
+    entry =
+        (Vec<T>)_mm256_blend_epi32(look_up(kExpTableHalves<0>), look_up(kExpTableHalves<1>), 0xAA);
+  }
+  return n < lowest ? Vec<T>{} : add_to_exponent<T>(entry * r * series + entry, shifted);
+}
+#else
 // exp(s) as 1 + s + s^2 p(s), where p interpolates (exp(s) - 1 - s) / s^2 at Chebyshev nodes.
 // Its error is under a tenth of an epsilon, with fewer terms than Taylor's polynomial needs.
 template <class T>
@@ -94,11 +143,7 @@ constexpr auto exp_polynomial() {
 // 2^n (1 + r * series), or zero where n is under `lowest`. The low bits of `shifted` are n.
 template <class T>
 HINGEMIX_INLINE Vec<T> finish_exp(Vec<T> shifted, Vec<T> n, Vec<T> r, Vec<T> series, T lowest) {
-  using Unsigned = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
-  using Bits = Vec<Unsigned>;
-  const Bits exponent = (Bits)shifted << (std::numeric_limits<T>::digits - 1);
-  const Vec<T> result = (Vec<T>)((Bits)(series * r + T(1)) + exponent);
-  return n < lowest ? Vec<T>{} : result;
+  return n < lowest ? Vec<T>{} : add_to_exponent<T>(series * r + T(1), shifted);
 }
 #endif
 
