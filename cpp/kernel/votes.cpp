@@ -1,5 +1,6 @@
 // The votes of one-vs-one classification. svm/_kernel/model.py gives the order of the pairs.
 #include <algorithm>
+#include <vector>
 
 #include "binding.hpp"
 #include "simd.hpp"
@@ -17,20 +18,31 @@ void count_votes(nb::ndarray<const double, nb::ndim<2>, nb::device::cpu> decisio
               Index(decisions.shape(1)) == n_classes * (n_classes - 1) / 2,
           "shapes differ");
   const auto values = decisions.view();
-  for (Index i = 0; i < n_samples; ++i) {
-    double *wins = votes.data() + i * n_classes, *sums = margins.data() + i * n_classes;
-    std::fill_n(wins, n_classes, 0.0);
-    std::fill_n(sums, n_classes, 0.0);
+  // Each lane is a sample.
+  constexpr int lanes = kLanes<double>;
+  const Vec<double> one = broadcast(1.0), zero{};
+  std::vector<Vec<double>> wins, sums;
+  for (Index top = 0; top < n_samples; top += lanes) {
+    const Index count = std::min<Index>(lanes, n_samples - top);
+    const auto read = [&](Index pair) {
+      if (count == 1) return broadcast(values(top, pair));
+      if (count == lanes && values.stride(0) == 1) return load(&values(top, pair));
+      Vec<double> some{};
+      for (int lane = 0; lane < count; ++lane) some[lane] = values(top + lane, pair);
+      return some;
+    };
+    wins.assign(n_classes, zero), sums.assign(n_classes, zero);
     for (Index first = 0, pair = 0; first < n_classes; ++first) {
-      Index own_wins = 0;
-      double own_sum = sums[first];
+      Vec<double> own_wins = wins[first], own_sum = sums[first];
       for (Index second = first + 1; second < n_classes; ++second, ++pair) {
-        const double decision = values(i, pair);
-        const int is_won = decision > 0;
-        own_wins += is_won, wins[second] += 1 - is_won;
+        const Vec<double> decision = read(pair), won = decision > 0 ? one : zero;
+        own_wins += won, wins[second] += one - won;
         own_sum += decision, sums[second] -= decision;
       }
-      wins[first] += own_wins, sums[first] = own_sum;
+      for (int lane = 0; lane < count; ++lane) {
+        votes.data()[(top + lane) * n_classes + first] = own_wins[lane];
+        margins.data()[(top + lane) * n_classes + first] = own_sum[lane];
+      }
     }
   }
 }

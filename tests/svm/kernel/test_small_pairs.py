@@ -15,6 +15,7 @@ from sklearn.model_selection import GridSearchCV
 
 import hingemix
 from hingemix import SVC, SVCCV, BaggingClassifier, NuSVC, certify
+from hingemix._compute.native import core
 from hingemix.svm._kernel import class_blocks, scheduler
 from hingemix.svm._kernel.precision import CertifiedSolver
 from hingemix.svm._kernel.probability import fit_sigmoids
@@ -185,3 +186,15 @@ def test_blocks_of_classes_change_no_bit(level, kernel, seed, cache_size):
     assert_array_equal(cut.dual_coef_, whole.dual_coef_)
     assert_array_equal(cut.intercept_, whole.intercept_)
     assert certify(cut, X, y, weights).converged
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("n_samples", "n_classes"), [(1, 2), (1, 9), (16, 3), (17, 4), (23, 12)])
+def test_votes_and_margins_equal_those_of_numpy(level, order, n_samples, n_classes):
+    first, second = np.eye(n_classes)[np.array(np.triu_indices(n_classes, 1))]
+    # Whole numbers add up exactly, and a zero is a vote for the second class.
+    decisions = np.random.default_rng(0).integers(-3, 4, (n_samples, len(first))).astype(float)
+    votes, margins = np.full((2, n_samples, n_classes), np.nan)
+    core().count_votes(np.asarray(decisions, order=order), votes, margins)
+    assert_array_equal(votes, (decisions > 0) @ first + (decisions <= 0) @ second)
+    assert_array_equal(margins, decisions @ (first - second))
