@@ -18,7 +18,7 @@ from hingemix._compute.threads import checkpoint, single_threaded_blas
 from hingemix.svm._kernel.problem import DualProblem
 
 # A factorisation of more variables would delay Ctrl-C.
-_MOST_FREE_VARIABLES = 2000
+MOST_FREE_VARIABLES = 2000
 _PASSES = 3
 # One column of the inverse takes this many times longer alone than as a part of the whole inverse.
 _COST_OF_LONE_COLUMN = 16
@@ -30,7 +30,7 @@ def newton_steps(part: DualProblem, gram: NDArray, slots: Indices) -> None:
     with single_threaded_blas():
         for _ in range(_PASSES):
             free = np.flatnonzero(part.is_free())
-            if not 2 < len(free) <= _MOST_FREE_VARIABLES:
+            if not 2 < len(free) <= MOST_FREE_VARIABLES:
                 break
             own = part.restricted_to(free)
             if inverse is None or len(inverse.hessian) > len(free):

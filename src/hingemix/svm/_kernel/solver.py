@@ -39,7 +39,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint
 from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
 from hingemix.svm._kernel.cache import Arena, padded_bytes
-from hingemix.svm._kernel.newton import newton_steps
+from hingemix.svm._kernel.newton import MOST_FREE_VARIABLES, newton_steps
 from hingemix.svm._kernel.problem import DualProblem, Optimality
 from hingemix.svm._kernel.sources import KernelSource
 from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
@@ -312,9 +312,11 @@ class Solver:
             budget.slow_steps += steps
             # Newton's method waits until SMO has used as much time as it will take, but only if SMO
             # may finish by then. Slow steps free more variables, and so lengthen the wait.
-            newton_work = int(np.count_nonzero(part.problem.is_free())) ** 3 // (2 * size)
+            n_free = int(np.count_nonzero(part.problem.is_free()))
+            newton_work = n_free**3 // (2 * size)
             likely_gain = _PACE_KEPT * (after.dual - before.dual) * newton_work / steps
-            if budget.slow_steps >= newton_work or likely_gain < after.primal - after.dual:
+            is_due = budget.slow_steps >= newton_work or likely_gain < after.primal - after.dual
+            if is_due and n_free <= MOST_FREE_VARIABLES:
                 budget.slow_steps, budget.work = 0, budget.work + min(newton_work, budget.work)
                 newton_steps(part.problem, gram, part.slots)
         return part.problem.beta[part.variables]

@@ -2,16 +2,19 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from hingemix.svm._kernel.problem import Optimality
 
 _PROGRESS = 0.7
+# Only rounding can lower the objective. If it falls by this share, this many times with no progress
+# between, the steps follow the errors of the kernel values.
+_LEAST_FALL, _MOST_FALLS = 1e-9, 20
 # After `max_time`, a round may take this many more seconds to finish.
 GRACE_SECONDS = 0.3
-# An objective near zero gets this share of the work so far to close its gap: the first while the
-# gap is over half, and the second after that.
+# An objective near zero gets this share of the work so far to close its gap: the first when
+# `tol` holds, and the second when the gap is under half, which shows that the optimum is not zero.
 _MORE_WORK_NEAR_ZERO = (0.5, 3)
 # It also gets these steps for each variable, which unscaled features may need, but at most about a
 # tenth of a second of them.
@@ -60,7 +63,8 @@ class Budget:
     max_work: float = math.inf
     #: The steps of rounds that SMO did not finish, since Newton's method last ran.
     slow_steps: int = 0
-    _work_to_tol: int | None = None
+    #: The work until ``tol`` held, first with a gap over half, and then with one under half.
+    _work_to_stage: dict[bool, int] = field(default_factory=dict)
 
     @property
     def steps_left(self) -> float:
@@ -86,13 +90,12 @@ class Budget:
         if abs(found.dual) > resolution * found.beta_sum:
             self.max_work = math.inf
         elif found.violation <= resolution:
-            if self._work_to_tol is None:
-                self._work_to_tol = self.work
-            more = _MORE_WORK_NEAR_ZERO[found.gap < 0.5] * self._work_to_tol
+            is_closing = found.gap < 0.5
+            so_far = self._work_to_stage.setdefault(is_closing, self.work)
             extra = min(
                 _EXTRA_STEPS_PER_VARIABLE * (size + 50), _MOST_EXTRA_STEPS_TIMES_VARIABLES / size
             )
-            self.max_work = int(self._work_to_tol + more + extra)
+            self.max_work = int((1 + _MORE_WORK_NEAR_ZERO[is_closing]) * so_far + extra)
 
 
 class StallDetector:
@@ -105,11 +108,14 @@ class StallDetector:
         self.patience = 1_000_000 + 200 * n_variables
         self._idle_work = 0
         self._violation = self._gap = math.inf
-        self._dual = 0.0
+        self._dual, self._last_dual = 0.0, -math.inf
 
     def has_stalled(self, found: Optimality, work: int) -> bool:
         """``work`` is what was spent since the last call."""
         self._idle_work += work
+        if found.dual < self._last_dual - _LEAST_FALL * abs(found.dual):
+            self._idle_work += self.patience // _MOST_FALLS
+        self._last_dual = found.dual
         if found.violation < _PROGRESS * self._violation:
             self._violation, self._idle_work = found.violation, 0
         if 0 < (gap := found.primal - found.dual) < _PROGRESS * self._gap:

@@ -1,0 +1,58 @@
+"""The dual solver goes on while it makes progress, and stops soon when it makes none."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+from hingemix import SVC
+from hingemix.svm._kernel import solver
+from hingemix.svm._kernel.problem import Optimality
+from hingemix.svm._kernel.stopping import Budget, StallDetector, Stop
+
+
+def point(violation, primal, dual):
+    return Optimality(violation, primal, dual, beta_sum=100.0, beta_squared=100.0, levels=[0, 0])
+
+
+@pytest.mark.parametrize(
+    ("fall", "share_left", "stalls"), [(1e-5, 1, True), (1e-14, 1, False), (1e-5, 0.95, False)]
+)
+def test_an_objective_that_keeps_falling_is_a_stall_unless_the_violation_falls_too(
+    fall, share_left, stalls
+):
+    detector = StallDetector(1000)
+    rounds = [point(share_left**turn, 2, 1 - fall * (turn % 2)) for turn in range(100)]
+    verdicts = [detector.has_stalled(found, 2000) for found in rounds]
+    assert not any(verdicts[:20])
+    assert any(verdicts) == stalls
+
+
+def test_an_objective_near_zero_gets_more_work_once_its_gap_begins_to_close():
+    budget, size = Budget(), 10**6
+
+    def limit_after(steps, found):
+        budget.spend(steps)
+        budget.limit_work_near_zero(found, 1e-3, size)
+        return budget.limit()
+
+    is_open, is_closing = point(1e-4, 1e-3, -1e-3), point(1e-6, -0.8e-3, -1e-3)
+    assert limit_after(10, is_open) is None
+    assert limit_after(140, is_closing) is None
+    assert limit_after(450, is_closing) is None
+    assert limit_after(200, is_closing) is Stop.NEAR_ZERO
+
+
+@pytest.mark.parametrize("most_free", [0, 2000])
+def test_newtons_method_counts_as_work_only_if_it_can_run(most_free, monkeypatch):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(1500, 5)), random.integers(0, 2, 1500)
+    monkeypatch.setattr(solver, "MOST_FREE_VARIABLES", most_free)
+    with (
+        mock.patch.object(Budget, "spend", autospec=True, side_effect=Budget.spend) as spend,
+        pytest.warns(ConvergenceWarning, match="max_iter"),
+    ):
+        SVC(kernel="linear", C=1e6, max_iter=80_000).fit(X, y)
+    budget = spend.call_args.args[0]
+    assert (budget.work > budget.steps) == (most_free > 0)
