@@ -30,6 +30,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,6 +99,16 @@ _FIRST_JUDGED_SWEEP, _SLOW_SHARE = 6, 0.5
 _MOST_RELAXATION = 1.45
 # Later SMO steps are expected to gain this share of what the last round's steps gained.
 _PACE_KEPT = 0.2
+
+
+class _Round(NamedTuple):
+    """A part, and the share of the violation to solve it to."""
+
+    variables: Indices
+    share: float
+    #: A sweep takes the worst violators in turn, and not all free variables at once.
+    is_sweeping: bool = False
+    is_small: bool = False
 
 
 @dataclass(frozen=True)
@@ -218,12 +229,12 @@ class Solver:
     ) -> int:
         """Returns how many variables moved."""
         n_free = int(np.count_nonzero(is_free := problem.is_free()))
-        variables, share, is_sweeping = self._choose(problem, working, is_free, n_free)
+        variables, share, is_sweeping, is_small = self._choose(problem, working, is_free, n_free)
         tolerance, view = max(sought, share * found.violation), working.view
         if len(variables) <= working.capacity:
             factor = working.sweeps.relaxation if is_sweeping and tolerance > sought else 1.0
-            if needs_matrix := working.needs_matrix(n_free):
-                working.take_in(problem, variables)
+            if needs_matrix := working.needs_matrix(n_free, is_small=is_small):
+                working.take_in(problem, variables, is_small=is_small)
                 variables = working.members
             tolerance *= factor
             with problem.steeper(variables, factor):
@@ -235,7 +246,7 @@ class Solver:
                 moves = values - problem.beta[variables]
                 working.sweeps.record(variables, moves, n_free, found.violation)
             # Small rounds return to a row too seldom for it to be worth storing.
-            return problem.move(variables, values, view, may_recur=not working.is_small)
+            return problem.move(variables, values, view, may_recur=not is_small)
         if view.source.cost >= LEAST_COST_TO_CACHE and tolerance < _NEAR_THE_END * sought:
             tolerance = _LAST_SHARE * sought
         working.clear()
@@ -250,28 +261,24 @@ class Solver:
 
     def _choose(
         self, problem: DualProblem, working: "_WorkingSet", is_free: NDArray[np.bool_], n_free: int
-    ) -> tuple[Indices, float, bool]:
-        """The next part, the share of the violation to solve it to, and whether it is sweeping.
-
-        A sweep takes the worst violators in turn, and not all free variables at once. This also
-        sets ``working.is_small``.
-        """
-        working.is_small = False
+    ) -> _Round:
         affordable = min(working.capacity, 2 * working.last_size)
         few = self._most_to_solve_apart(working.view, n_free)
         # All free variables are unsettled.
         if self.shrinking and n_free <= max(affordable, few):
             count = len(unsettled := problem.unsettled())
             if 0 < count <= affordable or working.capacity < count < few:
-                return unsettled, _UNSETTLED_SHARE, False
+                return _Round(unsettled, _UNSETTLED_SHARE)
         if working.gains_by_small_rounds(problem, n_free):
-            return working.small_round(problem), _SMALL_ROUND_SHARE, True
+            chosen = working.small_round(problem)
+            return _Round(chosen, _SMALL_ROUND_SHARE, is_sweeping=True, is_small=True)
         overflows = n_free > working.capacity
         if overflows and len(near := working.neighbourhood(problem)):
-            return near, _NEIGHBOURS_SHARE, False
+            return _Round(near, _NEIGHBOURS_SHARE)
         n_support = int(np.count_nonzero(problem.beta != 0))
         share = _ROUGH_SHARE if n_free < _FEW_FREE * n_support else _VIOLATORS_SHARE
-        return working.worst_violators(problem, is_free.nonzero()[0], n_support), share, overflows
+        chosen = working.worst_violators(problem, is_free.nonzero()[0], n_support)
+        return _Round(chosen, share, is_sweeping=overflows)
 
     def _most_to_solve_apart(self, view: KernelView, n_free: int) -> float:
         n_rows = len(view.rows) // view.copies
@@ -429,8 +436,6 @@ class _WorkingSet:
         # The requests for a neighbourhood since one was found.
         self._n_requests = 0
         self.sweeps = _Sweeps(len(view.rows))
-        #: Whether this round is a small one.
-        self.is_small = False
         self._small_size = min(_SMALL_ROUND, capacity)
 
     def gains_by_small_rounds(self, problem: DualProblem, n_free: int) -> bool:
@@ -451,7 +456,6 @@ class _WorkingSet:
 
     def small_round(self, problem: DualProblem) -> Indices:
         """The worst violators. Those of the round before join them, as members or in this list."""
-        self.is_small = True
         chosen = problem.worst_violators(self._small_size // 2)
         if not self._can_skip_matrix:
             return chosen
@@ -482,9 +486,9 @@ class _WorkingSet:
         self._keeps_matrix = True
         return chosen
 
-    def needs_matrix(self, n_free: int) -> bool:
+    def needs_matrix(self, n_free: int, *, is_small: bool) -> bool:
         """Whether this round uses the members' kernel matrix."""
-        if self.is_small:
+        if is_small:
             return not self._can_skip_matrix
         self._keeps_matrix |= n_free > min(_MOST_FREE_WITHOUT_MATRIX, self.capacity // 2)
         return self._keeps_matrix
@@ -532,12 +536,13 @@ class _WorkingSet:
         self._n_requests = 0
         return problem.union(candidates[np.argpartition(-similarity, size)[:size]], worst)
 
-    def take_in(self, problem: DualProblem, chosen: Indices) -> None:
+    def take_in(self, problem: DualProblem, chosen: Indices, *, is_small: bool = False) -> None:
         """Make the chosen variables members, in place of those that have long been at a bound."""
         self._round += 1
         self._last_chosen[chosen] = self._round
         newcomers = chosen[~self._is_member[chosen]]
-        slots = self._make_room(problem, len(newcomers))
+        most = self._small_size if is_small else self.capacity
+        slots = self._make_room(problem, len(newcomers), most)
         self.members[slots], self._is_member[newcomers] = newcomers, True
         size = self.last_size = len(self.members)
         if len(newcomers):
@@ -545,12 +550,11 @@ class _WorkingSet:
         # The inner solver reads whole vectors.
         self.gram[:size, size : size + 16] = 0
 
-    def _make_room(self, problem: DualProblem, count: int) -> Indices:
-        """Resize the set, and return ``count`` vacant slots."""
+    def _make_room(self, problem: DualProblem, count: int, most: int) -> Indices:
+        """Resize the set, to ``most`` members or fewer, and return ``count`` vacant slots."""
         members = self.members
         beta, age = problem.beta[members], self._round - self._last_chosen[members]
         is_free = (problem.lower[members] < beta) & (beta < problem.upper[members])
-        most = self._small_size if self.is_small else self.capacity
         size = min(int(np.count_nonzero(is_free | (age <= 1))) + count, most)
         is_shrinking = size < _BUSY_SHARE * len(members) or len(members) > most
         if not is_shrinking:
