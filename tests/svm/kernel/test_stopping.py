@@ -56,3 +56,23 @@ def test_newtons_method_counts_as_work_only_if_it_can_run(most_free, monkeypatch
         SVC(kernel="linear", C=1e6, max_iter=80_000).fit(X, y)
     budget = spend.call_args.args[0]
     assert (budget.work > budget.steps) == (most_free > 0)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="needs extended precision")
+@pytest.mark.parametrize("form", ["float64", "float32", "callable"])
+def test_given_kernel_values_reach_a_tol_under_the_bound_of_float64_sums(form):
+    random = np.random.default_rng(0)
+    # Products of small whole numbers are exact in every form.
+    X = random.integers(-4, 5, (500, 5)).astype(float)
+    y, K = X[:, 0] + 3 * random.normal(size=500) > 0, X @ X.T
+    model = SVC(C=1e3, tol=1e-8, kernel="precomputed")
+    if form == "callable":
+        model.set_params(kernel=lambda A, B: A @ B.T).fit(X, y)
+    else:
+        model.fit(K.astype(form), y)
+    assert model.certificate_.converged
+    beta = np.zeros(500, np.longdouble)
+    beta[model.support_] = model.dual_coef_[0]
+    residuals = np.where(y, 1, -1) - K @ beta
+    may_rise, may_fall = beta < 1e3 * y, beta > -1e3 * ~y
+    assert residuals[may_rise].max() - residuals[may_fall].min() <= model.certificate_.kkt_violation

@@ -354,7 +354,7 @@ def warn_unless_converged(
             f"found no margin that tol can resolve, and ended with {state}. If the features are "
             f"scaled already, the classes overlap too much for this nu, so raise nu{how_far}. "
             "Where that gave fewer training errors, the model is that of the larger nu. "
-            "To look for a narrower margin with this nu, lower tol, for example to 1e-9."
+            "If tol is over 1e-9, a lower one may find a narrower margin with this nu."
         )
     elif stop == Stop.NEAR_ZERO:
         message = (

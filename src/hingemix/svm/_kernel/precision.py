@@ -46,6 +46,21 @@ def _is_float32(source: KernelSource) -> TypeGuard[FeatureSource]:
     return isinstance(source, FeatureSource) and source.dtype == FLOAT32
 
 
+def _extended_sums(
+    source: KernelSource, rows: Indices, support: Indices, weights: Floats
+) -> Floats:
+    """``weights @ K(support, rows)``, with every step in the platform's extended precision."""
+    sums = np.zeros(len(rows))
+    if isinstance(source, FeatureSource):
+        function = source.kernel.native(by_differences=True)
+        core().extended_sums(source.features.native(), rows, support, weights, function, sums)
+    elif len(support):
+        values = np.empty((len(support), len(rows)), source.dtype)
+        source.pack(rows).fill(support, values, np.arange(len(support)), 0)
+        sums[:] = weights.astype(np.longdouble) @ values
+    return sums
+
+
 @dataclass
 class CertifiedSolver:
     """One dual problem, with all that is needed to take it from a feasible β to its goal."""
@@ -248,10 +263,8 @@ class CertifiedSolver:
         """Make the residuals more exact, in steps of rising cost."""
         self._use(self.source, self.view)
         yield True
-        if not isinstance(self.source, FeatureSource):
-            return
         for variables in self._uncertain_variables():
-            self._correct_in_extended_precision(self.source, variables)
+            self._correct_in_extended_precision(variables)
             yield True
 
     def _uncertain_variables(self) -> Iterator[Indices]:
@@ -266,29 +279,30 @@ class CertifiedSolver:
             near = problem.unsettled(4 * float(self._bounds().max()) + self.goal.tol)
             yield problem.union(near, problem.beta.nonzero()[0]) if takes_support else near
 
-    def _correct_in_extended_precision(self, source: FeatureSource, variables: Indices) -> None:
-        problem, reference = self.problem, source.reference
+    def _correct_in_extended_precision(self, variables: Indices) -> None:
+        problem, source = self.problem, self.source
         support, weights = self._support()
         rows, outputs = self.rows[variables % len(self.rows)], np.empty(len(variables))
-        features, function = source.features.native(), source.kernel.native(by_differences=True)
+
+        def add_up(run: slice) -> None:
+            outputs[run] = _extended_sums(source, rows[run], support, weights)
+
         per_task = int(
             _EXTENDED_WORK_PER_TASK / (len(support) + 1) / (source.cost + FINISHING_COST)
         )
-        self.view.workers.map(
-            lambda run: core().extended_sums(
-                features, rows[run], support, weights, function, outputs[run]
-            ),
-            spans(len(variables), per_task + 1),
-        )
+        self.view.workers.map(add_up, spans(len(variables), per_task + 1))
         errors = self._bounds()
         problem.residual[variables] = (problem.target - problem.shift * problem.beta)[
             variables
         ] - outputs
         # These sums have one rounding for each feature and each support vector, at the most.
-        roots, magnitudes = self._rounding_of(reference)
-        sizes, width = np.abs(problem.beta), source.features.most_stored
-        in_float64 = roots * (roots * sizes).sum() * (1 + width / (reference.depth + 12))
-        in_float64 += EPSILON * len(support) ** 0.5 * magnitudes * (magnitudes * sizes).sum()
+        sizes, magnitudes = np.abs(problem.beta), self._rounding[1]
+        in_float64 = EPSILON * len(support) ** 0.5 * magnitudes * (magnitudes * sizes).sum()
+        if isinstance(source, FeatureSource):
+            roots, width = self._rounding_of(source.reference)[0], source.features.most_stored
+            in_float64 += (
+                roots * (roots * sizes).sum() * (1 + width / (source.reference.depth + 12))
+            )
         extended = in_float64 * (core().EXTENDED_EPSILON / EPSILON) + _SAFETY * self._noise()
         errors[variables] = self.least_error + extended[variables]
         self._old_errors, problem.distance_moved[:], problem.n_moves = errors, 0.0, 0
