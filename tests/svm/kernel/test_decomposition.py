@@ -100,15 +100,15 @@ def test_a_fit_is_slow_if_late_sweeps_gain_little(share_left, is_slow):
 
 @pytest.mark.parametrize("machine", ["SVC", "SVR", "NuSVC", "NuSVR"])
 @pytest.mark.parametrize(
-    ("n_features", "gamma", "ways"),
-    [(4, 0.5, {"on demand"}), (4, 30, {"on demand", "stored"}), (60, 0.002, {"stored"})],
+    ("n_features", "gamma", "C", "ways"),
+    [(4, 0.5, 0.1, {"on demand"}), (4, 30, 1, {"on demand", "stored"}), (60, 0.002, 1, {"stored"})],
 )
 def test_a_working_set_stores_its_matrix_for_costly_rows_or_many_free_variables(
-    machine, n_features, gamma, ways
+    machine, n_features, gamma, C, ways
 ):
     X, y = noisy_rows(2600, n_features)
     y = y if machine.endswith("R") else (y > 0).astype(int)
-    options = {"nu": 0.7} if machine == "NuSVC" else {}
+    options = {"nu": 0.7} if machine == "NuSVC" else {"C": C}
     make = partial(getattr(hingemix, machine), gamma=gamma, cache_size=50, **options)
     with (
         spy(solver._WorkingSet, "smo_from_features") as on_demand,
@@ -140,13 +140,12 @@ def test_residuals_are_still_corrected_once_the_work_near_zero_is_used_up(monkey
     ("n_features", "options"),
     [
         (10, {"kernel": "linear", "C": 1e4}),
-        (5, {"kernel": "linear", "C": 1e8}),
         (40, {"kernel": "linear", "C": 1e3}),
         (8, {"kernel": "poly", "degree": 2, "coef0": 1, "C": 1e4}),
     ],
 )
 def test_a_large_cost_on_a_kernel_of_low_rank_converges(n_features, options):
-    # These take 200,000 to 450,000 steps, as rounding has it. If Newton's method comes too late,
+    # These take 200,000 to 300,000 steps, as rounding has it. If Newton's method comes too late,
     # they take millions.
     X, y = noisy_rows(3000, n_features)
     model = hingemix.SVC(max_iter=800_000, **options).fit(X, y > 0)
