@@ -230,6 +230,9 @@ class Batch:
     ) -> None:
         steps = int(outcome[STEPS])
         budget = Budget(settings.max_steps, settings.deadline, steps, steps)
+        if steps:
+            # The small problems' SMO has had its turn, so Newton's method need not wait again.
+            budget.slow_steps = math.inf
         if self.view is None and (limit := budget.limit()):
             outcome[STOP] = limit
             return

@@ -97,8 +97,8 @@ _SMALL_ROUND, _SMALL_ROUND_SHARE = 1000, 0.35
 # takes large rounds, and tries neighbourhoods.
 _FIRST_JUDGED_SWEEP, _SLOW_SHARE = 6, 0.5
 _MOST_RELAXATION = 1.45
-# Later SMO steps are expected to gain this share of what the last round's steps gained.
-_PACE_KEPT = 0.2
+# Newton's method does not wait if a slow round multiplies the free variables by more than this.
+_FREE_GROWTH = 1.1
 
 
 class _Round(NamedTuple):
@@ -310,19 +310,17 @@ class Solver:
             budget.spend(steps)
             return values
         part = _StoredPart(problem, members, gram)
-        before = part.problem.optimality()
+        n_free_before = np.count_nonzero(part.problem.is_free())
         part.move(part.slots, values[part.slots])
         steps += part.smo_with_shrinking(tolerance, allowed - steps)
         budget.spend(steps)
         if steps >= usual:
-            after = part.problem.optimality()
+            # Newton's method waits until SMO has used as much time as it will take. But on a kernel
+            # of low rank, SMO keeps freeing variables, and that wait would grow without end.
             budget.slow_steps += steps
-            # Newton's method waits until SMO has used as much time as it will take, but only if SMO
-            # may finish by then. Slow steps free more variables, and so lengthen the wait.
             n_free = int(np.count_nonzero(part.problem.is_free()))
             newton_work = n_free**3 // (2 * size)
-            likely_gain = _PACE_KEPT * (after.dual - before.dual) * newton_work / steps
-            is_due = budget.slow_steps >= newton_work or likely_gain < after.primal - after.dual
+            is_due = budget.slow_steps >= newton_work or n_free > _FREE_GROWTH * n_free_before
             if is_due and n_free <= MOST_FREE_VARIABLES:
                 budget.slow_steps, budget.work = 0, budget.work + min(newton_work, budget.work)
                 newton_steps(part.problem, gram, part.slots)

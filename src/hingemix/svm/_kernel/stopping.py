@@ -62,7 +62,7 @@ class Budget:
     work: int = 0
     max_work: float = math.inf
     #: The steps of rounds that SMO did not finish, since Newton's method last ran.
-    slow_steps: int = 0
+    slow_steps: float = 0
     #: The work until ``tol`` held, first with a gap over half, and then with one under half.
     _work_to_stage: dict[bool, int] = field(default_factory=dict)
 
