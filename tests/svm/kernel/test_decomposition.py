@@ -145,7 +145,7 @@ def test_residuals_are_still_corrected_once_the_work_near_zero_is_used_up(monkey
     ],
 )
 def test_a_large_cost_on_a_kernel_of_low_rank_converges(n_features, options):
-    # These take 200,000 to 300,000 steps, as rounding has it. If Newton's method comes too late,
+    # These take about 250,000 steps, as rounding has it. If Newton's method comes too late,
     # they take millions.
     X, y = noisy_rows(3000, n_features)
     model = hingemix.SVC(max_iter=800_000, **options).fit(X, y > 0)
