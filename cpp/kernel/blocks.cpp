@@ -2,6 +2,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "kernel/byte_columns.hpp"
+#include "kernel/direct_columns.hpp"
 #include "kernel/float_columns.hpp"
 #include "kernel/function.hpp"
 #include "kernel/indices.hpp"
@@ -210,7 +211,7 @@ void bind_columns(nb::module_& module, const char* name) {
             nb::gil_scoped_release unlocked;
             new (self) Bound(source, columns, centre, function);
           },
-          nb::arg(), exact, exact, nb::arg())
+          nb::arg(), exact, exact, nb::arg(), nb::keep_alive<1, 2>())
       .def("fill", &Bound::template fill<float>, nb::arg(), exact, exact, exact, nb::arg(),
            ReleaseGil())
       .def("accumulate", &Bound::accumulate, nb::arg(), exact, exact, exact, nb::arg(),
@@ -266,6 +267,7 @@ const Bindings bindings([](nb::module_& module) {
   module.attr("MAX_BYTE_FEATURES") = kMaxByteFeatures;
   bind_columns<ByteColumns<float>>(module, "ByteColumns32");
   bind_columns<ByteColumns<double>>(module, "ByteColumns64");
+  bind_columns<DirectColumns>(module, "DirectColumns64");
   bind_columns<FloatColumns<float>>(module, "FloatColumns32");
   bind_columns<FloatColumns<double>>(module, "FloatColumns64");
   bind_columns<PairedColumns<float>>(module, "PairedColumns32");

@@ -223,6 +223,62 @@ def test_pairs_are_left_out_where_they_would_be_slower_or_less_exact():
     assert ways == [("Paired", False), ("Float", False), ("Float", True)]
 
 
+@pytest.mark.parametrize("name", ["linear", "poly", "rbf", "sigmoid"])
+@given(
+    seed=st.integers(0, 10**6),
+    n_features=st.sampled_from([256, 257, 263, 511, 512, 513, 1100]),
+    dtype=st.sampled_from([np.float64, np.float32, np.uint8]),
+)
+def test_long_rows_without_packing(level, name, seed, n_features, dtype):
+    random = np.random.default_rng(seed)
+    X = random.uniform(0, 255, (n_rows := random.integers(2, 60), n_features)).astype(dtype)
+    if dtype == np.float64 and name == "rbf":
+        X[:, -1] += 1.7e9
+    X[-1] = X[0]
+    kernel, rows = Kernel(name, 1e-4 / n_features, 0.5, 3), np.arange(n_rows)
+    features = Features(X, Workers(1), try_bytes=False)
+    source = feature_source(kernel, features, features, may_be_direct=True)
+    assert (source.arithmetic, source.in_float32()) == ("Direct", None)
+    expected = exact_kernel(X, X, name, kernel.gamma, 0.5, 3)
+
+    block = whole_matrix(source, rows, Workers(1), Arena.of_size(0))[:, :n_rows]
+    np.testing.assert_allclose(block, expected, rtol=1e-13)
+    assert (np.abs(block - expected) <= np.outer(*[source.rounding[0]] * 2)).all()
+    order, shuffled = random.permutation(n_rows), np.empty((n_rows, n_rows))
+    source.pack(order).fill(order, shuffled, order, 0)
+    np.testing.assert_array_equal(shuffled, block.T[:, order])
+    assert block[0, -1] == block[0, 0]
+
+    weights, sums = random.random((2, n_rows)), np.ones((2, n_rows))
+    source.pack(rows).accumulate(order, weights, sums, 0)
+    np.testing.assert_allclose(sums, 1 + weights @ expected[order], rtol=1e-13)
+
+
+def test_rows_are_packed_unless_they_are_long_few_and_stored_alike():
+    def arithmetic_of(A, B):
+        left, right = (Features(X, Workers(1), try_bytes=False) for X in (A, B))
+        return feature_source(Kernel("rbf", 1e-3), left, right, may_be_direct=True).arithmetic
+
+    X = np.random.default_rng(0).normal(size=(400, 300))
+    assert arithmetic_of(X[:20], X) == arithmetic_of(X, X[:20]) == "Direct"
+    assert arithmetic_of(X, X) == arithmetic_of(*[X[:20, :50].copy()] * 2) == "Float"
+    assert arithmetic_of(X[:20], X.astype(np.float32)) == "Float"
+    assert arithmetic_of(X[:20], sparse.csr_array(X)) == "Float"
+
+
+@pytest.mark.parametrize("name", ["linear", "rbf"])
+@given(seed=st.integers(0, 10**6), n_features=st.sampled_from([3, 9000]))
+def test_sums_of_kernel_values_with_repeated_rows(name, seed, n_features):
+    random = np.random.default_rng(seed)
+    X, kernel = random.normal(size=(40, n_features)), Kernel(name, 1 / n_features)
+    rows, columns = (random.integers(40, size=random.integers(1, 60)) for _ in range(2))
+    features, weights = Features(X, Workers(1)), random.normal(size=len(rows))
+    source = feature_source(kernel, features, features)
+    sums = views.kernel_sums(source, rows, weights, columns, Workers(1))
+    expected = weights @ plain_kernel(X[rows], X[columns], name, gamma=kernel.gamma)
+    np.testing.assert_allclose(sums, expected, rtol=0, atol=1e-13 * n_features * len(rows))
+
+
 def test_an_unknown_kernel_is_refused_and_not_taken_for_another():
     with pytest.raises(ValueError, match="not one of"):
         Kernel("laplacian")

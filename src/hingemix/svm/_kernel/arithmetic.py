@@ -4,7 +4,8 @@ Storage decides between exact integer products of bytes, dense floats and sparse
 is then quickest as ‖x‖² + ‖z‖² − 2x·z, but this cancels for rows that are far from the origin. So
 dense rows are centred first, and where the bound is still too large, distances come from direct
 differences. On some CPUs, dense distances take the features in pairs; see
-cpp/kernel/paired_columns.hpp. Last, a fit may try float32; see precision.py.
+cpp/kernel/paired_columns.hpp. A few long rows are read where they are stored; see
+cpp/kernel/direct_columns.hpp. Last, a fit may try float32; see precision.py.
 """
 
 import math
@@ -49,6 +50,9 @@ _MOST_FEATURES_OF_CHEAP_ROW = 28
 # Pairs skip no feature, but take this share of the time, from this many features on. They gain less
 # with AVX2's few registers.
 _PAIRS_WITH_AVX512, _PAIRS_WITH_AVX2 = (0.75, 12), (0.9, 48)
+# Rows of this many features are not packed if one side has few. A square matrix may have more rows,
+# since without packing it can be cut finely along its diagonal, and only half is computed.
+_FEWEST_DIRECT_FEATURES, _MOST_DIRECT_ROWS, _MOST_DIRECT_ROWS_OF_SQUARE = 256, 96, 255
 
 
 class Features:
@@ -209,7 +213,7 @@ class FeatureSource:
     kernel: Kernel
     #: The left matrix. Error bounds are for its rows.
     features: Features
-    #: "Byte", "Float", "Paired", "Sparse" or "Device".
+    #: "Byte", "Float", "Paired", "Direct", "Sparse" or "Device".
     arithmetic: str
     #: The two matrices as the loops read them, and the function that they apply.
     left: Any
@@ -311,9 +315,8 @@ class FeatureSource:
         """The same source in float32, unless that would leave its range or be far off."""
         longest = float(self._lengths.max())
         sizes = (longest, _largest_value(self.kernel, longest), max(self.kernel.gamma, 1.0))
-        if self.by_differences or not all(
-            _FLOAT32_RANGE[0] < one < _FLOAT32_RANGE[1] for one in sizes
-        ):
+        is_in_range = all(_FLOAT32_RANGE[0] < one < _FLOAT32_RANGE[1] for one in sizes)
+        if self.by_differences or self.arithmetic == "Direct" or not is_in_range:
             return None
         narrow = replace(self, dtype=FLOAT32)
         is_close = narrow.usual_errors <= _LARGEST_FLOAT32_ERROR * narrow.rounding[1] ** 2
@@ -342,7 +345,7 @@ class FeatureSource:
         if self.arithmetic == "Byte" and self.features.byte_error <= 2 * _ROUNDOFF[FLOAT64]:
             return self.in_float64()
         plain = self.features.without_bytes()
-        return feature_source(self.kernel, plain, plain, by_differences=True)
+        return feature_source(self.kernel, plain, plain, by_differences=True, may_be_direct=True)
 
     def products(self) -> "FeatureSource":
         """The source of the dot products or distances that ``function`` is applied to."""
@@ -403,6 +406,7 @@ def feature_source(
     *,
     by_differences: bool = False,
     may_pair: bool = True,
+    may_be_direct: bool = False,
 ) -> FeatureSource:
     """The quickest source in float64 whose distances are right."""
     takes_distances, width = kernel.definition.takes_distances, left.X.shape[1]
@@ -415,13 +419,16 @@ def feature_source(
         return FeatureSource(
             kernel, left, "Byte", rows, columns, function, None, False, width / 4, 0
         )
+    is_direct = may_be_direct and suits_direct(left, right, by_differences=by_differences)
+    by_differences |= is_direct and takes_distances
     function, centre = kernel.native(by_differences=by_differences), None
     if left.is_sparse or right.is_sparse:
         arithmetic, cost = "Sparse", 4 * left.X.size / left.X.shape[0] + 1
         depth = left.most_stored + right.most_stored
         rows, columns = _sparse_views(left, right)
     else:
-        arithmetic, cost, depth = "Float", width, min(width, _STRETCH) + width // _STRETCH
+        arithmetic = "Direct" if is_direct else "Float"
+        cost, depth = width, min(width, _STRETCH) + width // _STRETCH
         rows, columns = left.native(), right.native()
         centre = left.centre if takes_distances and not by_differences else None
         if centre is not None and may_pair and adds_beside_products() and left.suits_pairs:
@@ -433,6 +440,15 @@ def feature_source(
         is_paired = arithmetic == "Paired"
         return feature_source(kernel, left, right, by_differences=not is_paired, may_pair=False)
     return source
+
+
+def suits_direct(left: Features, right: Features, *, by_differences: bool = False) -> bool:
+    """Whether dense rows are so long, and those of one side so few, that packing does not pay."""
+    A, B = left.X, right.X
+    if A.shape[1] < _FEWEST_DIRECT_FEATURES or sparse.issparse(A) or sparse.issparse(B):
+        return False
+    most = _MOST_DIRECT_ROWS_OF_SQUARE if left is right else _MOST_DIRECT_ROWS
+    return A.dtype == B.dtype and (by_differences or min(len(A), len(B)) <= most)
 
 
 def _sparse_views(left: Features, right: Features) -> tuple[Any, Any]:

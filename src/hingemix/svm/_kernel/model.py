@@ -142,7 +142,7 @@ class KernelModel:
         could_be_bytes = X.shape[0] >= _FEWEST_BYTE_SAMPLES and self._features_as_bytes.is_bytes
         samples = Features(X, workers, try_bytes=could_be_bytes)
         vectors = self._features_as_bytes if samples.is_bytes else self._features
-        return feature_source(self.kernel, vectors, samples)
+        return feature_source(self.kernel, vectors, samples, may_be_direct=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,7 @@ from hingemix.svm._kernel.problem import EPSILON, DualProblem, Optimality
 from hingemix.svm._kernel.solver import Solver
 from hingemix.svm._kernel.sources import FLOAT32, KernelSource
 from hingemix.svm._kernel.stopping import GRACE_SECONDS, Budget, Goal, Stop
-from hingemix.svm._kernel.views import FINISHING_COST, KernelView, PackedColumns
+from hingemix.svm._kernel.views import FINISHING_COST, KernelView, kernel_sums
 
 # The share of each goal that is set aside for float32's rounding.
 _RESERVE = 0.15
@@ -222,11 +222,9 @@ class CertifiedSolver:
     def _excess(self, source: KernelSource, variables: Indices) -> Floats:
         """What these residuals have in excess of their values by another source."""
         support, weights = self._support()
-        outputs = np.zeros((1, len(variables)))
         columns = self.rows[variables % len(self.rows)]
-        packed = PackedColumns(source, columns, self.view.workers, len(support))
-        packed.accumulate(support, weights[None], outputs)
-        return outputs[0] - self.problem.outputs()[variables]
+        outputs = kernel_sums(source, support, weights, columns, self.view.workers)
+        return outputs - self.problem.outputs()[variables]
 
     def _support(self) -> tuple[Indices, Floats]:
         """The source's rows that have a multiplier, and the multipliers."""

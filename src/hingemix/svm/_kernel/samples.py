@@ -10,13 +10,15 @@ from hingemix._compute.rows import Indices
 from hingemix._compute.threads import Workers
 from hingemix._sklearn_private import safe_indexing
 from hingemix._validation import check_features, check_weights
-from hingemix.svm._kernel.arithmetic import Features, feature_source
+from hingemix.svm._kernel.arithmetic import Features, feature_source, suits_direct
 from hingemix.svm._kernel.kernels import Kernel
 from hingemix.svm._kernel.sources import CallableSource, KernelSource, StoredSource
 
 # In fewer values, looking for bytes takes longer than they save.
 _FEWEST_BYTE_VALUES = 1 << 17
 _MOST_TINY_PRODUCTS = 1 << 21
+# Packing more values takes longer than setting up a shared matrix that needs no packing.
+_MOST_VALUES_TO_PACK = 50_000
 
 
 def check_samples(estimator: Any, kernel: Any, X: Any, *, reset: bool) -> Any:
@@ -109,12 +111,19 @@ class TrainingSamples:
                 StoredSource(self.X) if is_stored else CallableSource(self.kernel, self.X, self.X)
             )
         if self.device is None:
-            source = feature_source(self.kernel_at(gamma), features, features)
+            source = feature_source(self.kernel_at(gamma), features, features, may_be_direct=True)
         else:
             from hingemix.svm._kernel.torch_source import device_source
 
             source = device_source(self.kernel_at(gamma), features, self.device)
         return (may_round and source.in_float32()) or source.in_float64()
+
+    @property
+    def suits_single_rows(self) -> bool:
+        """Whether ``source_of_rows`` can be the quickest way for small problems."""
+        if (features := self.features) is None or features.is_sparse or self.device:
+            return False
+        return self.X.size <= _MOST_VALUES_TO_PACK or not suits_direct(features, features)
 
     def source_of_rows(self, gamma: float) -> KernelSource:
         """The kernel of dense rows in float64, for small problems to compute one row at a time."""

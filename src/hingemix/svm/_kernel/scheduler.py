@@ -53,9 +53,13 @@ Advance: TypeAlias = Callable[[float], None]
 _SMALL_RANGE = (256, 1800)
 # Work is counted in float32 multiplications. These are for a pair of rows of a small problem: the
 # share of kernel values that SMO asks for, and the work of copying one and of SMO's own steps.
-_SHARE_ASKED, _COPYING_COST, _STEPS_COST = 0.3, 60, 12
-# For writing a value of a new matrix, and for the Python of each fit by the dual solver.
-_WRITING_COST, _LARGE_FIT_COST = 100, 7e7
+_SHARE_ASKED, _COPYING_COST, _STEPS_COST = 0.3, 100, 12
+# For each feature of a value in float64. A row alone is bound by loads, and a block is not.
+_FEATURE_COST_IN_ROW, _FEATURE_COST_IN_BLOCK = 6, 2
+# For writing a value of a new matrix, whose pages must first be mapped.
+_WRITING_COST = 200
+# For the Python that sets up shared matrices, and that of each fit by the dual solver.
+_SHARING_COST, _LARGE_FIT_COST = 1e7, 15e7
 _LEAST_THREADED_WORK = 2e7
 _VARIABLES_PER_BATCH, _WORK_PER_BATCH = 1 << 14, 1e9
 # Of the cache, for whole kernel matrices that fits share. The rest is for working sets.
@@ -217,14 +221,16 @@ class Plan(NamedTuple):
     def choose(
         cls, samples: TrainingSamples, targets: Targets, jobs: Sequence[Job], settings: Settings
     ) -> "Plan":
-        first, features = jobs[0], samples.features
+        first = jobs[0]
         n_variables = first.formulations[0].copies * len(targets.y)
-        most_work = n_variables**2 * (samples.cost + FINISHING_COST) * len(first.formulations)
-        is_dense = features is not None and not features.is_sparse and not samples.device
+        n_fits = len(first.formulations) * len(jobs)
+        n_solves = n_fits * (1 if first.calibration is None else 1 + N_FOLDS)
+        value_cost = samples.cost + FINISHING_COST
+        may_go_by_rows = samples.suits_single_rows
         if (
-            is_dense
+            may_go_by_rows
             and len(jobs) == 1
-            and most_work <= _LEAST_THREADED_WORK
+            and n_variables**2 * value_cost * n_solves <= _LEAST_THREADED_WORK
             and n_variables <= _SMALL_RANGE[1]
         ):
             # Weighing the other ways would take longer than this one does.
@@ -241,22 +247,20 @@ class Plan(NamedTuple):
         # A small problem leaves out the rows that its job does not need.
         kept = 1.0 if first.scored is not None else max(counts) / n_used
         rows, copies = sizes[targets.sides].sum(axis=1) * kept, first.formulations[0].copies
-        n_fits = len(first.formulations) * len(jobs)
         n_matrices = len({job.gamma for job in jobs})
-        n_solves = n_fits * (1 if first.calibration is None else 1 + N_FOLDS)
-        value_cost = samples.cost + FINISHING_COST
 
         def estimate(own: Floats) -> _Work:
             """For problems with these numbers of rows."""
             n_values = float(own @ own)
-            n_asked = _SHARE_ASKED * n_values * n_solves
+            # In regression most rows become support vectors, so SMO asks for more.
+            n_asked = _SHARE_ASKED * n_values * n_solves * copies
             steps = _STEPS_COST * n_values * n_solves * copies**2
             # Half of a matrix is computed, in float64. A precomputed one costs nothing.
             n_shared = min(n_matrices * n_used**2, n_values * n_fits) / 2 * (samples.cost > 0)
-            sharing = n_shared * (2 * value_cost + _WRITING_COST) + n_asked * _COPYING_COST
-            # One row at a time is bound by loads, at half the speed of a block.
-            row_cost = 3 * samples.shape[1] + 2 * FINISHING_COST if is_dense else None
-            by_rows = math.inf if row_cost is None else n_asked * row_cost
+            block_cost = _FEATURE_COST_IN_BLOCK * samples.cost + 2 * FINISHING_COST
+            sharing = n_shared * (block_cost + _WRITING_COST) + n_asked * _COPYING_COST
+            row_cost = _FEATURE_COST_IN_ROW * samples.shape[-1] + 2 * FINISHING_COST
+            by_rows = n_asked * row_cost if may_go_by_rows else math.inf
             as_large = (
                 n_matrices * n_values / 2 * value_cost + n_solves * len(own) * _LARGE_FIT_COST
             )
@@ -273,7 +277,7 @@ class Plan(NamedTuple):
         largest = int(rows[is_small].max(initial=0)) + 64
         return cls(
             is_small,
-            copies_from_matrix=work.by_matrix < work.by_rows,
+            copies_from_matrix=work.by_matrix + _SHARING_COST < work.by_rows,
             small_work=min(work.by_rows, work.by_matrix),
             small_bytes=8 * copies * largest**2 + 8 * largest * samples.shape[-1],
             fits_per_matrix=len(first.formulations) if keeps_jobs_apart else n_fits / n_matrices,

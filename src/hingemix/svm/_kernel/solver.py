@@ -42,7 +42,7 @@ from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
 from hingemix.svm._kernel.cache import Arena, padded_bytes
 from hingemix.svm._kernel.newton import MOST_FREE_VARIABLES, newton_steps
 from hingemix.svm._kernel.problem import DualProblem, Optimality
-from hingemix.svm._kernel.sources import KernelSource
+from hingemix.svm._kernel.sources import KernelSource, StoredSource
 from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
 from hingemix.svm._kernel.views import (
     LEAST_COST_TO_CACHE,
@@ -147,8 +147,12 @@ class Solver:
             if isinstance(source, FeatureSource) and source.is_dense_linear:
                 return LinearView(source, rows, workers, copies)
             return KernelView(source, rows, workers, arena, copies, spare, 2 * self.gram_bytes)
-        rows = rows if copies == 1 else np.tile(rows, copies)
-        return StoredView(whole_matrix(source, rows, workers, arena), workers)
+        matrix = whole_matrix(source, rows, workers, arena)
+        if copies > 1:
+            # SMO reads a row for each variable. Those of one sample are copied, not computed again.
+            places = np.tile(np.arange(len(rows)), copies)
+            matrix = whole_matrix(StoredSource(matrix), places, workers, arena)
+        return StoredView(matrix, workers)
 
     def descend(
         self,

@@ -12,7 +12,7 @@ from hingemix._compute.rows import Floats, Indices, linear_scores
 from hingemix._compute.threads import Workers, checkpoint, spans
 from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
 from hingemix.svm._kernel.cache import Arena, RowCache, padded_bytes
-from hingemix.svm._kernel.sources import Columns, KernelSource, StoredSource
+from hingemix.svm._kernel.sources import FLOAT64, Columns, KernelSource, StoredSource
 
 # Work is counted in float32 multiplications, and finishing a kernel value takes about this many.
 FINISHING_COST = 24
@@ -35,6 +35,8 @@ _ONE_THREAD = Workers(1)
 _VALUES_PER_TASK = 1 << 20
 # Below this, computing a symmetric matrix in bands costs more than the half that it saves.
 _LEAST_WORK_TO_MIRROR = 1 << 27
+# Bands that need no packing can be this narrow.
+_DIRECT_SIDE = 48
 
 
 class PackedColumns:
@@ -177,10 +179,8 @@ class KernelView:
 
     def products_at(self, positions: Indices, weights: Floats, columns: Indices) -> Floats:
         """``weights @ K[positions, columns]``, computed afresh."""
-        sums = np.zeros((1, len(columns)))
-        packed = PackedColumns(self.source, self.rows[columns], self.workers, len(positions))
-        packed.accumulate(self.rows[positions], weights[None], sums)
-        return sums[0]
+        rows = self.rows
+        return kernel_sums(self.source, rows[positions], weights, rows[columns], self.workers)
 
     def fill_rows_and_columns(self, members: Indices, slots: Indices, gram: NDArray) -> None:
         """In the members' kernel matrix, write the rows and columns ``slots``, listed in order."""
@@ -288,10 +288,7 @@ class LinearView(KernelView):
     def _add_distinct(
         self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
     ) -> None:
-        total = np.zeros(self._X.shape[1])
-        for span in spans(len(positions), _VALUES_PER_TASK // 8 // len(total) + 1):
-            total += np.einsum("i,ij->j", weights[span], self._X[positions[span]])
-        out += linear_scores(self._X, total[None], self.workers)[:, 0]
+        out += linear_scores(self._X, _row_sum(self._X, positions, weights), self.workers)[:, 0]
 
 
 class StoredView(KernelView):
@@ -309,6 +306,34 @@ class StoredView(KernelView):
         _add_stored(self.matrix, positions, weights, out, self.workers)
 
 
+def kernel_sums(
+    source: KernelSource, rows: Indices, weights: Floats, columns: Indices, workers: Workers
+) -> Floats:
+    """``weights @ K(rows, columns)``. A linear kernel takes no kernel values, as in `LinearView`."""
+    sums = np.zeros((1, len(columns)))
+    if isinstance(source, FeatureSource) and source.is_dense_linear and source.dtype == FLOAT64:
+        X = source.features.X
+        total = _row_sum(X, rows, weights)
+        for span in _runs_of_rows(X, len(columns)):
+            sums[0, span] = linear_scores(X[columns[span]], total, workers)[:, 0]
+    else:
+        PackedColumns(source, columns, workers, len(rows)).accumulate(rows, weights[None], sums)
+    return sums[0]
+
+
+def _row_sum(X: NDArray, rows: Indices, weights: Floats) -> Floats:
+    """``weights @ X[rows]``, as a matrix of one row."""
+    total = np.zeros((1, X.shape[1]))
+    for span in _runs_of_rows(X, len(rows)):
+        total += np.einsum("i,ij->j", weights[span], X[rows[span]])
+    return total
+
+
+def _runs_of_rows(X: NDArray, count: int) -> list[slice]:
+    """Runs whose copies stay in the processor's cache."""
+    return spans(count, _VALUES_PER_TASK // 8 // X.shape[1] + 1)
+
+
 def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: Arena) -> NDArray:
     """The kernel among ``rows``, with each of its rows padded by zeros."""
     size = len(rows)
@@ -316,13 +341,14 @@ def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: A
     matrix[:, size:] = 0
     slots, work = np.arange(size), size**2 * (source.cost + FINISHING_COST)
     is_native = isinstance(source, FeatureSource) and not isinstance(source, DeviceSource)
-    if work < _LEAST_WORK_TO_MIRROR or not is_native:
+    is_direct = isinstance(source, FeatureSource) and source.arithmetic == "Direct"
+    if work < (_LEAST_WORK if is_direct else _LEAST_WORK_TO_MIRROR) or not is_native:
         if size:
             PackedColumns(source, rows, workers, size).fill(rows, matrix, slots)
         return matrix
 
     # A block is still in the processor's cache when it is copied to both of its places.
-    side = _PANEL_WIDTH * min(8, max(3, size // 512))
+    side = _DIRECT_SIDE if is_direct else _PANEL_WIDTH * min(8, max(3, size // 512))
 
     def fill_from_diagonal(band: slice) -> None:
         columns, block = source.pack(rows[band]), Arena.of_size(0).take(side, side, source.dtype)
