@@ -6,6 +6,11 @@
 namespace hingemix {
 namespace {
 
+// A sparse sample is spread out densely, unless clearing that memory would take longer than it
+// saves, or its squared length is so large that rounding it would show in an RBF value.
+constexpr Index kMostFeaturesPerVector = 256;
+constexpr double kMostExponentToSubtract = 100;
+
 // One row, stored as the rows that it will meet are: densely, or as its non-zeros.
 struct Sample {
   std::vector<double> values;
@@ -66,12 +71,38 @@ Real measure(const SparseRows<T>& rows, Index i, const Sample& sample) {
   return sum;
 }
 
+// The same for a sample that is stored densely, and has this squared length. No lists are merged,
+// so no branch is mispredicted. But the sample's own features come from a difference of two sums.
+template <bool kDistance, class T>
+double measure(const SparseRows<T>& rows, Index i, const Sample& sample, double squared_length) {
+  double sum = 0, shared = 0;
+  rows.for_each(i, [&](Index k, double z) {
+    const double x = sample.values[k];
+    sum += term<kDistance>(x, z), shared += x * x;
+  });
+  return kDistance ? sum + std::max(squared_length - shared, 0.0) : sum;
+}
+
 // Calls use(j, measure of row j of the list and the sample) for each j.
 template <class Real, class Use>
-void measure_all(const Rows& vectors, RowList list, const Rows& samples, Index row, bool distances,
-                 Sample& sample, Use use) {
-  vectors.visit([&](const auto& view) {
+void measure_all(const Rows& vectors, RowList list, const Rows& samples, Index row,
+                 const KernelFunction& function, Sample& sample, Use use) {
+  const bool distances = function.measure != Measure::kProduct;
+  vectors.visit([&]<class View>(const View& view) {
     sample.read(samples, row, view.kSparse);
+    if constexpr (View::kSparse && std::is_same_v<Real, double>) {
+      double length = 0;
+      for (const double x : sample.values) length += x * x;
+      const bool cancels = distances && !(function.gain * length <= kMostExponentToSubtract);
+      if (!cancels && view.n_columns <= kMostFeaturesPerVector * std::ssize(list)) {
+        sample.read(samples, row, false);
+        for (Index j = 0; j < std::ssize(list); ++j) {
+          use(j, distances ? measure<true>(view, list[j], sample, length)
+                           : measure<false>(view, list[j], sample, length));
+        }
+        return;
+      }
+    }
     for (Index j = 0; j < std::ssize(list); ++j) {
       use(j, distances ? measure<Real, true>(view, list[j], sample)
                        : measure<Real, false>(view, list[j], sample));
@@ -90,7 +121,7 @@ void extended_sums(const Rows& features, Vector<const Index> row_indices,
   for (Index i = 0; i < std::ssize(rows); ++i) {
     long double sum = 0;
     measure_all<long double>(
-        features, support, features, rows[i], function.measure != Measure::kProduct, sample,
+        features, support, features, rows[i], function, sample,
         [&](Index j, long double value) { sum += weights(j) * function(value); });
     out(i) = double(sum);
   }
@@ -122,8 +153,8 @@ double decide_directly(const Rows& vectors, Vector<const Index> indices,
   std::vector<double> values(round_up(size, kLanes<double>));
   double largest = 0;
   for (Index i = 0; i < Index(out.shape(0)); ++i) {
-    measure_all<double>(vectors, support, samples, first + i, function.measure != Measure::kProduct,
-                        sample, [out = values.data()](Index j, double value) { out[j] = value; });
+    measure_all<double>(vectors, support, samples, first + i, function, sample,
+                        [out = values.data()](Index j, double value) { out[j] = value; });
     function.apply(values.data(), values.size());
     double* decisions = out.data() + i * n_outputs;
     std::copy_n(intercepts.data(), n_outputs, decisions);

@@ -28,7 +28,7 @@ _LARGEST_SCORE = 1e300
 # Past this many classes, labels that are mostly distinct are taken for a regression target.
 _MANY_CLASSES = 200
 
-_MOST_PLAIN_VALUES = 1 << 18
+_MOST_PLAIN_VALUES, _MOST_UNTYPED_ROWS = 1 << 18, 16
 _MATRIX_TYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.uint8)))
 _PLAIN_PARAMETERS = frozenset({type(None), bool, int, float, str, np.float64, np.int64})
 _MOST_REMEMBERED_PARAMETERS = 4096
@@ -72,6 +72,8 @@ def check_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
     """``check_matrix``, also recording or checking the estimator's feature count and names."""
     if (plain := plain_features(vars(estimator), X, reset)) is not None:
         return plain
+    if _is_plain_sparse(vars(estimator), X, reset):
+        return _canonical(X)
     with np.errstate(invalid="ignore"):
         return _canonical(validate_data(estimator, X, reset=reset, **_MATRIX_FORM))
 
@@ -81,28 +83,60 @@ def plain_features(attributes: dict[str, Any], X: Any, reset: bool) -> NDArray |
 
     scikit-learn's checks take longer than a small fit, and many times longer than one prediction.
     """
-    names = attributes.get("feature_names_in_")
-    if names is not None and not reset:
-        is_frame = type(X).__name__ == "DataFrame" and hasattr(X, "to_numpy")
-        if not (is_frame and len(X) * len(names) <= _MOST_PLAIN_VALUES):
+    names = None
+    if type(X).__name__ == "DataFrame" and hasattr(X, "to_numpy"):
+        names = list(X.columns)
+        if len(X) * len(names) > _MOST_PLAIN_VALUES:
             return None
-        if list(X.columns) != names.tolist():
+        if reset and not (set(map(type, names)) == {str} and len(set(names)) == len(names)):
             return None
-        X = X.to_numpy()
+        X = _frame_values(X, reset)
     if type(X) is not np.ndarray or X.ndim != 2 or not 0 < X.size <= _MOST_PLAIN_VALUES:
         return None
     if X.dtype not in _MATRIX_TYPES:
         if X.dtype.kind not in "biu":
             return None
         X = X.astype(np.float64)
-    if not (X.flags.aligned and np.isfinite(X).all()):
-        return None
+    if X.flags.aligned and np.isfinite(X).all() and _has_columns(attributes, X, names, reset):
+        return np.ascontiguousarray(X)
+    return None
+
+
+def _frame_values(frame: Any, reset: bool) -> NDArray | None:
+    """The values of a frame of numbers and booleans, in the type that scikit-learn gives them."""
+    # Asking for the types takes as long as one prediction, so a few rows first try without.
+    is_few = not reset and len(frame) <= _MOST_UNTYPED_ROWS
+    if is_few and (values := frame.to_numpy()).dtype != object:
+        return values
+    types = set(frame.dtypes)
+    if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types):
+        return frame.to_numpy(np.result_type(*types, bool))
+    return None if reset else frame.to_numpy()
+
+
+def _is_plain_sparse(attributes: dict[str, Any], X: Any, reset: bool) -> bool:
+    """``plain_features`` for a CSR matrix."""
+    return (
+        type(X) in (sparse.csr_matrix, sparse.csr_array)
+        and X.ndim == 2
+        and X.dtype in _MATRIX_TYPES
+        and 0 < X.data.size <= _MOST_PLAIN_VALUES
+        and bool(np.isfinite(X.data).all())
+        and _has_columns(attributes, X, None, reset)
+    )
+
+
+def _has_columns(attributes: dict[str, Any], X: Matrix, names: list | None, reset: bool) -> bool:
+    """Whether these are the columns of the fit. With ``reset``, they are recorded as those."""
     if reset:
         attributes["n_features_in_"] = X.shape[1]
         attributes.pop("feature_names_in_", None)
-    elif X.shape[1] != attributes.get("n_features_in_"):
-        return None
-    return np.ascontiguousarray(X)
+        if names is not None:
+            attributes["feature_names_in_"] = np.array(names, object)
+        return True
+    known = attributes.get("feature_names_in_")
+    has_names = names is None if known is None else names == known.tolist()
+    return has_names and X.shape[1] == attributes.get("n_features_in_")
 
 
 def check_parameters(estimator: Any) -> None:
@@ -136,7 +170,8 @@ def finite_scores(scores: Floats, X: Matrix) -> Floats:
 
 def _canonical(X: Matrix) -> Matrix:
     if not sparse.issparse(X):
-        return X if X.flags.aligned else X.copy()
+        # scikit-learn leaves a data frame's values in the byte order that they have.
+        return X if X.flags.aligned and X.dtype.isnative else X.astype(X.dtype.type)
     if X.shape[1] > MAX_FEATURES:
         raise ValueError(f"X has {X.shape[1]:,} features; the limit is {MAX_FEATURES:,}.")
     # A new matrix on the same arrays, because checking may trim them and sets flags.
@@ -160,12 +195,16 @@ def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool =
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
-    # A plain vector needs no further checks, which would take a sixth of a small fit.
+    # A plain vector needs no further checks, which would take up to half of a small fit.
+    if type(y).__name__ == "Series" and type(y).__module__.startswith("pandas"):
+        # scikit-learn has its own rules for numbers of a type that allows gaps.
+        values = y.to_numpy()
+        y = values if isinstance(y.dtype, np.dtype) or _are_texts(values) else y
     if type(y) is np.ndarray and y.shape == getattr(X, "shape", [0])[:1]:
         kind = y.dtype.kind
         if (
             kind in "biu"
-            or (kind == "U" and not numeric)
+            or (not numeric and _are_texts(y))
             or (y.dtype == float and np.isfinite(y).all())
         ):
             return np.ascontiguousarray(y, np.float64 if numeric else None)
@@ -174,6 +213,12 @@ def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool =
         y = check_array(y, ensure_2d=False, dtype=np.float64 if numeric else None, input_name="y")
     check_consistent_length(X, y)
     return y
+
+
+def _are_texts(y: NDArray) -> bool:
+    if y.dtype != object or y.ndim != 1:
+        return y.dtype.kind == "U"
+    return set(map(type, y.tolist())) == {str}
 
 
 def encode_classes(y: NDArray) -> tuple[NDArray, Indices]:
@@ -197,16 +242,23 @@ def list_classes(y: NDArray, n_rows: int) -> tuple[NDArray, Indices]:
     is_whole = (
         y.dtype == float and np.abs(classes).max(initial=0) < 2**53 and not (classes % 1).any()
     )
-    if y.dtype.kind not in "biuU" and not is_whole:
+    if not (y.dtype.kind in "biu" or is_whole or _are_texts(classes)):
         check_classification_targets(y)
     return classes, codes.astype(np.int64, copy=False)
 
 
 def _sorted_labels(y: NDArray) -> tuple[NDArray, NDArray]:
-    """The distinct labels, and each row's position among them. Small integers need no sorting."""
+    """The distinct labels, and each row's position among them.
+
+    Small integers need no sorting, and of Python's strings only the distinct ones are sorted.
+    """
     if y.dtype == np.int64 and y.ndim == 1 and len(y) and y.view(np.uint64).max() < _MANY_CLASSES:
         classes = np.bincount(y).nonzero()[0]
         return classes, classes.searchsorted(y)
+    if y.dtype == object and _are_texts(y):
+        labels = y.tolist()
+        codes = {label: code for code, label in enumerate(sorted(set(labels)))}
+        return np.array(list(codes), object), np.fromiter(map(codes.get, labels), np.int64, len(y))
     return np.unique(y, return_inverse=True)
 
 

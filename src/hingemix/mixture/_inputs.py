@@ -150,7 +150,7 @@ def _check_table(
         ensure_all_finite=False,
         ensure_min_samples=min_rows,
     )
-    return X if to_score or is_native(X) else X.copy()
+    return X if to_score or is_native(X) else X.astype(X.dtype.type, order="C")
 
 
 def check_values(X: NDArray) -> tuple[float, bool]:

@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
 
 import hingemix
 from hingemix import SVR, certify
+from tests.svm.kernel.oracle import exact_kernel
 
 
 def wide_table(n_rows, n_features, n_classes=3):
@@ -45,3 +49,23 @@ def test_regression_computes_one_kernel_value_for_both_variables_of_a_row():
 
     assert SVR(kernel=kernel, C=0.1).fit(X, y).certificate_.converged
     assert sum(sizes) < 2 * len(X) ** 2
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@given(
+    seed=st.integers(0, 10**6),
+    n_features=st.sampled_from([40, 3000, 100_000]),
+    offset=st.sampled_from([0, 30, 1.7e9]),
+)
+def test_one_sparse_row_gets_its_exact_decision(level, kernel, seed, n_features, offset):
+    random = np.random.default_rng(seed)
+    X = np.zeros((25, n_features))
+    X[:, random.choice(n_features, 30)] = random.random((25, 30)) * (random.random((25, 30)) < 0.3)
+    X[:, 0] += offset * (kernel == "rbf")
+    model = SVR(kernel=kernel, gamma=0.1).fit(sparse.csr_array(X[1:]), random.normal(size=24))
+    used = X.any(axis=0)
+    support = model.support_vectors_[:, used]
+    for row in X[:1], X[1:2], 0 * X[:1]:
+        values = exact_kernel(row[:, used], support, kernel, 0.1, 0, 3)
+        expected = values @ model.dual_coef_.toarray()[0] + model.intercept_
+        assert_allclose(model.predict(sparse.csr_array(row)), expected, rtol=0, atol=1e-12)

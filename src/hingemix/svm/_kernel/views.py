@@ -16,7 +16,7 @@ from hingemix.svm._kernel.sources import FLOAT64, Columns, KernelSource, StoredS
 
 # Work is counted in float32 multiplications, and finishing a kernel value takes about this many.
 FINISHING_COST = 24
-_READING_COST, _COPYING_COST, _MIRRORING_COST = 12, 24, 48
+_READING_COST, _COPYING_COST, _MIRRORING_COST, _PACKING_COST = 12, 24, 48, 64
 # Copying a value from a column of the cache, which reads a whole line of this many values.
 _TRANSPOSING_COST, _VALUES_PER_LINE = 64, 16
 # Less than this is not worth waking a thread for, and more would delay Ctrl-C.
@@ -51,7 +51,9 @@ class PackedColumns:
         self._cost = 0 if isinstance(source, DeviceSource) else source.cost + FINISHING_COST
         pieces = _column_pieces(len(columns), n_rows * self._cost, workers)
         self._width = pieces[0].stop
-        self._pieces = workers.map(
+        # A very short fit would never need the threads that this starts.
+        is_quick = len(columns) * source.cost * _PACKING_COST < _LEAST_WORK
+        self._pieces = (_ONE_THREAD if is_quick else workers).map(
             lambda span: (source.pack(columns[span]), offset + span.start), pieces
         )
 
@@ -309,7 +311,7 @@ class StoredView(KernelView):
 def kernel_sums(
     source: KernelSource, rows: Indices, weights: Floats, columns: Indices, workers: Workers
 ) -> Floats:
-    """``weights @ K(rows, columns)``. A linear kernel takes no kernel values, as in `LinearView`."""
+    """``weights @ K(rows, columns)``. A linear kernel goes through its weights."""
     sums = np.zeros((1, len(columns)))
     if isinstance(source, FeatureSource) and source.is_dense_linear and source.dtype == FLOAT64:
         X = source.features.X
