@@ -57,6 +57,22 @@ def test_a_large_frame_in_another_byte_order_gives_the_same_model(model, dtype):
     np.testing.assert_array_equal(*(model.fit(frame, y).predict(frame) for frame in frames))
 
 
+@pytest.mark.parametrize("cell", [1, 0.1, True, np.float32(0.1), np.uint8(7), 10**30, "2.5"])
+def test_a_list_of_rows_is_converted_as_by_scikit_learn(cell):
+    ours, theirs, X = BaseEstimator(), BaseEstimator(), [[cell, cell], [cell, cell]]
+    expected = validate_data(theirs, X, dtype=["f8", "f4", "u1"])
+    np.testing.assert_array_equal(check_features(ours, X, reset=True), expected, strict=True)
+    assert vars(ours) == vars(theirs)
+
+
+@pytest.mark.parametrize(
+    ("X", "cause"), [([[1, 2], [3]], "sequence"), ([[1, None]], "NaN"), ([[]], "0 feature")]
+)
+def test_a_faulty_list_is_refused(X, cause):
+    with pytest.raises(ValueError, match=cause):
+        check_features(BaseEstimator(), X, reset=True)
+
+
 def test_column_names_of_mixed_types_are_refused():
     with pytest.raises(TypeError, match="all input features have string names"):
         check_features(BaseEstimator(), pd.DataFrame(VALUES, columns=["a", 1, "c"]), reset=True)

@@ -85,12 +85,15 @@ def plain_features(attributes: dict[str, Any], X: Any, reset: bool) -> NDArray |
     """
     names = None
     if type(X).__name__ == "DataFrame" and hasattr(X, "to_numpy"):
-        names = list(X.columns)
-        if len(X) * len(names) > _MOST_PLAIN_VALUES:
+        columns = list(X.columns)
+        if len(X) * len(columns) > _MOST_PLAIN_VALUES or len(set(columns)) < len(columns):
             return None
-        if reset and not (set(map(type, names)) == {str} and len(set(names)) == len(names)):
+        # Numbers in the place of names count as no names.
+        if (kinds := set(map(type, columns))) not in ({str}, {int}):
             return None
-        X = _frame_values(X, reset)
+        X, names = _frame_values(X, reset), columns if str in kinds else None
+    elif type(X) is list and X and type(X[0]) is list and len(X) * len(X[0]) <= _MOST_PLAIN_VALUES:
+        X = _list_values(X)
     if type(X) is not np.ndarray or X.ndim != 2 or not 0 < X.size <= _MOST_PLAIN_VALUES:
         return None
     if X.dtype not in _MATRIX_TYPES:
@@ -112,6 +115,14 @@ def _frame_values(frame: Any, reset: bool) -> NDArray | None:
     if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types):
         return frame.to_numpy(np.result_type(*types, bool))
     return None if reset else frame.to_numpy()
+
+
+def _list_values(rows: list) -> NDArray | None:
+    try:
+        values = np.array(rows)
+    except ValueError:
+        return None
+    return values.astype(np.float64, copy=False) if values.dtype.kind in "biuf" else None
 
 
 def _is_plain_sparse(attributes: dict[str, Any], X: Any, reset: bool) -> bool:
@@ -196,7 +207,9 @@ def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool =
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
     # A plain vector needs no further checks, which would take up to half of a small fit.
-    if type(y).__name__ == "Series" and type(y).__module__.startswith("pandas"):
+    if type(y) is list:
+        y = np.asarray(y)
+    elif type(y).__name__ == "Series" and type(y).__module__.startswith("pandas"):
         # scikit-learn has its own rules for numbers of a type that allows gaps.
         values = y.to_numpy()
         y = values if isinstance(y.dtype, np.dtype) or _are_texts(values) else y
