@@ -4,11 +4,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
-from hingemix import SVC
+from hingemix import SVC, certify
 from hingemix.svm._kernel import solver
-from hingemix.svm._kernel.problem import Optimality
+from hingemix.svm._kernel.newton import Newton
+from hingemix.svm._kernel.problem import DualProblem, Optimality, table_at_zero
 from hingemix.svm._kernel.stopping import Budget, StallDetector, Stop
 
 
@@ -56,6 +60,32 @@ def test_newtons_method_counts_as_work_only_if_it_can_run(most_free, monkeypatch
         SVC(kernel="linear", C=1e6, max_iter=80_000).fit(X, y)
     budget = spend.call_args.args[0]
     assert (budget.work > budget.steps) == (most_free > 0)
+
+
+@given(seed=st.integers(0, 10**6), rank=st.integers(1, 40), split=st.sampled_from([0, 1, 230, 500]))
+def test_samples_thin_out_the_free_variables_of_a_low_rank(seed, rank, split):
+    random = np.random.default_rng(seed)
+    X, y = random.normal(size=(500, rank)), random.choice([-1.0, 1.0], 500)
+    K, everyone = X @ X.T, np.arange(500)
+    problem = DualProblem(table_at_zero(y, -1e3, 1e3), split)
+    part = solver._StoredPart(problem, everyone, K)
+    free = Newton(part.problem, K, part.slots, part.move).thin_out()
+    beta = part.problem.beta
+    assert len(free) == np.count_nonzero(np.abs(beta) < 1e3) <= 288
+    assert np.abs(beta).max() == 1e3
+    assert_allclose([beta[:split].sum(), beta[split:].sum()], 0, atol=1e-6)
+    assert_allclose(part.problem.residual, y - K @ beta, atol=1e-6)
+    assert y @ beta - beta @ K @ beta / 2 > 0
+
+
+@pytest.mark.parametrize(("n_rows", "n_features", "C"), [(1200, 5, 1e8), (2200, 140, 1e3)])
+def test_a_linear_kernel_with_a_huge_cost_converges(n_rows, n_features, C):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n_rows, n_features))
+    y = X[:, 0] + random.normal(size=n_rows) > 0
+    model = SVC(kernel="linear", C=C).fit(X, y)
+    assert model.certificate_.converged
+    assert certify(model, X, y).converged
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="needs extended precision")

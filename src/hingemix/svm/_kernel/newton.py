@@ -5,8 +5,17 @@ C make enormous. With the other variables held at their bounds, the best point i
 linear system. The step toward it stops at the first bound that it meets, fixes that variable and
 goes on, until a step meets no bound. The result is kept only if it raises the objective.
 
+That takes cubic time. But under a kernel of low rank, the steps fix all but about as many variables
+as the rank, in any set of them. So many free variables are first thinned out, a sample at a time.
+
 Scheinberg, "An efficient implementation of an active set method for SVMs", JMLR 2006.
 """
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,34 +26,48 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import checkpoint, single_threaded_blas
 from hingemix.svm._kernel.problem import DualProblem
 
-# A factorisation of more variables would delay Ctrl-C.
-MOST_FREE_VARIABLES = 2000
-_PASSES = 3
+# Samples of this size are taken while each fixes this share, and more than so many are free.
+_SAMPLE_SIZE, _LEAST_SHARE_FIXED, _MOST_WITHOUT_SAMPLES = 192, 1 / 3, 288
 # One column of the inverse takes this many times longer alone than as a part of the whole inverse.
 _COST_OF_LONE_COLUMN = 16
 
 
-def newton_steps(part: DualProblem, gram: NDArray, slots: Indices) -> None:
-    """Raise the objective by moving the free variables, which have these slots in ``gram``."""
-    inverse = None
-    with single_threaded_blas():
-        for _ in range(_PASSES):
-            free = np.flatnonzero(part.is_free())
-            if not 2 < len(free) <= MOST_FREE_VARIABLES:
+class Newton(NamedTuple):
+    """Newton's method on a problem whose variables have these slots in its kernel matrix."""
+
+    problem: DualProblem
+    gram: NDArray
+    slots: Indices
+    #: Gives the variables in some slots new values, and updates the residuals.
+    move: Callable[[Indices, Floats], None]
+
+    def thin_out(self) -> Indices:
+        """Work on samples while that takes many variables to a bound. Returns the free ones."""
+        free = np.flatnonzero(self.problem.is_free())
+        # A shift gives the Hessian full rank.
+        while len(free) > _MOST_WITHOUT_SAMPLES and not self.problem.has_shift:
+            self.improve(free[np.linspace(0, len(free) - 1, _SAMPLE_SIZE).astype(int)], n_passes=1)
+            n_before, free = len(free), np.flatnonzero(self.problem.is_free())
+            if n_before - len(free) < _LEAST_SHARE_FIXED * _SAMPLE_SIZE:
                 break
-            own = part.restricted_to(free)
-            if inverse is None or len(inverse.hessian) > len(free):
-                try:
-                    inverse = _Inverse(gram, slots[free], own.shift)
-                except linalg.LinAlgError:
+        return free
+
+    def improve(self, free: Indices, n_passes: int = 3) -> None:
+        """Raise the objective by moving these free variables."""
+        inverse = None
+        with single_threaded_blas(), suppress(linalg.LinAlgError):
+            for _ in range(n_passes):
+                if len(free) <= 2:
                     break
-            goal = _follow_steps(own, inverse)
-            step = goal - own.beta
-            fall = inverse.hessian @ step
-            if not step @ (own.residual - fall / 2) > 0:
-                break
-            part.beta[free] = goal
-            part.residual[free] -= fall
+                own = self.problem.restricted_to(free)
+                if inverse is None or len(inverse.hessian) > len(free):
+                    inverse = _Inverse(self.gram, self.slots[free], own.shift)
+                goal = _follow_steps(own, inverse)
+                step = goal - own.beta
+                if not step @ (own.residual - inverse.hessian @ step / 2) > 0:
+                    break
+                self.move(self.slots[free], goal)
+                free = free[self.problem.is_free()[free]]
 
 
 class _Inverse:
@@ -84,31 +107,41 @@ class _Inverse:
 def _follow_steps(problem: DualProblem, inverse: _Inverse) -> Floats:
     """Where the steps end. Each constraint that joins takes one rank from the inverse Hessian."""
     size, beta = len(problem), problem.beta.copy()
-    in_first = np.arange(size) < problem.split
-    groups = [group for group in (in_first, ~in_first) if group.any()]
-    removed, rank = np.empty((size, size)), 0
-    direction, is_free = inverse.times(problem.residual), np.ones(size, bool)
-    normals = [group.astype(float) for group in groups]
-    columns = [inverse.times(normal) for normal in normals]
-    while rank + len(normals) < size:
+    groups = [slice(a, b) for a, b in pairwise((0, problem.split, size)) if a < b]
+    removed, direction = np.empty((size, size)), inverse.times(problem.residual)
+    is_free, reach = np.ones(size), np.empty(size)
+
+    def hold(variables: slice, column: Floats, rank: int) -> bool:
+        """Keep the sum of these variables. ``column`` is the inverse times its normal."""
+        column = column - removed[:rank, variables].sum(axis=1) @ removed[:rank]
+        if not (pivot := column[variables].sum()) > 0:
+            return False
+        direction[:] -= column * (direction[variables].sum() / pivot)
+        removed[rank] = column / math.sqrt(pivot)
+        return True
+
+    for rank, group in enumerate(groups):
+        normal = np.zeros(size)
+        normal[group] = 1
+        if len(groups) >= size or not hold(group, inverse.times(normal), rank):
+            return beta
+    for rank in range(len(groups), size):
         checkpoint()
-        for normal, column in zip(normals, columns, strict=True):
-            column = column - (removed[:rank] @ normal) @ removed[:rank]
-            if not (pivot := column @ normal) > 0:
-                return beta
-            direction -= column * (direction @ normal / pivot)
-            removed[rank], rank = column / np.sqrt(pivot), rank + 1
         # Rounding must not move a fixed variable, or change a group's sum.
-        direction[~is_free] = 0
-        for moving in (group & is_free for group in groups):
-            direction[moving] -= direction[moving].sum() / max(1, moving.sum())
+        direction *= is_free
+        for group in groups:
+            moving = is_free[group]
+            direction[group] -= moving * (direction[group].sum() / max(1, moving.sum()))
         bounds = np.where(direction > 0, problem.upper, problem.lower)
-        reach = np.divide(bounds - beta, direction, out=np.full(size, np.inf), where=direction != 0)
-        length = min(1.0, reach[blocked := reach.argmin()])
-        beta = np.clip(beta + length * direction, problem.lower, problem.upper)
+        reach.fill(np.inf)
+        np.divide(bounds - beta, direction, out=reach, where=direction != 0)
+        length = min(1.0, reach[blocked := int(reach.argmin())])
+        beta += length * direction
+        np.minimum(np.maximum(beta, problem.lower, out=beta), problem.upper, out=beta)
         if length == 1:
             break
-        beta[blocked], is_free[blocked] = bounds[blocked], False
+        beta[blocked], is_free[blocked] = bounds[blocked], 0
         direction *= 1 - length
-        normals, columns = [np.eye(1, size, blocked)[0]], [inverse.column(int(blocked))]
+        if rank + 1 == size or not hold(slice(blocked, blocked + 1), inverse.column(blocked), rank):
+            break
     return beta

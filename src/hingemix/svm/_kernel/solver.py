@@ -40,7 +40,7 @@ from hingemix._compute.rows import Floats, Indices
 from hingemix._compute.threads import Workers, checkpoint
 from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
 from hingemix.svm._kernel.cache import Arena, padded_bytes
-from hingemix.svm._kernel.newton import MOST_FREE_VARIABLES, newton_steps
+from hingemix.svm._kernel.newton import Newton
 from hingemix.svm._kernel.problem import DualProblem, Optimality
 from hingemix.svm._kernel.sources import KernelSource, StoredSource
 from hingemix.svm._kernel.stopping import Budget, Goal, StallDetector
@@ -99,6 +99,8 @@ _FIRST_JUDGED_SWEEP, _SLOW_SHARE = 6, 0.5
 _MOST_RELAXATION = 1.45
 # Newton's method does not wait if a slow round multiplies the free variables by more than this.
 _FREE_GROWTH = 1.1
+# A factorisation of more variables would delay Ctrl-C.
+MOST_FREE_VARIABLES = 2000
 
 
 class _Round(NamedTuple):
@@ -319,15 +321,16 @@ class Solver:
         steps += part.smo_with_shrinking(tolerance, allowed - steps)
         budget.spend(steps)
         if steps >= usual:
-            # Newton's method waits until SMO has used as much time as it will take. But on a kernel
-            # of low rank, SMO keeps freeing variables, and that wait would grow without end.
+            newton = Newton(part.problem, gram, part.slots, part.move)
+            n_free = len(free := newton.thin_out())
+            # A step on all of them waits until SMO has used as much time as it will take. But on a
+            # kernel of low rank, SMO keeps freeing variables, and that wait would grow without end.
             budget.slow_steps += steps
-            n_free = int(np.count_nonzero(part.problem.is_free()))
             newton_work = n_free**3 // (2 * size)
             is_due = budget.slow_steps >= newton_work or n_free > _FREE_GROWTH * n_free_before
             if is_due and n_free <= MOST_FREE_VARIABLES:
                 budget.slow_steps, budget.work = 0, budget.work + min(newton_work, budget.work)
-                newton_steps(part.problem, gram, part.slots)
+                newton.improve(free)
         return part.problem.beta[part.variables]
 
 
