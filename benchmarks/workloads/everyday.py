@@ -52,8 +52,8 @@ def outputs(model, X):
     return getattr(model, "decision_function", model.predict)(X)
 
 
-def kernel_case(table_name, settings, name=None):
-    X, y, is_regression = tables.table(table_name)
+def kernel_case(table_name, settings, name=None, table=None):
+    X, y, is_regression = table or tables.table(table_name)
     name = name or ("SVR" if is_regression else "SVC")
     some = X[:: len(X) // CHECKED_ROWS + 1]
 
