@@ -73,6 +73,20 @@ def test_a_faulty_list_is_refused(X, cause):
         check_features(BaseEstimator(), X, reset=True)
 
 
+@pytest.mark.parametrize("library", ["polars", "narwhals"])
+def test_frames_of_other_libraries_give_their_values(library):
+    module, X = pytest.importorskip(library), np.arange(90.0).reshape(30, 3)
+    convert = module.from_pandas if library == "polars" else module.from_native
+    model, frame = BaseEstimator(), convert(pd.DataFrame(X, columns=list("abc")))
+    for reset in (True, False):
+        np.testing.assert_array_equal(check_features(model, frame, reset=reset), X)
+
+
+def test_text_labels_that_are_mostly_distinct_draw_a_warning():
+    with pytest.warns(UserWarning, match="unique classes"):
+        list_classes(np.array([f"c{k % 25}" for k in range(40)], object), 40)
+
+
 def test_column_names_of_mixed_types_are_refused():
     with pytest.raises(TypeError, match="all input features have string names"):
         check_features(BaseEstimator(), pd.DataFrame(VALUES, columns=["a", 1, "c"]), reset=True)

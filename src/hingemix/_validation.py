@@ -84,14 +84,16 @@ def plain_features(attributes: dict[str, Any], X: Any, reset: bool) -> NDArray |
     scikit-learn's checks take longer than a small fit, and many times longer than one prediction.
     """
     names = None
-    if type(X).__name__ == "DataFrame" and hasattr(X, "to_numpy"):
+    if type(X).__name__ == "DataFrame" and hasattr(type(X), "dtypes") and hasattr(X, "to_numpy"):
         columns = list(X.columns)
         if len(X) * len(columns) > _MOST_PLAIN_VALUES or len(set(columns)) < len(columns):
             return None
         # Numbers in the place of names count as no names.
-        if (kinds := set(map(type, columns))) not in ({str}, {int}):
+        if (kinds := set(map(type, columns))) != {int}:
+            names = columns
+        if reset and kinds not in ({str}, {int}):
             return None
-        X, names = _frame_values(X, reset), columns if str in kinds else None
+        X = _frame_values(X, reset)
     elif type(X) is list and X and type(X[0]) is list and len(X) * len(X[0]) <= _MOST_PLAIN_VALUES:
         X = _list_values(X)
     if type(X) is not np.ndarray or X.ndim != 2 or not 0 < X.size <= _MOST_PLAIN_VALUES:
@@ -106,7 +108,7 @@ def plain_features(attributes: dict[str, Any], X: Any, reset: bool) -> NDArray |
 
 
 def _frame_values(frame: Any, reset: bool) -> NDArray | None:
-    """The values of a frame of numbers and booleans, in the type that scikit-learn gives them."""
+    """A frame's values. For a fit, they have the type that scikit-learn gives them, or are None."""
     # Asking for the types takes as long as one prediction, so a few rows first try without.
     is_few = not reset and len(frame) <= _MOST_UNTYPED_ROWS
     if is_few and (values := frame.to_numpy()).dtype != object:
@@ -217,7 +219,7 @@ def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool =
         kind = y.dtype.kind
         if (
             kind in "biu"
-            or (not numeric and _are_texts(y))
+            or (not numeric and (kind == "U" or _are_texts(y)))
             or (y.dtype == float and np.isfinite(y).all())
         ):
             return np.ascontiguousarray(y, np.float64 if numeric else None)
@@ -229,9 +231,8 @@ def check_target(estimator: BaseEstimator, X: Matrix, y: Any, *, numeric: bool =
 
 
 def _are_texts(y: NDArray) -> bool:
-    if y.dtype != object or y.ndim != 1:
-        return y.dtype.kind == "U"
-    return set(map(type, y.tolist())) == {str}
+    """Whether ``y`` is a vector of Python's strings."""
+    return y.dtype == object and y.ndim == 1 and set(map(type, y.tolist())) == {str}
 
 
 def encode_classes(y: NDArray) -> tuple[NDArray, Indices]:
@@ -255,7 +256,9 @@ def list_classes(y: NDArray, n_rows: int) -> tuple[NDArray, Indices]:
     is_whole = (
         y.dtype == float and np.abs(classes).max(initial=0) < 2**53 and not (classes % 1).any()
     )
-    if not (y.dtype.kind in "biu" or is_whole or _are_texts(classes)):
+    # scikit-learn warns if most labels are distinct.
+    is_usual_text = 2 * len(classes) <= len(y) and _are_texts(classes)
+    if not (y.dtype.kind in "biuU" or is_whole or is_usual_text):
         check_classification_targets(y)
     return classes, codes.astype(np.int64, copy=False)
 
@@ -268,7 +271,7 @@ def _sorted_labels(y: NDArray) -> tuple[NDArray, NDArray]:
     if y.dtype == np.int64 and y.ndim == 1 and len(y) and y.view(np.uint64).max() < _MANY_CLASSES:
         classes = np.bincount(y).nonzero()[0]
         return classes, classes.searchsorted(y)
-    if y.dtype == object and _are_texts(y):
+    if _are_texts(y):
         labels = y.tolist()
         codes = {label: code for code, label in enumerate(sorted(set(labels)))}
         return np.array(list(codes), object), np.fromiter(map(codes.get, labels), np.int64, len(y))

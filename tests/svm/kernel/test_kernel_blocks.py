@@ -263,6 +263,8 @@ def test_rows_are_packed_unless_they_are_long_few_and_stored_alike():
     assert arithmetic_of(X[:20], X) == arithmetic_of(X, X[:20]) == "Direct"
     assert arithmetic_of(X, X) == arithmetic_of(*[X[:20, :50].copy()] * 2) == "Float"
     assert arithmetic_of(X[:20], X.astype(np.float32)) == "Float"
+    assert arithmetic_of(X, X[:40]) == "Direct"
+    assert arithmetic_of(1.0 * (X > 2.5), X[:40]) == "Float"
     assert arithmetic_of(X[:20], sparse.csr_array(X)) == "Float"
 
 

@@ -10,15 +10,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.calibration import _sigmoid_calibration
+from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 import hingemix
 from hingemix import SVC, SVCCV, BaggingClassifier, NuSVC, certify
 from hingemix._compute.native import core
-from hingemix.svm._kernel import class_blocks, scheduler
+from hingemix.svm._kernel import batch, class_blocks, scheduler
 from hingemix.svm._kernel.precision import CertifiedSolver
 from hingemix.svm._kernel.probability import fit_sigmoids
+from hingemix.svm._kernel.problem import LOWER, UPPER
 from tests.svm.kernel.machines import make_problem
 
 EXACT = {"tol": 1e-6, "decision_function_shape": "ovo"}
@@ -64,6 +66,27 @@ def test_nu_classifiers_equal_libsvms(level, batches_only, nu, size):
     assert certify(model, X, y).converged
     assert_array_equal(np.sort(model.support_), np.sort(theirs.support_))
     assert_same_decisions(model, theirs, X)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 5])
+def test_folds_that_the_dual_solver_finishes_give_the_same_probabilities(n_classes):
+    X, y = make_problem("SVC", 150, n_classes=n_classes)
+    model = SVC(probability=True, random_state=0, tol=1e-6)
+    expected, solve = clone(model).fit(X, y).predict_proba(X), batch.Batch._solve_small
+
+    def leave_folds_unfinished(self, duals, *arguments):
+        solve(self, duals, *arguments)
+        is_fold = (duals.table[LOWER] == duals.table[UPPER]).any()
+        arguments[-1][:, batch.STOP] = is_fold
+
+    with mock.patch.object(batch.Batch, "_solve_small", leave_folds_unfinished):
+        assert_allclose(model.fit(X, y).predict_proba(X), expected, atol=1e-4)
+
+
+def test_probabilities_of_unscaled_wine_with_a_linear_kernel():
+    X, y = load_wine(return_X_y=True)
+    model = SVC(kernel="linear", probability=True, random_state=0).fit(X, y)
+    assert np.mean(model.predict_proba(X).argmax(axis=1) == y) > 0.97
 
 
 def test_repeated_rows_do_not_swell_a_nu_classifier(batches_only):

@@ -78,6 +78,17 @@ def test_samples_thin_out_the_free_variables_of_a_low_rank(seed, rank, split):
     assert y @ beta - beta @ K @ beta / 2 > 0
 
 
+def test_a_kernel_of_low_rank_needs_no_large_factorisation():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1500, 5))
+    y = X[:, 0] + random.normal(size=1500) > 0
+    with mock.patch.object(Newton, "improve", autospec=True, side_effect=Newton.improve) as improve:
+        assert SVC(kernel="linear", C=1e6).fit(X, y).certificate_.converged
+    sizes = [len(call.args[1]) for call in improve.call_args_list]
+    assert sizes.count(192) >= 2
+    assert max(sizes) <= 288
+
+
 @pytest.mark.parametrize(("n_rows", "n_features", "C"), [(1200, 5, 1e8), (2200, 140, 1e3)])
 def test_a_linear_kernel_with_a_huge_cost_converges(n_rows, n_features, C):
     random = np.random.default_rng(0)

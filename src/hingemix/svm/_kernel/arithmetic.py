@@ -52,7 +52,7 @@ _MOST_FEATURES_OF_CHEAP_ROW = 28
 _PAIRS_WITH_AVX512, _PAIRS_WITH_AVX2 = (0.75, 12), (0.9, 48)
 # Rows of this many features are not packed if one side has few. A square matrix may have more rows,
 # since without packing it can be cut finely along its diagonal, and only half is computed.
-_FEWEST_DIRECT_FEATURES, _MOST_DIRECT_ROWS, _MOST_DIRECT_ROWS_OF_SQUARE = 256, 96, 255
+_FEWEST_DIRECT_FEATURES, _MOST_DIRECT_ROWS, _MOST_DIRECT_ROWS_OF_SQUARE = 256, 48, 255
 
 
 class Features:
@@ -134,6 +134,12 @@ class Features:
         """The mean number of features that a tile cannot skip, as it does most one-hot columns."""
         sample = self.sample(_TILE_SAMPLE)
         return float((1 - (sample == origin).mean(axis=0) ** n_rows).sum())
+
+    @cached_property
+    def is_mostly_constant(self) -> bool:
+        """Whether a few rows agree in most features. This test needs no centre."""
+        sample = self.sample(_ROWS_PER_TILE)
+        return bool((sample == sample[0]).all(axis=0).mean() > 1 / 2)
 
     def count_differences(self, origin: Floats) -> Floats:
         """For each row, the number of features in which it differs from ``origin``."""
@@ -443,12 +449,18 @@ def feature_source(
 
 
 def suits_direct(left: Features, right: Features, *, by_differences: bool = False) -> bool:
-    """Whether dense rows are so long, and those of one side so few, that packing does not pay."""
+    """Whether dense rows are so long, and those of one side so few, that packing does not pay.
+
+    Nor does it pay with more rows, if their distances are differences anyway.
+    """
     A, B = left.X, right.X
     if A.shape[1] < _FEWEST_DIRECT_FEATURES or sparse.issparse(A) or sparse.issparse(B):
         return False
     most = _MOST_DIRECT_ROWS_OF_SQUARE if left is right else _MOST_DIRECT_ROWS
-    return A.dtype == B.dtype and (by_differences or min(len(A), len(B)) <= most)
+    if (n_rows := min(len(A), len(B))) <= most < 2 * n_rows and left.is_mostly_constant:
+        # Only packed tiles skip features, such as one-hot columns.
+        most //= 2
+    return A.dtype == B.dtype and (by_differences or n_rows <= most)
 
 
 def _sparse_views(left: Features, right: Features) -> tuple[Any, Any]:

@@ -60,7 +60,7 @@ class Calibration:
         has_folds = batch.side_sums(np.sign(sample_weights)).min(axis=1) >= N_FOLDS
         goal = replace(batch.settings.goal, tol=_FOLD_TOLERANCE * batch.settings.goal.tol)
         of_folds = replace(batch, settings=replace(batch.settings, goal=goal))
-        if not outcomes[:, STOP].any():
+        if batch.view is not None and not outcomes[:, STOP].any():
             of_folds.nearby = found.beta, found.outputs
         for fold in range(N_FOLDS if has_folds.any() else 0):
             is_held = (folds == fold) & batch.by_row(has_folds)
