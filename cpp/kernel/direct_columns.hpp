@@ -68,7 +68,7 @@ class DirectColumns {
       const Index depth = left.n_columns, whole = depth / kStep * kStep;
       const Index n_rows = rows.size(), n_columns = panel_.size();
       // The last vector ends with the row, and so repeats some features.
-      Vec<std::int64_t> is_new;
+      Vec<std::int64_t> is_new{};
       for (int lane = 0; lane < kStep; ++lane) is_new[lane] = -(depth - kStep + lane >= whole);
       for (Index start = 0; start < whole; start += kStretch) {
         const Index end = std::min(whole, start + kStretch);
