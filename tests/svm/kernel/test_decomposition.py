@@ -140,12 +140,13 @@ def test_residuals_are_still_corrected_once_the_work_near_zero_is_used_up(monkey
     ("n_features", "options"),
     [
         (10, {"kernel": "linear", "C": 1e4}),
+        (5, {"kernel": "linear", "C": 1e8}),
         (40, {"kernel": "linear", "C": 1e3}),
         (8, {"kernel": "poly", "degree": 2, "coef0": 1, "C": 1e4}),
     ],
 )
 def test_a_large_cost_on_a_kernel_of_low_rank_converges(n_features, options):
-    # These take about 250,000 steps, as rounding has it. If Newton's method comes too late,
+    # These take up to about 400,000 steps, as rounding has it. If Newton's method comes too late,
     # they take millions.
     X, y = noisy_rows(3000, n_features)
     model = hingemix.SVC(max_iter=800_000, **options).fit(X, y > 0)

@@ -123,7 +123,7 @@ def _follow_steps(problem: DualProblem, inverse: _Inverse) -> Floats:
     for rank, group in enumerate(groups):
         normal = np.zeros(size)
         normal[group] = 1
-        if len(groups) >= size or not hold(group, inverse.times(normal), rank):
+        if not hold(group, inverse.times(normal), rank):
             return beta
     for rank in range(len(groups), size):
         checkpoint()
@@ -142,6 +142,6 @@ def _follow_steps(problem: DualProblem, inverse: _Inverse) -> Floats:
             break
         beta[blocked], is_free[blocked] = bounds[blocked], 0
         direction *= 1 - length
-        if rank + 1 == size or not hold(slice(blocked, blocked + 1), inverse.column(blocked), rank):
+        if not hold(slice(blocked, blocked + 1), inverse.column(blocked), rank):
             break
     return beta

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hingemix._compute.native import core
-from hingemix._compute.rows import Floats, Indices, linear_scores
+from hingemix._compute.rows import Floats, Indices, linear_scores, native_rows
 from hingemix._compute.threads import Workers, checkpoint, spans
 from hingemix.svm._kernel.arithmetic import DeviceSource, FeatureSource
 from hingemix.svm._kernel.cache import Arena, RowCache, padded_bytes
@@ -290,7 +290,8 @@ class LinearView(KernelView):
     def _add_distinct(
         self, positions: Indices, weights: Floats, out: Floats, recurs: NDArray
     ) -> None:
-        out += linear_scores(self._X, _row_sum(self._X, positions, weights), self.workers)[:, 0]
+        total = _row_sum(native_rows(self._X), positions, weights)
+        out += linear_scores(self._X, total[None], self.workers)[:, 0]
 
 
 class StoredView(KernelView):
@@ -314,26 +315,19 @@ def kernel_sums(
     """``weights @ K(rows, columns)``. A linear kernel goes through its weights."""
     sums = np.zeros((1, len(columns)))
     if isinstance(source, FeatureSource) and source.is_dense_linear and source.dtype == FLOAT64:
-        X = source.features.X
-        total = _row_sum(X, rows, weights)
-        for span in _runs_of_rows(X, len(columns)):
-            sums[0, span] = linear_scores(X[columns[span]], total, workers)[:, 0]
+        X = source.features.native()
+        core().linear_dot(X, columns, _row_sum(X, rows, weights), 1.0, 0.0, sums[0])
     else:
         PackedColumns(source, columns, workers, len(rows)).accumulate(rows, weights[None], sums)
     return sums[0]
 
 
-def _row_sum(X: NDArray, rows: Indices, weights: Floats) -> Floats:
-    """``weights @ X[rows]``, as a matrix of one row."""
-    total = np.zeros((1, X.shape[1]))
-    for span in _runs_of_rows(X, len(rows)):
-        total += np.einsum("i,ij->j", weights[span], X[rows[span]])
-    return total
-
-
-def _runs_of_rows(X: NDArray, count: int) -> list[slice]:
-    """Runs whose copies stay in the processor's cache."""
-    return spans(count, _VALUES_PER_TASK // 8 // X.shape[1] + 1)
+def _row_sum(X: Any, rows: Indices, weights: Floats) -> Floats:
+    """``weights @ X[rows]`` for a native view, with no copy of the rows."""
+    # The last place is for a linear model's constant feature.
+    total = np.zeros(X.n_columns + 1)
+    core().linear_add(X, rows, weights, 1.0, 0.0, total)
+    return total[:-1]
 
 
 def whole_matrix(source: KernelSource, rows: Indices, workers: Workers, arena: Arena) -> NDArray:
